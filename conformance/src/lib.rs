@@ -1,0 +1,35 @@
+//! A test runtime for CNI plugins. It knows them only as files that it executes.
+//!
+//! ```no_run
+//! use cleat_conformance::{Node, Protocol::Tcp, lists};
+//!
+//! let node = Node::boot();
+//! let outside = node.outside();
+//! let network = node.network(lists::bridged("10.1.0.0/24"));
+//! let web = node.pod("web").publish(Tcp, 8080, 80);
+//! network.add(&web).unwrap();
+//! web.serve(Tcp, 80);
+//! assert_eq!(outside.ask(Tcp, Node::V4, 8080).unwrap().server, "web");
+//! network.del(&web).unwrap();
+//! node.assert_clean();
+//! ```
+
+mod call;
+mod host;
+mod kernel;
+mod leftovers;
+pub mod lists;
+mod network;
+mod node;
+pub mod paths;
+mod pod;
+mod result;
+mod traffic;
+
+pub use call::{Call, Failure, Reply, Running};
+pub use host::{Host, eventually};
+pub use network::Network;
+pub use node::Node;
+pub use pod::Pod;
+pub use result::Added;
+pub use traffic::{Answer, Protocol, ip};

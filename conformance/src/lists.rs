@@ -1,0 +1,61 @@
+//! Builds the configs that tests start from.
+
+use serde_json::{Value, json};
+
+/// The network `testnet` at CNI 1.0.0, which the packaged reference also speaks.
+pub fn of(plugins: impl IntoIterator<Item = Value>) -> Value {
+    json!({"cniVersion": "1.0.0", "name": "testnet", "plugins": plugins.into_iter().collect::<Value>()})
+}
+
+/// [`bridge`] and [`portmap`].
+pub fn bridged(subnets: &str) -> Value {
+    of([bridge(subnets), portmap()])
+}
+
+/// The bridge `cni0` as default gateway, with masquerade and hairpin.
+pub fn bridge(subnets: &str) -> Value {
+    json!({
+        "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipMasq": true,
+        "hairpinMode": true, "ipam": host_local(subnets),
+    })
+}
+
+/// One range set for each of the subnets, which are separated by spaces.
+pub fn host_local(subnets: &str) -> Value {
+    let ranges = subnets.split_whitespace().map(|subnet| json!([{"subnet": subnet}]));
+    json!({"type": "host-local", "ranges": ranges.collect::<Value>()})
+}
+
+pub fn portmap() -> Value {
+    json!({"type": "portmap", "capabilities": {"portMappings": true}})
+}
+
+/// Changes a config in passing.
+pub trait Patch {
+    /// Applies a JSON merge patch (RFC 7386): objects merge, and null removes a key.
+    #[must_use]
+    fn with(self, patch: Value) -> Value;
+
+    /// Sets `cniVersion`.
+    #[must_use]
+    fn at_version(self, version: &str) -> Value
+    where
+        Self: Sized,
+    {
+        self.with(json!({"cniVersion": version}))
+    }
+}
+
+impl Patch for Value {
+    fn with(self, patch: Value) -> Value {
+        let Value::Object(changes) = patch else { return patch };
+        let mut merged = if let Value::Object(keys) = self { keys } else { Default::default() };
+        for (key, change) in changes {
+            let old = merged.remove(&key).unwrap_or_default();
+            if !change.is_null() {
+                merged.insert(key, old.with(change));
+            }
+        }
+        merged.into()
+    }
+}

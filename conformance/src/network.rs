@@ -1,0 +1,205 @@
+//! Runs a conflist by libcni's rules.
+
+use std::collections::HashMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde_json::{Map, Value, json};
+
+use crate::{Added, Call, Failure, Host, Pod, paths};
+
+type Results = HashMap<(String, String), Value>;
+
+/// A runtime for one list. Each `with_` method returns a changed runtime with the same cache of
+/// results, as after an operator has edited the list or swapped the plugins.
+#[derive(Clone)]
+pub struct Network {
+    node: Host,
+    list: Value,
+    dirs: Vec<PathBuf>,
+    env: Vec<(String, String)>,
+    wrapper: Vec<String>,
+    cache: Arc<Mutex<Results>>,
+    stderr: Arc<Mutex<String>>,
+}
+
+impl Network {
+    pub(crate) fn new(node: &Host, list: Value, plugin_dir: &Path) -> Self {
+        Self {
+            node: node.clone(),
+            list,
+            dirs: vec![plugin_dir.into()],
+            env: vec![],
+            wrapper: vec![],
+            cache: Arc::default(),
+            stderr: Arc::default(),
+        }
+    }
+
+    pub fn list(&self) -> &Value {
+        &self.list
+    }
+
+    pub fn with_list(&self, list: Value) -> Self {
+        Self { list, ..self.clone() }
+    }
+
+    /// Replaces `CNI_PATH`.
+    pub fn with_path(&self, dirs: &[impl AsRef<Path>]) -> Self {
+        Self { dirs: dirs.iter().map(|dir| dir.as_ref().into()).collect(), ..self.clone() }
+    }
+
+    pub fn with_env(&self, name: &str, value: &str) -> Self {
+        let mut network = self.clone();
+        network.env.push((name.into(), value.into()));
+        network
+    }
+
+    /// Lets the plugins find the node's `iptables` and `nft`.
+    pub fn with_tools(&self) -> Self {
+        self.with_env("PATH", paths::TOOLS)
+    }
+
+    /// Runs the reference's plugins, with the tools that they need.
+    pub fn with_reference(&self) -> Self {
+        self.with_path(&[paths::reference_dir()]).with_tools()
+    }
+
+    /// Runs every plugin under another program, such as `["strace", "-f"]`.
+    pub fn with_wrapper(&self, wrapper: &[impl AsRef<str>]) -> Self {
+        Self { wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(), ..self.clone() }
+    }
+
+    /// Stops at the first error. Like libcni, it does not clean up: that is the caller's DEL.
+    pub fn add(&self, pod: &Pod) -> Result<Added, Failure> {
+        let mut result = None;
+        for index in 0..self.plugins().len() {
+            result = Some(self.finish(self.step("ADD", index, pod, result.as_ref())?)?);
+        }
+        let result = result.expect("the list has a plugin");
+        self.results().insert(key(pod), result.clone());
+        Ok(Added::from(result))
+    }
+
+    pub fn check(&self, pod: &Pod) -> Result<(), Failure> {
+        self.in_turn("CHECK", 0..self.plugins().len(), pod, self.cached(pod))
+    }
+
+    /// Runs the list backwards and stops at the first error. `prevResult` comes from 0.4.0 on.
+    pub fn del(&self, pod: &Pod) -> Result<(), Failure> {
+        let cached = self.cached(pod).filter(|_| self.list["cniVersion"].as_str() >= Some("0.4.0"));
+        self.in_turn("DEL", (0..self.plugins().len()).rev(), pod, cached)?;
+        self.forget(pod);
+        Ok(())
+    }
+
+    /// Sends GC to every plugin, even after an error. Unlike libcni, it sends no DEL for cached
+    /// attachments first, so that what is tested is the plugins' own work.
+    pub fn gc(&self, valid: &[&Pod]) -> Result<(), Failure> {
+        let valid = valid.iter().map(|pod| json!({"containerID": pod.container_id, "ifname": pod.ifname}));
+        self.gc_with(&json!({"cni.dev/valid-attachments": valid.collect::<Value>()}))
+    }
+
+    /// Sends GC with exactly these keys added to each plugin's config.
+    pub fn gc_with(&self, keys: &Value) -> Result<(), Failure> {
+        let outcomes: Vec<_> = (0..self.plugins().len())
+            .map(|index| self.finish(self.call("GC", index, keys.clone())?).map(drop))
+            .collect();
+        outcomes.into_iter().collect()
+    }
+
+    pub fn status(&self) -> Result<(), Failure> {
+        (0..self.plugins().len())
+            .try_for_each(|index| self.finish(self.call("STATUS", index, json!({}))?).map(drop))
+    }
+
+    /// The result of the pod's last ADD, until its DEL.
+    pub fn cached(&self, pod: &Pod) -> Option<Value> {
+        self.results().get(&key(pod)).cloned()
+    }
+
+    /// Loses the pod's cached result, so that its DEL has no `prevResult`.
+    pub fn forget(&self, pod: &Pod) {
+        self.results().remove(&key(pod));
+    }
+
+    /// Everything that the plugins have written to stderr.
+    pub fn stderr(&self) -> String {
+        self.stderr.lock().expect("no holder panics").clone()
+    }
+
+    /// The call to one plugin of the list, for a test that starts, wraps or kills it itself.
+    pub fn step(
+        &self,
+        verb: &str,
+        index: usize,
+        pod: &Pod,
+        previous: Option<&Value>,
+    ) -> Result<Call, Failure> {
+        let mut keys = json!({});
+        if let Some(previous) = previous {
+            keys["prevResult"] = previous.clone();
+        }
+        let declared = &self.plugins()[index]["capabilities"];
+        let mut arguments = pod.capabilities.clone();
+        arguments.retain(|name, _| declared[name] == true);
+        if !arguments.is_empty() {
+            keys["runtimeConfig"] = arguments.into();
+        }
+        Ok(self.call(verb, index, keys)?.pod(pod))
+    }
+
+    /// The call to one plugin of the list, with `keys` added to its config and no pod.
+    pub fn call(&self, verb: &str, index: usize, keys: Value) -> Result<Call, Failure> {
+        let mut config = self.plugins()[index].as_object().cloned().expect("a plugin is an object");
+        config.insert("name".into(), self.list["name"].clone());
+        // libcni passes an empty version on when the list has none.
+        config.insert("cniVersion".into(), self.list["cniVersion"].as_str().unwrap_or_default().into());
+        config.extend(keys.as_object().cloned().unwrap_or_else(Map::new));
+        let program = self.find(config["type"].as_str().expect("a plugin has a type"))?;
+        let call = Call::new(&self.node, program)
+            .env("CNI_PATH", env::join_paths(&self.dirs).expect("no colon in a directory's name"))
+            .wrapped(&self.wrapper)
+            .request(verb, &config.into());
+        Ok(self.env.iter().fold(call, |call, (name, value)| call.env(name, value)))
+    }
+
+    fn in_turn(
+        &self,
+        verb: &str,
+        mut order: impl Iterator<Item = usize>,
+        pod: &Pod,
+        previous: Option<Value>,
+    ) -> Result<(), Failure> {
+        order.try_for_each(|index| self.finish(self.step(verb, index, pod, previous.as_ref())?).map(drop))
+    }
+
+    fn finish(&self, call: Call) -> Result<Value, Failure> {
+        let reply = call.run();
+        self.stderr.lock().expect("no holder panics").push_str(&reply.stderr);
+        reply.outcome()
+    }
+
+    fn find(&self, plugin: &str) -> Result<PathBuf, Failure> {
+        let found =
+            self.node.enter(|| self.dirs.iter().map(|dir| dir.join(plugin)).find(|path| path.is_file()));
+        found.ok_or_else(|| Failure {
+            plugin: plugin.into(),
+            code: 0,
+            message: format!("failed to find plugin {plugin:?} in path {:?}", self.dirs),
+        })
+    }
+
+    fn plugins(&self) -> &[Value] {
+        self.list["plugins"].as_array().expect("a list has plugins")
+    }
+
+    fn results(&self) -> MutexGuard<'_, Results> {
+        self.cache.lock().expect("no holder panics")
+    }
+}
+
+fn key(pod: &Pod) -> (String, String) {
+    (pod.container_id.clone(), pod.ifname.clone())
+}

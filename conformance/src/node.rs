@@ -1,0 +1,201 @@
+//! A throwaway machine: its own network, its own state directories and its own plugins.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use serde_json::Value;
+
+use crate::host::{join_mounts, on_own_thread};
+use crate::{Call, Host, Network, Pod, eventually, paths};
+
+/// Holds the tests' own files, on each node's tmpfs.
+pub(crate) const SCRATCH: &str = "/var/lib/conformance";
+
+/// A node, with tmpfs on /run, /var/lib, /var/log and /etc/cni. It all goes when the test ends.
+pub struct Node {
+    host: Host,
+    plugin_dir: PathBuf,
+}
+
+impl Node {
+    /// The addresses at the two ends of the link that [`Node::outside`] makes.
+    pub const V4: &str = "192.0.2.10";
+    pub const V6: &str = "2001:db8:ffff::10";
+    pub const OUTSIDE_V4: &str = "192.0.2.1";
+    pub const OUTSIDE_V6: &str = "2001:db8:ffff::1";
+
+    /// Makes a node and moves the calling thread into it: `std::fs` then sees the node's files.
+    pub fn boot() -> Self {
+        let node = Self::another("node");
+        node.move_thread_in();
+        node
+    }
+
+    /// Makes a further node. The thread stays where it is: reach the files through [`Host::enter`].
+    pub fn another(name: &str) -> Self {
+        let host = isolated_host(name);
+        if let Some(plugin_dir) = paths::plugin_dir() {
+            return Self { host, plugin_dir };
+        }
+        let node = Self { host, plugin_dir: Path::new(SCRATCH).join("bin") };
+        node.directory("bin");
+        node.cleat(["install"]).arg(&node.plugin_dir).run().success();
+        node
+    }
+
+    /// The directory of the plugins under test.
+    pub fn plugin_dir(&self) -> &Path {
+        &self.plugin_dir
+    }
+
+    /// Makes a directory for the test's own use.
+    pub fn directory(&self, name: &str) -> PathBuf {
+        let path = Path::new(SCRATCH).join(name);
+        self.enter(|| fs::create_dir_all(&path)).expect("the node's tmpfs is writable");
+        path
+    }
+
+    /// Makes a directory with copies of some of the plugins under test.
+    pub fn copy_plugins(&self, name: &str, plugins: &[&str]) -> PathBuf {
+        let dir = self.directory(name);
+        for plugin in plugins {
+            self.install_program(&self.plugin_dir.join(plugin), &dir.join(plugin));
+        }
+        dir
+    }
+
+    /// Writes a shell script, to stand in a list as a third party's plugin or on `PATH` as a tool.
+    pub fn script(&self, path: &Path, body: &str) {
+        let source = path.with_extension("source");
+        self.write(&source, &format!("#!/bin/sh\nPATH={}\n{body}\n", paths::TOOLS));
+        self.install_program(&source, path);
+        self.enter(|| fs::remove_file(&source)).expect("the file was just written");
+    }
+
+    /// Copies a program from a child process. Had this process opened it for writing, another
+    /// test's fork could hold the descriptor, and executing it would fail with "Text file busy".
+    pub fn install_program(&self, from: &Path, to: &Path) {
+        self.command("install").args(["-m", "755"]).args([from, to]).run().success();
+    }
+
+    /// Writes a file on the node, with its directories.
+    pub fn write(&self, path: impl AsRef<Path>, text: &str) {
+        let path = path.as_ref();
+        let written = self.enter(|| {
+            fs::create_dir_all(path.parent().expect("an absolute path"))?;
+            fs::write(path, text)
+        });
+        written.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    }
+
+    /// A pod with an empty network namespace. `name` is also its container ID.
+    pub fn pod(&self, name: &str) -> Pod {
+        static SERIAL: AtomicU32 = AtomicU32::new(0);
+        let path = format!("/run/netns/cni-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
+        self.write(&path, "");
+        self.enter(|| {
+            unshare(CloneFlags::CLONE_NEWNET).expect("a new network namespace");
+            attach("/proc/thread-self/ns/net", &path, None, MsFlags::MS_BIND, None);
+        });
+        Pod::new(self.at(name, path))
+    }
+
+    /// A runtime for a conflist, with the plugins under test and an empty `PATH`.
+    pub fn network(&self, list: Value) -> Network {
+        Network::new(&self.host, list, &self.plugin_dir)
+    }
+
+    /// One of the plugins under test, with only `CNI_PATH` and an empty `PATH` set.
+    pub fn plugin(&self, name: &str) -> Call {
+        Call::new(self, self.plugin_dir.join(name)).env("CNI_PATH", &self.plugin_dir)
+    }
+
+    /// The `cleat` command, with `CNI_PATH` and the usual `PATH` set.
+    pub fn cleat<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Call {
+        self.command(paths::cleat()).args(args).env("CNI_PATH", &self.plugin_dir)
+    }
+
+    /// A machine beyond the node's `uplink`, and its default route. It has no route to the pods.
+    pub fn outside(&self) -> Host {
+        let outside = isolated_host("outside");
+        let near = [&*format!("{}/24", Self::V4), &format!("{}/64", Self::V6)];
+        let far = [&*format!("{}/24", Self::OUTSIDE_V4), &format!("{}/64", Self::OUTSIDE_V6)];
+        self.join("uplink", &near, &outside, &far);
+        self.run(&format!("ip route add default via {}", Self::OUTSIDE_V4));
+        self.run(&format!("ip route add default via {}", Self::OUTSIDE_V6));
+        outside
+    }
+
+    /// Joins the node to another host by a veth, named `link` at both ends, with these CIDRs.
+    /// [`Node::leftovers`] passes over links whose name begins with `uplink`.
+    pub fn join(&self, link: &str, near: &[&str], other: &Host, far: &[&str]) {
+        self.run(&format!("ip link add {link} type veth peer name {link} netns {}", other.netns()));
+        for (host, addresses) in [(&self.host, near), (other, far)] {
+            // Until its link-local address has passed DAD, a router cannot solicit neighbours.
+            host.set_sysctl(&format!("net/ipv6/conf/{link}/accept_dad"), "0");
+            let mut batch = format!("link set {link} up\n");
+            for address in addresses {
+                let flag = if address.contains(':') { "nodad" } else { "" };
+                batch += &format!("address add {address} dev {link} {flag}\n");
+            }
+            host.command("ip").args(["-batch", "-"]).stdin(batch).run().success();
+        }
+        eventually("the link is up", || {
+            [&self.host, other].iter().all(|host| host.link(link)["operstate"] == "UP")
+        });
+    }
+}
+
+impl Deref for Node {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
+}
+
+fn isolated_host(name: &str) -> Host {
+    let host = on_own_thread(|| {
+        // A copy of another node's mounts would keep that node's pods alive.
+        join_mounts(&File::open("/proc/self/ns/mnt").expect("/proc is mounted"));
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).expect("new namespaces");
+        attach("none", "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None);
+        attach("sysfs", "/sys", Some("sysfs"), MsFlags::empty(), None);
+        for dir in ["/run", "/var/lib", "/var/log"] {
+            tmpfs(dir);
+        }
+        private_etc_cni();
+        Host::current(name)
+    });
+    // A new namespace inherits these from the machine.
+    host.set_sysctl("net/ipv4/ip_forward", "0");
+    host.set_sysctl("net/ipv4/conf/all/rp_filter", "0");
+    host.set_sysctl("net/ipv4/conf/default/rp_filter", "0");
+    host.run("ip link set lo up");
+    host
+}
+
+fn private_etc_cni() {
+    if !Path::new("/etc/cni").is_dir() {
+        let [upper, work] = ["etc", "etc-work"].map(|name| format!("{SCRATCH}/{name}"));
+        for dir in [&format!("{upper}/cni"), &work] {
+            fs::create_dir_all(dir).expect("the node's tmpfs is writable");
+        }
+        let layers = format!("lowerdir=/etc,upperdir={upper},workdir={work}");
+        attach("overlay", "/etc", Some("overlay"), MsFlags::empty(), Some(&layers));
+    }
+    tmpfs("/etc/cni");
+}
+
+fn tmpfs(dir: &str) {
+    attach("tmpfs", dir, Some("tmpfs"), MsFlags::empty(), Some("mode=755"));
+}
+
+fn attach(source: &str, target: &str, kind: Option<&str>, flags: MsFlags, options: Option<&str>) {
+    mount(Some(source), target, kind, flags, options)
+        .unwrap_or_else(|error| panic!("cannot mount {source} on {target}: {error}"));
+}

@@ -1,0 +1,52 @@
+//! Where the binaries under test and their peers are.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+/// The `PATH` of a node that has its usual tools.
+pub const TOOLS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The `cleat` binary: `CLEAT_BIN`, or the workspace's release build.
+pub fn cleat() -> PathBuf {
+    let path = variable("CLEAT_BIN").unwrap_or_else(|| workspace().join("target/release/cleat"));
+    existing(path, "run `cargo build --release`, or set CLEAT_BIN")
+}
+
+/// `CLEAT_PLUGIN_DIR`, the plugins to test instead of a fresh `cleat install`.
+pub fn plugin_dir() -> Option<PathBuf> {
+    variable("CLEAT_PLUGIN_DIR").map(|path| existing(path, "correct CLEAT_PLUGIN_DIR"))
+}
+
+/// The reference's plugins: `CLEAT_REFERENCE_DIR`, or Debian's.
+pub fn reference_dir() -> PathBuf {
+    let path = variable("CLEAT_REFERENCE_DIR").unwrap_or_else(|| "/usr/lib/cni".into());
+    existing(path, "install containernetworking-plugins, or set CLEAT_REFERENCE_DIR")
+}
+
+/// A file of the conda-forge prefix `CLEAT_PEERS`, such as `bin/cnitool`.
+pub fn peer(file: &str) -> PathBuf {
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let prefix = variable("CLEAT_PEERS").unwrap_or_else(|| cache.unwrap_or_default().join("cleat/peers"));
+    existing(prefix.join(file), "run scripts/setup, or set CLEAT_PEERS")
+}
+
+/// A program of the machine, such as `nft`. A name with a slash is taken as it is.
+pub fn tool(name: impl AsRef<Path>) -> PathBuf {
+    let name = name.as_ref();
+    let found = env::split_paths(TOOLS).map(|dir| dir.join(name)).find(|path| path.is_file());
+    found.unwrap_or_else(|| panic!("{} is not installed: run scripts/setup", name.display()))
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package lies in the workspace")
+}
+
+/// Cargo starts tests in the package's directory, but people give paths from the workspace's.
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(|value| workspace().join(value))
+}
+
+fn existing(path: PathBuf, remedy: &str) -> PathBuf {
+    assert!(path.exists(), "{} is missing: {remedy}", path.display());
+    path
+}

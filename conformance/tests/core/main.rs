@@ -1,0 +1,3 @@
+//! The protocol, the main plugins and the delivery of Cleat, seen from outside.
+
+mod traffic;
