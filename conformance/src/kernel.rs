@@ -22,6 +22,11 @@ impl Host {
         self.links().into_iter().find(|link| link["ifname"] == name).unwrap_or_default()
     }
 
+    /// Whether a link has a flag, such as `UP` or `PROMISC`.
+    pub fn has_flag(&self, link: &str, flag: &str) -> bool {
+        self.link(link)["flags"].as_array().is_some_and(|flags| flags.contains(&flag.into()))
+    }
+
     /// The names of the links of a kind, such as `veth`, apart from the harness's uplinks.
     pub fn links_of_kind(&self, kind: &str) -> Vec<String> {
         let links = self.links().into_iter().filter(|link| link["linkinfo"]["info_kind"] == kind);

@@ -32,4 +32,4 @@ pub use network::Network;
 pub use node::Node;
 pub use pod::Pod;
 pub use result::Added;
-pub use traffic::{Answer, Protocol, ip};
+pub use traffic::{Answer, PATIENCE, Protocol, ip};

@@ -2,9 +2,32 @@
 
 use serde_json::{Value, json};
 
+/// The subnets of most tests: the gateways are `10.1.0.1` and `fd00:1::1`.
+pub const V4: &str = "10.1.0.0/24";
+pub const DUAL: &str = "10.1.0.0/24 fd00:1::/64";
+
+/// Every plugin of the suite.
+pub const PLUGINS: [&str; 10] = [
+    "bandwidth",
+    "bridge",
+    "firewall",
+    "flannel",
+    "host-local",
+    "loopback",
+    "portmap",
+    "ptp",
+    "static",
+    "tuning",
+];
+
 /// The network `testnet` at CNI 1.0.0, which the packaged reference also speaks.
 pub fn of(plugins: impl IntoIterator<Item = Value>) -> Value {
     json!({"cniVersion": "1.0.0", "name": "testnet", "plugins": plugins.into_iter().collect::<Value>()})
+}
+
+/// A plugin's config as it gets it from a runtime, for a single call.
+pub fn single(plugin: Value) -> Value {
+    json!({"cniVersion": "1.0.0", "name": "testnet"}).with(plugin)
 }
 
 /// [`bridge`] and [`portmap`].
@@ -18,6 +41,14 @@ pub fn bridge(subnets: &str) -> Value {
         "type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipMasq": true,
         "hairpinMode": true, "ipam": host_local(subnets),
     })
+}
+
+/// A routed veth with a default route in each family of `subnets`.
+pub fn ptp(subnets: &str) -> Value {
+    let routes =
+        subnets.split_whitespace().map(|subnet| if subnet.contains(':') { "::/0" } else { "0.0.0.0/0" });
+    let routes: Value = routes.map(|dst| json!({"dst": dst})).collect();
+    json!({"type": "ptp", "ipam": host_local(subnets).with(json!({"routes": routes}))})
 }
 
 /// One range set for each of the subnets, which are separated by spaces.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Map, Value, json};
 
-use crate::{Added, Call, Failure, Host, Pod, paths};
+use crate::{Added, Call, Failure, Host, Pod, Protocol, paths};
 
 type Results = HashMap<(String, String), Value>;
 
@@ -80,6 +80,17 @@ impl Network {
         let result = result.expect("the list has a plugin");
         self.results().insert(key(pod), result.clone());
         Ok(Added::from(result))
+    }
+
+    /// An ADD that must succeed, after which the pod serves TCP on port 80.
+    #[track_caller]
+    pub fn start(&self, pod: &Pod) -> Added {
+        let added = match self.add(pod) {
+            Ok(added) => added,
+            Err(failure) => panic!("{} does not start: {failure}", pod.name()),
+        };
+        pod.serve(Protocol::Tcp, 80);
+        added
     }
 
     pub fn check(&self, pod: &Pod) -> Result<(), Failure> {

@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 use crate::Host;
 
 /// How long to wait for an answer that should come, even on a busy or emulated machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
 /// How long to wait for an answer that should not come.
 const SILENCE: Duration = Duration::from_millis(250);
 
@@ -75,6 +75,16 @@ impl Host {
     /// Opens one connection, or sends one datagram and never a second.
     pub fn ask(&self, protocol: Protocol, address: impl Display, port: u16) -> io::Result<Answer> {
         self.ask_within(protocol, address, port, PATIENCE)
+    }
+
+    /// Asserts that TCP to this address reaches `server`, and returns the address that it saw.
+    #[track_caller]
+    pub fn assert_reaches(&self, address: impl Display, port: u16, server: &Host) -> IpAddr {
+        let answer = self.ask(Protocol::Tcp, &address, port);
+        match answer {
+            Ok(answer) if answer.server == server.name() => answer.peer,
+            _ => panic!("{} asked {address} port {port} for {}: {answer:?}", self.name(), server.name()),
+        }
     }
 
     /// Whether a question is refused or goes unanswered.
