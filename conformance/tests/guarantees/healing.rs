@@ -1,0 +1,109 @@
+//! Leases that the reference wrote carry no witness. They are taken only when nothing can hold them.
+
+use std::fs::{self, File};
+
+use cleat_conformance::Node;
+use cleat_conformance::Protocol::Tcp;
+use serde_json::json;
+
+use crate::liveness::allocate;
+use crate::parallel::at_once;
+use crate::scene::*;
+
+/// A small range that the reference has filled.
+fn inherited(subnets: &str) -> (Scene, Vec<Started>) {
+    let scene = Scene::small(subnets);
+    let pods = scene.with_reference().fill();
+    assert_eq!(pods.len(), SMALL);
+    (scene, pods)
+}
+
+#[test]
+fn a_range_that_the_reference_filled_with_dead_pods_heals() {
+    at_once([SMALL_V4, SMALL_V6], |subnets| {
+        let (scene, pods) = inherited(subnets);
+        let (live, dead) = pods.split_at(2);
+        scene.kill_all(dead);
+        let new = scene.assert_room_for(dead.len(), live);
+        scene.assert_clean_without(live.iter().chain(&new));
+    });
+}
+
+#[test]
+fn a_healed_address_does_not_inherit_the_references_port() {
+    let scene = Scene::new(sized(SMALL_V4, 1));
+    let outside = scene.outside();
+    scene.kill(&scene.with_reference().start_on("dead", 8080));
+    let heir = scene.start("heir");
+    assert!(outside.cannot_reach(Tcp, Node::V4, 8080));
+    scene.assert_clean_without([&heir]);
+}
+
+#[test]
+fn the_references_dead_leases_stay_while_the_range_has_room() {
+    let scene = Scene::small(SMALL_V4);
+    let dead = scene.with_reference().start("dead");
+    scene.kill(&dead);
+    scene.del(&scene.start("passer-by"));
+    assert_eq!(scene.leased(), dead.added.addresses());
+}
+
+#[test]
+fn a_reference_pod_with_no_address_on_eth0_casts_doubt_on_every_lease() {
+    let (scene, pods) = inherited(SMALL_V4);
+    pods[0].become_a_vm();
+    scene.kill_all(&pods[1..]);
+    scene.assert_room_for(0, &[]);
+    scene.kill(&pods[0]);
+    scene.assert_room_for(SMALL, &[]);
+}
+
+#[test]
+fn a_reference_pod_in_an_unmounted_namespace_keeps_its_address() {
+    let (scene, pods) = inherited(SMALL_V4);
+    let _pin = File::open(pods[0].netns()).unwrap();
+    pods[0].vanish();
+    scene.kill_all(&pods[1..]);
+    assert!(scene.fill().iter().all(|pod| pod.added.v4() != pods[0].added.v4()));
+    assert!(scene.leased().contains(&pods[0].added.v4()));
+}
+
+#[test]
+fn a_reference_pod_on_another_bridge_keeps_its_address() {
+    let scene = Scene::new(sized(SMALL_V4, 1));
+    let keys = json!({"bridge": "cni1", "isDefaultGateway": false, "ipam": ipam(SMALL_V4, 1)});
+    let _pod = scene.with_list(bridged_with(SMALL_V4, keys)).with_reference().start("pod");
+    scene.assert_room_for(0, &[]);
+}
+
+#[test]
+fn a_live_reference_pods_address_is_not_given_out_after_the_store_is_deleted() {
+    at_once([SMALL_V4, SMALL_V6], |subnets| {
+        let scene = Scene::small(subnets);
+        let old = ["a", "b"].map(|name| scene.with_reference().start(name));
+        fs::remove_dir_all("/var/lib/cni").unwrap();
+        scene.assert_room_for(SMALL - old.len(), &old);
+    });
+}
+
+#[test]
+fn host_local_alone_never_takes_the_references_leases() {
+    let (scene, pods) = inherited(SMALL_V4);
+    scene.kill_all(&pods);
+    assert!(!allocate(&scene, "ADD", &scene.pod("macvlan"), SMALL));
+    assert_eq!(scene.leased().len(), SMALL);
+}
+
+#[test]
+fn a_dead_pods_witness_does_not_condemn_the_references_next_lease_of_that_address() {
+    // With the same container ID, the second lease has the very same text as the first.
+    at_once(["first", "second"], |name| {
+        let scene = Scene::new(sized(SMALL_V4, 1));
+        let first = scene.start("first");
+        scene.with_reference().del(&first);
+        scene.kill(&first);
+        let second = scene.with_reference().start(name);
+        scene.assert_room_for(0, std::slice::from_ref(&second));
+        assert_eq!(scene.leased(), second.added.addresses());
+    });
+}

@@ -1,0 +1,65 @@
+//! STATUS answers 50 exactly when an ADD could get no address.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::parallel::at_once;
+use crate::scene::*;
+
+#[track_caller]
+fn assert_not_ready(scene: &Scene) {
+    assert_eq!(scene.modern().status().unwrap_err().code, 50);
+}
+
+#[test]
+fn status_counts_a_dead_pods_address_as_free() {
+    at_once([SMALL_V4, SMALL_V6], |subnets| {
+        let scene = Scene::small(subnets);
+        scene.modern().status().unwrap();
+        let pods = scene.fill();
+        assert_not_ready(&scene);
+        scene.kill(&pods[3]);
+        scene.modern().status().unwrap();
+    });
+}
+
+#[test]
+fn status_fails_when_one_family_is_full() {
+    let ranges = [ipam("10.1.0.0/24", 50), ipam(SMALL_V6, 1)].map(|ipam| ipam["ranges"][0].clone());
+    let scene = Scene::new(bridged_with(SMALL_V4, json!({"ipam": {"ranges": ranges}})));
+    let _pod = scene.start("only");
+    assert_not_ready(&scene);
+}
+
+#[test]
+fn status_counts_empty_leases_as_free() {
+    let scene = Scene::small(SMALL_DUAL);
+    write_empty_leases(&scene);
+    scene.modern().status().unwrap();
+}
+
+#[test]
+fn status_counts_the_references_dead_leases_as_free() {
+    let scene = Scene::new(sized(SMALL_V4, 1));
+    let pod = scene.with_reference().start("pod");
+    assert_not_ready(&scene);
+    scene.kill(&pod);
+    scene.modern().status().unwrap();
+}
+
+#[test]
+fn status_counts_no_dead_pod_as_free_when_reclaiming_is_off() {
+    let scene = Scene::small(SMALL_V4);
+    scene.write(SETTINGS, r#"{"reclaim": false}"#);
+    scene.kill_all(&scene.fill());
+    assert_not_ready(&scene);
+}
+
+#[test]
+fn status_counts_live_pods_whose_leases_were_lost() {
+    let scene = Scene::small(SMALL_V4);
+    let _pods = scene.fill();
+    fs::remove_dir_all("/var/lib/cni").unwrap();
+    assert_not_ready(&scene);
+}
