@@ -1,0 +1,123 @@
+//! The ways back to the reference: `cleat rollback`, and another installer that replaces portmap.
+
+use std::path::PathBuf;
+
+use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::lists::{self, DUAL, Patch, V4};
+use cleat_conformance::{Node, ip, paths};
+use serde_json::{Value, json};
+
+use crate::iptables::Iptables;
+use crate::swap::full_list;
+
+#[track_caller]
+fn assert_rolls_back(kind: Iptables, main: Value) {
+    let node = kind.node();
+    let outside = node.outside();
+    outside.serve(Tcp, 80);
+    let network = node.network(full_list(main)).with_tools();
+    let (pod, dead) = (node.pod("pod").publish(Tcp, 8080, 80), node.pod("dead").publish(Tcp, 8081, 80));
+    network.start(&pod);
+    let deads = network.add(&dead).unwrap();
+    dead.vanish();
+    cleat_conformance::eventually("the dead pod's link is gone", || node.link(deads.host_link()).is_null());
+
+    for _ in 0..2 {
+        node.cleat(["rollback"]).run().success();
+        let tables = node.nft("table");
+        assert!(!tables.iter().any(|table| table["name"].to_string().contains("cleat")), "{tables:?}");
+        assert_eq!(outside.assert_reaches(Node::V4, 8080, &pod), ip(Node::OUTSIDE_V4));
+        assert_eq!(pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside), ip(Node::V4));
+        node.assert_reaches("127.0.0.1", 8080, &pod);
+    }
+
+    let (reference, later) = (network.with_reference(), node.pod("later").publish(Tcp, 8081, 80));
+    reference.start(&later);
+    outside.assert_reaches(Node::V4, 8081, &later);
+    for pod in [&pod, &later] {
+        reference.del(pod).unwrap();
+    }
+    node.assert_clean();
+}
+
+#[test]
+fn after_rollback_pods_work_and_the_reference_deletes_them_cleanly() {
+    assert_rolls_back(Iptables::Nft, lists::bridge(DUAL));
+}
+
+#[test]
+fn rollback_works_on_legacy_iptables_with_ptp() {
+    assert_rolls_back(Iptables::Legacy, lists::ptp(V4));
+}
+
+#[test]
+fn rollback_keeps_the_mac_spoof_check() {
+    let node = Node::boot();
+    let network = node.network(lists::of([lists::bridge(V4).with(json!({"macspoofchk": true}))]));
+    let pod = node.pod("pod");
+    network.add(&pod).unwrap();
+    node.serve(Tcp, 80);
+    node.cleat(["rollback"]).run().success();
+    pod.assert_reaches("10.1.0.1", 80, &node);
+    pod.run("ip link set eth0 address 02:00:00:00:00:66");
+    assert!(pod.cannot_reach(Tcp, "10.1.0.1", 80));
+    network.with_reference().del(&pod).unwrap();
+    node.assert_clean();
+}
+
+#[test]
+fn an_operator_who_stays_after_a_rollback_can_still_check_and_delete() {
+    let node = Node::boot();
+    let (network, pod) =
+        (node.network(full_list(lists::bridge(V4))).with_tools(), node.pod("pod").publish(Tcp, 8080, 80));
+    network.add(&pod).unwrap();
+    node.cleat(["rollback"]).run().success();
+    network.check(&pod).unwrap();
+    network.del(&pod).unwrap();
+    node.assert_clean();
+}
+
+#[test]
+fn a_rollback_that_cannot_write_the_references_rules_keeps_ours() {
+    let node = Iptables::Absent.node();
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
+    node.network(lists::bridged(V4)).start(&pod);
+    let reply = node.cleat(["rollback"]).run();
+    assert!(!reply.status.success() && reply.stderr.contains("iptables"), "{reply:?}");
+    node.assert_reaches("127.0.0.1", 8080, &pod);
+}
+
+/// A directory with the reference's copies of these plugins, to put ahead of ours.
+fn theirs(node: &Node, name: &str, plugins: &[&str]) -> PathBuf {
+    let dir = node.directory(name);
+    for plugin in plugins {
+        node.install_program(&paths::reference_dir().join(plugin), &dir.join(plugin));
+    }
+    dir
+}
+
+#[test]
+fn our_bridge_removes_the_mappings_that_a_replaced_portmap_strands() {
+    let node = Node::boot();
+    let (network, pod) =
+        (node.network(lists::bridged(V4)).with_tools(), node.pod("pod").publish(Tcp, 8080, 80));
+    network.add(&pod).unwrap();
+    network.with_path(&[&theirs(&node, "replaced", &["portmap"]), node.plugin_dir()]).del(&pod).unwrap();
+    node.assert_clean();
+}
+
+/// The reference's ptp stands for Calico: a foreign main plugin that calls our host-local.
+#[test]
+fn behind_a_foreign_plugin_stranded_mappings_go_with_the_next_pod() {
+    let node = Node::boot();
+    let network = node.network(lists::of([lists::ptp(V4), lists::portmap()])).with_tools();
+    let before = network.with_path(&[&theirs(&node, "before", &["ptp"]), node.plugin_dir()]);
+    let after = network.with_path(&[&theirs(&node, "after", &["ptp", "portmap"]), node.plugin_dir()]);
+    let (old, new) = (node.pod("old").publish(Tcp, 8080, 80), node.pod("new"));
+    before.add(&old).unwrap();
+    after.del(&old).unwrap();
+    old.vanish();
+    after.add(&new).unwrap();
+    after.del(&new).unwrap();
+    node.assert_clean();
+}
