@@ -2,7 +2,7 @@
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Node, ip};
+use cleat_conformance::{Host, Node, ip};
 use serde_json::json;
 
 #[test]
@@ -60,7 +60,8 @@ fn check_notices_a_lost_route_or_address_on_either_side() {
         let (network, pod) = (node.network(lists::of([lists::ptp(DUAL)])), node.pod("pod"));
         let line = drift.replace("HOST", network.add(&pod).unwrap().host_link());
         network.check(&pod).unwrap();
-        if on_node { &*node } else { &*pod }.run(&line);
+        let side: &Host = if on_node { &node } else { &pod };
+        side.run(&line);
         network.check(&pod).expect_err(drift).assert_is(102, "");
     }
 }
