@@ -1,0 +1,78 @@
+//! A standalone kubelet on containerd, which runs static pods.
+
+use std::fs;
+
+use cleat_conformance::{Node, paths};
+use serde_json::json;
+
+use crate::machine::Machine;
+use crate::{containerd, image};
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+
+pub struct Kubelet<'a>(&'a Machine);
+
+impl<'a> Kubelet<'a> {
+    pub fn start(machine: &'a Machine) -> Self {
+        // The kubelet looks for a cloud's metadata service. It must find no way to one.
+        assert_eq!(machine.run("ip route show default"), "");
+        shield_sysctls(machine);
+        containerd::start(machine);
+        let config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "staticPodPath": MANIFESTS, "fileCheckFrequency": "1s", "syncFrequency": "1s",
+            "authentication": {"webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
+            "enableServer": false, "healthzPort": 0,
+            "cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
+            "failSwapOn": false, "oomScoreAdj": 0, "localStorageCapacityIsolation": false,
+        });
+        machine.write("/etc/kubernetes/kubelet.json", &config.to_string());
+        fs::create_dir_all(MANIFESTS).unwrap();
+        let kubelet = paths::peer("bin/kubelet");
+        let flags = format!("--config /etc/kubernetes/kubelet.json --node-ip {}", Node::V4);
+        machine.start_daemon("kubelet", &format!("{} {flags}", kubelet.display()));
+        Self(machine)
+    }
+
+    /// Creates or replaces a pod. `spec` is indented YAML, or JSON.
+    pub fn apply(&self, name: &str, spec: &str) {
+        let pod = format!("apiVersion: v1\nkind: Pod\nmetadata:\n  name: {name}\nspec: {spec}\n");
+        self.0.write("/etc/kubernetes/incoming", &pod);
+        fs::rename("/etc/kubernetes/incoming", format!("{MANIFESTS}/{name}.yaml")).unwrap();
+    }
+
+    /// Creates a pod that answers on a host port with its name.
+    pub fn create_web_pod(&self, name: &str, host_port: u16) {
+        let container = json!({
+            "name": "web", "image": image::NAME, "imagePullPolicy": "Never", "command": image::WEB_SERVER,
+            "ports": [{"containerPort": 80, "hostPort": host_port}],
+        });
+        let spec = json!({"hostname": name, "terminationGracePeriodSeconds": 1, "containers": [container]});
+        self.apply(name, &spec.to_string());
+    }
+
+    pub fn delete(&self, name: &str) {
+        fs::remove_file(format!("{MANIFESTS}/{name}.yaml")).unwrap();
+    }
+
+    /// Waits until the kubelet logs a line with all of these in it.
+    #[track_caller]
+    pub fn wait_for_error(&self, parts: &[&str]) {
+        let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+        self.0.wait_for(&format!("{parts:?}"), || self.0.log("kubelet").lines().any(has_all).then_some(()));
+    }
+}
+
+/// The kubelet sets these three for the whole machine, unless they seem to hold its values already.
+fn shield_sysctls(machine: &Machine) {
+    for dir in ["/proc/sys/vm", "/proc/sys/kernel"] {
+        machine.run(&format!("mount --bind -o ro {dir} {dir}"));
+    }
+    for (name, value) in
+        [("vm/overcommit_memory", "1"), ("kernel/panic", "10"), ("kernel/panic_on_oops", "1")]
+    {
+        machine.write(format!("/run/sysctls/{name}"), value);
+        machine.run(&format!("mount --bind /run/sysctls/{name} /proc/sys/{name}"));
+    }
+}
