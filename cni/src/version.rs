@@ -1,0 +1,46 @@
+//! The versions of the specification.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use crate::{Code, Error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    V0_1_0,
+    V0_2_0,
+    V0_3_0,
+    V0_3_1,
+    V0_4_0,
+    V1_0_0,
+    V1_1_0,
+}
+
+impl Version {
+    pub const NEWEST: Version = Version::V1_1_0;
+    pub const ALL: [Version; 7] = {
+        use Version::*;
+        [V0_1_0, V0_2_0, V0_3_0, V0_3_1, V0_4_0, V1_0_0, V1_1_0]
+    };
+
+    pub fn as_str(self) -> &'static str {
+        ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"][self as usize]
+    }
+}
+
+impl FromStr for Version {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Version, Error> {
+        Version::ALL.into_iter().find(|version| version.as_str() == text).ok_or_else(|| {
+            let known = Version::ALL.map(Version::as_str).join(", ");
+            Error::new(Code::VERSION, format!("incompatible CNI versions: cniVersion is {text:?}; use one of {known}"))
+        })
+    }
+}
+
+impl Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
