@@ -1,0 +1,79 @@
+//! Netlink attributes: a writer for messages that `netlink-packet-route` has no types for, and a reader that
+//! decodes only what is asked for, so that a newer kernel's attributes cost nothing and break nothing.
+
+use std::net::IpAddr;
+
+use netlink_packet_core::{NLA_F_NESTED, NlasIterator, parse_ip};
+
+/// A message's payload: a fixed header, then attributes. Callers keep each attribute under 64 KiB.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Writer(pub Vec<u8>);
+
+impl Writer {
+    pub fn bytes(mut self, kind: u16, value: &[u8]) -> Writer {
+        self.0.extend((value.len() as u16).wrapping_add(4).to_ne_bytes());
+        self.0.extend(kind.to_ne_bytes());
+        self.0.extend(value);
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self
+    }
+
+    pub fn text(self, kind: u16, value: &str) -> Writer {
+        self.bytes(kind, &[value.as_bytes(), &[0]].concat())
+    }
+
+    pub fn be32(self, kind: u16, value: u32) -> Writer {
+        self.bytes(kind, &value.to_be_bytes())
+    }
+
+    pub fn nest(self, kind: u16, fill: impl FnOnce(Writer) -> Writer) -> Writer {
+        self.bytes(kind | NLA_F_NESTED, &fill(Writer::default()).0)
+    }
+}
+
+/// A run of attributes, or the value of one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    /// The attributes after a fixed header of `length` bytes.
+    pub fn after(length: usize, payload: &'a [u8]) -> Reader<'a> {
+        Reader(payload.get(length..).unwrap_or_default())
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = (u16, Reader<'a>)> {
+        NlasIterator::new(self.0).map_while(|attribute| {
+            let attribute = attribute.ok()?;
+            let (kind, end) = (attribute.kind(), usize::from(attribute.length()));
+            Some((kind, Reader(attribute.into_inner().get(4..end)?)))
+        })
+    }
+
+    pub fn get(self, wanted: u16) -> Option<Reader<'a>> {
+        self.iter().find(|(kind, _)| *kind == wanted).map(|(_, value)| value)
+    }
+
+    pub fn array<const N: usize>(self) -> Option<[u8; N]> {
+        self.0.first_chunk().copied()
+    }
+
+    pub fn u8(self) -> Option<u8> {
+        self.0.first().copied()
+    }
+
+    pub fn u32(self) -> Option<u32> {
+        self.array().map(u32::from_ne_bytes)
+    }
+
+    pub fn i32(self) -> Option<i32> {
+        self.array().map(i32::from_ne_bytes)
+    }
+
+    pub fn ip(self) -> Option<IpAddr> {
+        parse_ip(self.0).ok()
+    }
+
+    pub fn text(self) -> String {
+        String::from_utf8_lossy(self.0.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+    }
+}

@@ -1,0 +1,167 @@
+//! The node's iptables, legacy or nft: one `iptables-save` to read a table, one `iptables-restore` to change it.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
+
+use crate::nft::{Nft, Table, TableFamily};
+use crate::xtables::LegacyTable;
+use crate::{Family, tool};
+
+/// Which of the kernel's two rule stores a build of iptables writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Legacy,
+    Nft,
+}
+
+/// The stores that hold `chain`, found without running anything.
+pub fn flavours_with_chain(nft: &Nft, family: Family, table: &str, chain: &str) -> io::Result<Vec<Flavour>> {
+    let in_nft = nft.has_chain(Table { family: TableFamily::Ip(family), name: table }, chain)?;
+    let in_legacy = LegacyTable::read(family, table)?.is_some_and(|table| table.mentions(&format!("{chain}\0")));
+    Ok([(Flavour::Nft, in_nft), (Flavour::Legacy, in_legacy)].into_iter().filter(|(_, has)| *has).map(|(flavour, _)| flavour).collect())
+}
+
+/// The stores whose FORWARD policy is DROP, found without running anything.
+pub fn flavours_dropping_forwarded(nft: &Nft, family: Family) -> io::Result<Vec<Flavour>> {
+    let in_nft = nft.drops_by_default(Table { family: TableFamily::Ip(family), name: "filter" }, "FORWARD")?;
+    let in_legacy = LegacyTable::read(family, "filter")?.is_some_and(|table| table.forward_policy_drops());
+    Ok(in_nft.then_some(Flavour::Nft).into_iter().chain(in_legacy.then_some(Flavour::Legacy)).collect())
+}
+
+/// Quotes one argument for `iptables-restore`, as `iptables-save` would. Control characters become spaces.
+pub fn quote(argument: &str) -> String {
+    if !argument.is_empty() && argument.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+        return argument.into();
+    }
+    format!("\"{}\"", argument.replace('\\', "\\\\").replace('"', "\\\"").replace('\'', "\\'").replace(char::is_control, " "))
+}
+
+/// A pair of save and restore programs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Iptables {
+    save: PathBuf,
+    restore: PathBuf,
+}
+
+impl Iptables {
+    /// The programs of one flavour if they are installed under its name, or else the node's default ones.
+    pub fn find(family: Family, flavour: Option<Flavour>) -> Option<Iptables> {
+        let named = |infix: &str| {
+            let program = |verb: &str| tool::find(&format!("{}{infix}-{verb}", family.pick("iptables", "ip6tables")));
+            Some(Iptables { save: program("save")?, restore: program("restore")? })
+        };
+        flavour.and_then(|flavour| named(if flavour == Flavour::Nft { "-nft" } else { "-legacy" })).or_else(|| named(""))
+    }
+
+    pub fn read(&self, table: &'static str) -> io::Result<Edit> {
+        Ok(Edit::new(table, &tool::run(&self.save, &["-t", table], "")?))
+    }
+
+    /// Applies the edits, each table in one transaction. Runs nothing if they change nothing.
+    pub fn apply(&self, edits: &[&Edit]) -> io::Result<()> {
+        let script: String = edits.iter().map(|edit| edit.script()).collect();
+        if script.is_empty() { Ok(()) } else { tool::run(&self.restore, &["--noflush", "--wait", "10"], &script).map(drop) }
+    }
+}
+
+/// A table as it was read, and changes to it. A rule is its line in `iptables-save`, without `-A `.
+#[derive(Debug)]
+pub struct Edit {
+    table: &'static str,
+    chains: HashSet<String>,
+    saved: Vec<String>,
+    rules: HashSet<String>,
+    declarations: Vec<String>,
+    commands: Vec<String>,
+}
+
+impl Edit {
+    fn new(table: &'static str, saved: &str) -> Edit {
+        let chains = saved.lines().filter_map(|line| Some(line.strip_prefix(':')?.split(' ').next()?.into())).collect();
+        let saved: Vec<String> = saved.lines().filter_map(|line| Some(line.strip_prefix("-A ")?.into())).collect();
+        Edit { table, chains, rules: saved.iter().cloned().collect(), saved, declarations: Vec::new(), commands: Vec::new() }
+    }
+
+    pub fn has_chain(&self, chain: &str) -> bool {
+        self.chains.contains(chain)
+    }
+
+    pub fn has(&self, rule: &str) -> bool {
+        self.rules.contains(rule)
+    }
+
+    /// The rules that were read, in order.
+    pub fn saved(&self) -> impl Iterator<Item = &str> {
+        self.saved.iter().map(String::as_str)
+    }
+
+    /// The rules that were read and that jump to `chain`.
+    pub fn jumps_to(&self, chain: &str) -> Vec<String> {
+        let ending = format!(" -j {chain}");
+        self.saved.iter().filter(|rule| rule.ends_with(&ending)).cloned().collect()
+    }
+
+    pub fn ensure_chain(&mut self, chain: &str) {
+        if self.chains.insert(chain.into()) {
+            self.declarations.push(format!(":{chain} - [0:0]"));
+        }
+    }
+
+    /// Appends a rule, or with `first` inserts it, unless it is there.
+    pub fn ensure(&mut self, rule: &str, first: bool) {
+        if self.rules.insert(rule.into()) {
+            self.commands.push(format!("{} {rule}", if first { "-I" } else { "-A" }));
+        }
+    }
+
+    pub fn delete(&mut self, rule: &str) {
+        if self.rules.remove(rule) {
+            self.commands.push(format!("-D {rule}"));
+        }
+    }
+
+    /// Deletes a chain with its rules and the jumps to it.
+    pub fn delete_chain(&mut self, chain: &str) {
+        if self.empty_chain(chain) {
+            self.chains.remove(chain);
+            self.commands.push(format!("-X {chain}"));
+        }
+    }
+
+    /// Deletes a chain's rules and the jumps to it. Returns whether the chain exists.
+    pub fn empty_chain(&mut self, chain: &str) -> bool {
+        if self.has_chain(chain) {
+            self.jumps_to(chain).iter().for_each(|jump| self.delete(jump));
+            let start = format!("{chain} ");
+            self.rules.retain(|rule| !rule.starts_with(&start));
+            self.commands.push(format!("-F {chain}"));
+        }
+        self.has_chain(chain)
+    }
+
+    fn script(&self) -> String {
+        let lines: Vec<&str> = self.declarations.iter().chain(&self.commands).map(String::as_str).collect();
+        if lines.is_empty() { String::new() } else { format!("*{}\n{}\nCOMMIT\n", self.table, lines.join("\n")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_argument_cannot_end_its_quotes_or_its_line() {
+        assert_eq!(quote("a\" -j DROP\n-F \\"), r#""a\" -j DROP -F \\""#);
+    }
+
+    #[test]
+    fn an_edit_holds_only_what_differs() {
+        let mut edit = Edit::new("nat", "*nat\n:A - [0:0]\n:B - [0:0]\n-A A -j B\n-A B -j RETURN\nCOMMIT\n");
+        edit.ensure_chain("A");
+        edit.ensure("A -j B", false);
+        assert_eq!(edit.script(), "");
+        edit.delete_chain("B");
+        assert_eq!(edit.script(), "*nat\n-D A -j B\n-F B\n-X B\nCOMMIT\n");
+    }
+}

@@ -1,0 +1,33 @@
+//! Settings under /proc/sys/net, which follow the calling thread's network namespace.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+
+use crate::Family;
+use crate::error::Doing;
+
+/// `name` is a path below /proc/sys/net.
+pub fn read(name: &str) -> io::Result<String> {
+    let text = fs::read_to_string(format!("/proc/sys/net/{name}")).doing(format_args!("read the sysctl net/{name}"))?;
+    Ok(text.trim_end().into())
+}
+
+pub fn write(name: &str, value: &str) -> io::Result<()> {
+    let file = OpenOptions::new().write(true).open(format!("/proc/sys/net/{name}"));
+    file.and_then(|mut file| file.write_all(value.as_bytes())).doing(format_args!("set the sysctl net/{name} to {value:?}"))
+}
+
+/// Writes only if the value differs: some writes reset other settings, and /proc/sys may be read-only.
+pub fn ensure(name: &str, value: &str) -> io::Result<()> {
+    if read(name).is_ok_and(|now| now == value) { Ok(()) } else { write(name, value) }
+}
+
+/// The name of one interface's setting.
+pub fn of_link(family: Family, link: &str, setting: &str) -> String {
+    format!("{}/conf/{link}/{setting}", family.pick("ipv4", "ipv6"))
+}
+
+/// The name of the switch that makes the node a router.
+pub fn forwarding(family: Family) -> &'static str {
+    family.pick("ipv4/ip_forward", "ipv6/conf/all/forwarding")
+}
