@@ -22,14 +22,20 @@ impl Args {
     /// The last value given for `key`, unless it is empty.
     pub fn get(&self, key: &str) -> Option<&str> {
         let pairs = self.pairs().filter_map(|pair| pair.split_once('='));
-        pairs.filter(|(name, _)| name.eq_ignore_ascii_case(key)).last().map(|(_, value)| value).filter(|value| !value.is_empty())
+        pairs
+            .filter(|(name, _)| name.eq_ignore_ascii_case(key))
+            .last()
+            .map(|(_, value)| value)
+            .filter(|value| !value.is_empty())
     }
 
     /// The comma-separated values of `key`, after checking that all the pairs are acceptable.
     pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>> {
         self.validate()?;
         let items = self.get(key).into_iter().flat_map(|value| value.split(','));
-        items.map(|item| item.trim().parse().map_err(|problem| invalid(format!("{key}: {problem}")))).collect()
+        items
+            .map(|item| item.trim().parse().map_err(|problem| invalid(format!("{key}: {problem}"))))
+            .collect()
     }
 
     fn validate(&self) -> Result<()> {
@@ -40,15 +46,20 @@ impl Args {
         };
         self.pairs().try_for_each(|pair| match pair.split_once('=') {
             None => Err(invalid(format!("{} has no '='; write KEY=value", quoted(pair)))),
-            Some((key, _)) if ignore_unknown || KNOWN.iter().any(|known| known.eq_ignore_ascii_case(key)) => Ok(()),
-            Some((key, _)) => Err(invalid(format!("unknown key {}; remove it or add {IGNORE_UNKNOWN}=1", quoted(key)))),
+            Some((key, _)) if ignore_unknown || KNOWN.iter().any(|known| known.eq_ignore_ascii_case(key)) => {
+                Ok(())
+            }
+            Some((key, _)) => {
+                Err(invalid(format!("unknown key {}; remove it or add {IGNORE_UNKNOWN}=1", quoted(key))))
+            }
         })
     }
 
     /// `namespace/name` of the Kubernetes pod, or the container's name, cut to 320 characters.
     pub fn pod(&self) -> Option<String> {
         let name = self.get("K8S_POD_NAME")?;
-        let full = self.get("K8S_POD_NAMESPACE").map_or(name.into(), |namespace| format!("{namespace}/{name}"));
+        let full =
+            self.get("K8S_POD_NAMESPACE").map_or(name.into(), |namespace| format!("{namespace}/{name}"));
         Some(full.chars().take(320).collect())
     }
 

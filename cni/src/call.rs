@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::text::quoted;
-use crate::{Args, Attachment, Code, ContainerId, Error, IfName, NetworkName, Outcome, Result, Version, json};
+use crate::{
+    Args, Attachment, Code, ContainerId, Error, IfName, NetworkName, Outcome, Result, Version, json,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -67,11 +69,18 @@ impl Environment {
         let text = |name: &str| raw(name).unwrap_or_default().to_string_lossy().into_owned();
         let command = text("CNI_COMMAND");
         let verb = Verb::ALL.into_iter().find(|verb| verb.as_str() == command).ok_or_else(|| {
-            invalid(format!("unknown CNI_COMMAND {}; use ADD, DEL, CHECK, GC, STATUS or VERSION", quoted(&command)))
+            invalid(format!(
+                "unknown CNI_COMMAND {}; use ADD, DEL, CHECK, GC, STATUS or VERSION",
+                quoted(&command)
+            ))
         })?;
-        let missing: Vec<&str> = verb.required_variables().iter().copied().filter(|name| raw(name).is_none()).collect();
+        let missing: Vec<&str> =
+            verb.required_variables().iter().copied().filter(|name| raw(name).is_none()).collect();
         if !missing.is_empty() {
-            return Err(invalid(format!("required env variables [{}] missing; set them for {command}", missing.join(","))));
+            return Err(invalid(format!(
+                "required env variables [{}] missing; set them for {command}",
+                missing.join(",")
+            )));
         }
         fn checked<T: FromStr<Err = String>>(name: &str, text: &str) -> Result<T> {
             text.parse().map_err(|problem| Error::new(Code::ENVIRONMENT, format!("{name}: {problem}")))
@@ -89,7 +98,9 @@ impl Environment {
             interface,
             netns: raw("CNI_NETNS").map(PathBuf::from),
             args: Args(text("CNI_ARGS")),
-            path: std::env::split_paths(&path).filter(|directory| !directory.as_os_str().is_empty()).collect(),
+            path: std::env::split_paths(&path)
+                .filter(|directory| !directory.as_os_str().is_empty())
+                .collect(),
             netns_override: matches!(text("CNI_NETNS_OVERRIDE").to_ascii_lowercase().as_str(), "1" | "true"),
         })
     }
@@ -131,6 +142,12 @@ impl Call {
         json::typed(&self.config)
     }
 
+    /// The value at a path of keys, such as `args.cni.mac`.
+    pub fn nested<'a, T: Deserialize<'a>>(&'a self, path: &[&str]) -> Result<Option<T>> {
+        let value = path.iter().try_fold(&self.config, |value, key| json::get(value, key));
+        value.map_or(Ok(None), json::typed).map_err(|error| error.within(path.join(".")))
+    }
+
     pub fn attachment(&self) -> Result<Attachment> {
         let (container, ifname) = self.env.interface.clone().ok_or_else(|| unset("CNI_CONTAINERID"))?;
         Ok(Attachment { network: self.network.clone(), container, ifname })
@@ -165,8 +182,11 @@ impl Call {
         for key in ["cni.dev/valid-attachments", "cni.dev/attachments"] {
             let Some(value) = json::get_nullable(&self.config, key) else { continue };
             // Go writes an empty list as null.
-            let valid: Vec<Valid> =
-                if value.is_null() { Vec::new() } else { json::typed(value).map_err(|error| error.within(key))? };
+            let valid: Vec<Valid> = if value.is_null() {
+                Vec::new()
+            } else {
+                json::typed(value).map_err(|error| error.within(key))?
+            };
             return Ok(Some(valid.into_iter().map(|valid| (valid.container, valid.ifname)).collect()));
         }
         Ok(None)

@@ -12,7 +12,10 @@ use crate::{Code, Environment, Error, IoContext, Result, json, text};
 
 /// The first file called `name` in `path`. A name that holds a separator is in no directory.
 pub fn find(name: &str, path: &[PathBuf]) -> Option<PathBuf> {
-    path.iter().filter(|_| !name.contains('/')).map(|directory| directory.join(name)).find(|file| file.is_file())
+    path.iter()
+        .filter(|_| !name.contains('/'))
+        .map(|directory| directory.join(name))
+        .find(|file| file.is_file())
 }
 
 /// The error for a plugin, named by the config's `key`, that [`find`] did not find.
@@ -23,7 +26,8 @@ pub fn missing(key: &str, name: &str, path: &[PathBuf]) -> Error {
 /// Runs a plugin and returns what it printed, if anything. Its error passes through with its code.
 pub fn run(file: &Path, env: &Environment, config: &Value) -> Result<Option<Value>> {
     let mut command = Command::new(file);
-    let (container, ifname) = env.interface.as_ref().map_or(("", ""), |(container, ifname)| (container, ifname));
+    let (container, ifname) =
+        env.interface.as_ref().map_or(("", ""), |(container, ifname)| (container, ifname));
     command
         .env("CNI_COMMAND", env.verb.as_str())
         .env("CNI_CONTAINERID", container)
@@ -35,14 +39,16 @@ pub fn run(file: &Path, env: &Environment, config: &Value) -> Result<Option<Valu
     let (stdin, stdout, input) = (child.stdin.take(), child.stdout.take(), config.to_string());
     // Written from a thread: a plugin may print before it has read a config larger than the pipe.
     let output = std::thread::scope(|scope| {
-        std::thread::Builder::new().spawn_scoped(scope, || stdin.map(|mut pipe| pipe.write_all(input.as_bytes())))?;
+        std::thread::Builder::new()
+            .spawn_scoped(scope, || stdin.map(|mut pipe| pipe.write_all(input.as_bytes())))?;
         stdout.map_or(Ok(String::new()), text::read)
     });
     let status = child.wait().on("wait for", file)?;
     let about = |error: Error| error.within(format_args!("the reply of {}", file.display()));
     let output = output.map_err(about)?;
     if !status.success() {
-        let unexplained = || Error::new(Code::IO, format!("{} ended with {status}: {}", file.display(), quoted(&output)));
+        let unexplained =
+            || Error::new(Code::IO, format!("{} ended with {status}: {}", file.display(), quoted(&output)));
         return Err(reported_error(&output).unwrap_or_else(unexplained));
     }
     match env.verb {

@@ -42,9 +42,11 @@ fn too_deep(text: &str) -> bool {
 
 /// Reads a typed value. An error names the key's path. An optional key that holds `""` is absent.
 pub fn typed<'a, T: Deserialize<'a>>(value: &'a Value) -> Result<T> {
-    serde_path_to_error::deserialize(Lenient(value)).map_err(|error| match error.path().to_string().as_str() {
-        "." => Error::new(Code::CONFIG, error.inner().to_string()),
-        path => Error::config(path, error.inner()),
+    serde_path_to_error::deserialize(Lenient(value)).map_err(|error| {
+        match error.path().to_string().as_str() {
+            "." => Error::new(Code::CONFIG, error.inner().to_string()),
+            path => Error::config(path, error.inner()),
+        }
     })
 }
 
@@ -88,7 +90,8 @@ fn known_fields<'a>(map: &'a Map<String, Value>, fields: &[&'static str]) -> ser
             None => found.push((field, Lenient(value))),
             Some((_, earlier)) if earlier.0 == value => {}
             Some(_) => {
-                let problem = format!("{field} is given twice, in two letter cases with two values; remove one");
+                let problem =
+                    format!("{field} is given twice, in two letter cases with two values; remove one");
                 return Err(serde_json::Error::custom(problem));
             }
         }
@@ -104,7 +107,9 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
             Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient))),
             Value::Object(map) => {
                 let present = map.iter().filter(|(_, value)| !value.is_null());
-                visitor.visit_map(MapDeserializer::new(present.map(|(key, value)| (key.as_str(), Lenient(value)))))
+                visitor.visit_map(MapDeserializer::new(
+                    present.map(|(key, value)| (key.as_str(), Lenient(value))),
+                ))
             }
             scalar => scalar.deserialize_any(visitor),
         }
@@ -120,7 +125,8 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        let map = self.0.as_object().ok_or_else(|| serde_json::Error::custom("expected an object, in { }"))?;
+        let map =
+            self.0.as_object().ok_or_else(|| serde_json::Error::custom("expected an object, in { }"))?;
         visitor.visit_map(MapDeserializer::new(known_fields(map, fields)?.into_iter()))
     }
 
@@ -130,13 +136,21 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        match self.0.as_str().and_then(|text| variants.iter().find(|variant| variant.eq_ignore_ascii_case(text))) {
+        match self
+            .0
+            .as_str()
+            .and_then(|text| variants.iter().find(|variant| variant.eq_ignore_ascii_case(text)))
+        {
             Some(variant) => visitor.visit_enum((*variant).into_deserializer()),
             None => self.0.deserialize_enum(name, variants, visitor),
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'a>>(self, _: &'static str, visitor: V) -> serde_json::Result<V::Value> {
+    fn deserialize_newtype_struct<V: Visitor<'a>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -163,8 +177,12 @@ mod tests {
 
     #[test]
     fn keys_match_in_any_case_and_null_is_absent() {
-        let read: Sample = typed(&json!({"INNER": [{"HostPort": 80, "inner": null}], "name": "", "x": 1})).unwrap();
-        assert_eq!(read, Sample { inner: vec![Sample { host_port: 80, ..Sample::default() }], ..Sample::default() });
+        let read: Sample =
+            typed(&json!({"INNER": [{"HostPort": 80, "inner": null}], "name": "", "x": 1})).unwrap();
+        assert_eq!(
+            read,
+            Sample { inner: vec![Sample { host_port: 80, ..Sample::default() }], ..Sample::default() }
+        );
     }
 
     #[test]
@@ -176,12 +194,16 @@ mod tests {
     #[test]
     fn two_spellings_with_two_values_are_refused() {
         assert!(typed::<Sample>(&json!({"hostPort": 1, "HostPort": 1})).is_ok());
-        assert!(typed::<Sample>(&json!({"hostPort": 1, "HostPort": 2})).unwrap_err().message.contains("twice"));
+        assert!(
+            typed::<Sample>(&json!({"hostPort": 1, "HostPort": 2})).unwrap_err().message.contains("twice")
+        );
     }
 
     #[test]
     fn the_depth_limit_is_exact_and_ignores_strings() {
-        let nested = |levels: usize| format!(r#"{{"s":"\"[[[","a":{}{}}}"#, "[".repeat(levels - 1), "]".repeat(levels - 1));
+        let nested = |levels: usize| {
+            format!(r#"{{"s":"\"[[[","a":{}{}}}"#, "[".repeat(levels - 1), "]".repeat(levels - 1))
+        };
         assert!(parse(&nested(128)).is_ok());
         assert_eq!(parse(&nested(129)).unwrap_err().code, Code::UNDECODABLE);
     }

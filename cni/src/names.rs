@@ -110,9 +110,12 @@ impl FromStr for Mac {
     fn from_str(text: &str) -> Result<Mac, String> {
         let grouped = |separator: char, width: usize| text.split(separator).all(|group| group.len() == width);
         let digits: String = text.chars().filter(char::is_ascii_hexdigit).collect();
-        let well_formed = (text.len() == 17 && (grouped(':', 2) || grouped('-', 2))) || (text.len() == 14 && grouped('.', 4));
+        let well_formed = (text.len() == 17 && (grouped(':', 2) || grouped('-', 2)))
+            || (text.len() == 14 && grouped('.', 4));
         match u64::from_str_radix(&digits, 16).map(u64::to_be_bytes) {
-            Ok([_, _, mac @ ..]) if well_formed && digits.len() == 12 && mac[0] & 1 == 0 && mac != [0; 6] => Ok(Mac(mac)),
+            Ok([_, _, mac @ ..]) if well_formed && digits.len() == 12 && mac[0] & 1 == 0 && mac != [0; 6] => {
+                Ok(Mac(mac))
+            }
             _ => Err(format!("{} is no unicast MAC address; write one like 02:00:00:00:00:01", quoted(text))),
         }
     }

@@ -121,7 +121,9 @@ impl Outcome {
                 value["ips"][index]["version"] = if ip.address.is_ipv4() { "4" } else { "6" }.into();
             }
         }
-        if let Some(map) = value.as_object_mut().filter(|_| version >= Version::V1_0_0 && is_default(&self.dns)) {
+        if let Some(map) =
+            value.as_object_mut().filter(|_| version >= Version::V1_0_0 && is_default(&self.dns))
+        {
             map.remove("dns");
         }
         Ok(value)
@@ -129,7 +131,8 @@ impl Outcome {
 
     fn old_shape(&self, version: Version) -> Result<Value> {
         if self.ips.is_empty() {
-            let problem = format!("a cniVersion {version} result needs an address; add an ipam, or use 0.3.0 or later");
+            let problem =
+                format!("a cniVersion {version} result needs an address; add an ipam, or use 0.3.0 or later");
             return Err(Error::new(Code::VERSION, problem));
         }
         let mut value = json!({ "dns": self.dns });

@@ -34,7 +34,10 @@ impl FromStr for Version {
     fn from_str(text: &str) -> Result<Version, Error> {
         Version::ALL.into_iter().find(|version| version.as_str() == text).ok_or_else(|| {
             let known = Version::ALL.map(Version::as_str).join(", ");
-            Error::new(Code::VERSION, format!("incompatible CNI versions: cniVersion is {text:?}; use one of {known}"))
+            Error::new(
+                Code::VERSION,
+                format!("incompatible CNI versions: cniVersion is {text:?}; use one of {known}"),
+            )
         })
     }
 }

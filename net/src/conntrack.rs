@@ -39,7 +39,12 @@ impl Flow {
             Some(SocketAddr::new(addresses.get(1 + side).or(addresses.get(3 + side))?.ip()?, port))
         };
         let protocol = original.get(2)?.get(1)?.u8()?;
-        Some(Flow { protocol, source: end(original, 0)?, destination: end(original, 1)?, responder: end(reply, 0)? })
+        Some(Flow {
+            protocol,
+            source: end(original, 0)?,
+            destination: end(original, 1)?,
+            responder: end(reply, 0)?,
+        })
     }
 }
 
@@ -54,14 +59,18 @@ pub fn forget(stale: impl Fn(&Flow) -> bool) -> io::Result<()> {
         let flow = Flow::parse(payload).filter(&stale)?;
         let attributes = Reader::after(4, payload);
         let tuple = Writer(attributes.get(CTA_TUPLE_ORIG)?.0.into());
-        let request = Writer(vec![Family::of(flow.source.ip()).number(), 0, 0, 0]).nest(CTA_TUPLE_ORIG, |_| tuple);
+        let request =
+            Writer(vec![Family::of(flow.source.ip()).number(), 0, 0, 0]).nest(CTA_TUPLE_ORIG, |_| tuple);
         let identity = attributes.iter().filter(|(kind, _)| matches!(*kind, CTA_ID | CTA_ZONE));
         Some(identity.fold(request, |request, (kind, value)| request.bytes(kind, value.0)))
     };
     // A kernel without conntrack's netlink part refuses the request; its flows can only time out.
     let requests = socket.dump(GET, &[0; 4], deletion).tolerate(&[Errno::EINVAL, Errno::EOPNOTSUPP]);
     for request in requests.doing(format_args!("list the tracked flows"))?.unwrap_or_default() {
-        socket.change(DELETE, 0, &request.0).tolerate(&[Errno::ENOENT]).doing(format_args!("forget a tracked flow"))?;
+        socket
+            .change(DELETE, 0, &request.0)
+            .tolerate(&[Errno::ENOENT])
+            .doing(format_args!("forget a tracked flow"))?;
     }
     Ok(())
 }

@@ -23,7 +23,10 @@ impl std::error::Error for Failure {}
 pub(crate) fn refusal(errno: Errno, explanation: Option<String>) -> io::Error {
     let explanation = explanation.map(|text| format!(" ({text})")).unwrap_or_default();
     let remedy = if errno == Errno::EPERM { "; run as root" } else { "" };
-    io::Error::other(Failure { errno: Some(errno), message: format!("{}{explanation}{remedy}", errno.desc()) })
+    io::Error::other(Failure {
+        errno: Some(errno),
+        message: format!("{}{explanation}{remedy}", errno.desc()),
+    })
 }
 
 /// The error number behind an error from this crate or from a system call.
@@ -41,7 +44,10 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, action: fmt::Arguments) -> io::Result<T> {
         self.map_err(|error| {
             let error = error.into();
-            io::Error::new(error.kind(), Failure { errno: errno(&error), message: format!("cannot {action}: {error}") })
+            io::Error::new(
+                error.kind(),
+                Failure { errno: errno(&error), message: format!("cannot {action}: {error}") },
+            )
         })
     }
 }

@@ -33,19 +33,28 @@ impl Firewalld {
     /// `method` is the service, the object, the interface and the member.
     fn call(&mut self, method: [&str; 4], arguments: &[&str]) -> io::Result<MarshalledMessage> {
         let [service, object, interface, member] = method;
-        let mut message = MessageBuilder::new().call(member).with_interface(interface).on(object).at(service).build();
+        let mut message =
+            MessageBuilder::new().call(member).with_interface(interface).on(object).at(service).build();
         arguments.iter().try_for_each(|argument| message.body.push_param(*argument)).map_err(failed)?;
         let sending = self.0.send_message(&mut message).map_err(failed)?;
-        let serial = sending.write_all().map_err(rustbus::connection::ll_conn::force_finish_on_error).map_err(failed)?;
+        let serial = sending
+            .write_all()
+            .map_err(rustbus::connection::ll_conn::force_finish_on_error)
+            .map_err(failed)?;
         let reply = self.0.wait_response(serial, TIMEOUT).map_err(failed)?;
         match reply.typ {
-            MessageType::Error => Err(failed(reply.body.parser().get::<&str>().unwrap_or("the call was refused"))),
+            MessageType::Error => {
+                Err(failed(reply.body.parser().get::<&str>().unwrap_or("the call was refused")))
+            }
             _ => Ok(reply),
         }
     }
 
     fn zone_call(&mut self, member: &str, zone: &str, source: &str) -> io::Result<MarshalledMessage> {
-        self.call([SERVICE, "/org/fedoraproject/FirewallD1", "org.fedoraproject.FirewallD1.zone", member], &[zone, source])
+        self.call(
+            [SERVICE, "/org/fedoraproject/FirewallD1", "org.fedoraproject.FirewallD1.zone", member],
+            &[zone, source],
+        )
     }
 
     pub fn has_source(&mut self, zone: &str, source: &str) -> io::Result<bool> {

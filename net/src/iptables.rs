@@ -15,16 +15,34 @@ pub enum Flavour {
     Nft,
 }
 
+impl Flavour {
+    /// Whether this store has the table in this namespace.
+    pub fn has_table(self, nft: &Nft, family: Family, table: &str) -> bool {
+        match self {
+            Flavour::Legacy => LegacyTable::is_loaded(family, table),
+            Flavour::Nft => {
+                nft.has_table(Table { family: TableFamily::Ip(family), name: table }).unwrap_or(false)
+            }
+        }
+    }
+}
+
 /// The stores that hold `chain`, found without running anything.
 pub fn flavours_with_chain(nft: &Nft, family: Family, table: &str, chain: &str) -> io::Result<Vec<Flavour>> {
     let in_nft = nft.has_chain(Table { family: TableFamily::Ip(family), name: table }, chain)?;
-    let in_legacy = LegacyTable::read(family, table)?.is_some_and(|table| table.mentions(&format!("{chain}\0")));
-    Ok([(Flavour::Nft, in_nft), (Flavour::Legacy, in_legacy)].into_iter().filter(|(_, has)| *has).map(|(flavour, _)| flavour).collect())
+    let in_legacy =
+        LegacyTable::read(family, table)?.is_some_and(|table| table.mentions(&format!("{chain}\0")));
+    Ok([(Flavour::Nft, in_nft), (Flavour::Legacy, in_legacy)]
+        .into_iter()
+        .filter(|(_, has)| *has)
+        .map(|(flavour, _)| flavour)
+        .collect())
 }
 
 /// The stores whose FORWARD policy is DROP, found without running anything.
 pub fn flavours_dropping_forwarded(nft: &Nft, family: Family) -> io::Result<Vec<Flavour>> {
-    let in_nft = nft.drops_by_default(Table { family: TableFamily::Ip(family), name: "filter" }, "FORWARD")?;
+    let in_nft =
+        nft.drops_by_default(Table { family: TableFamily::Ip(family), name: "filter" }, "FORWARD")?;
     let in_legacy = LegacyTable::read(family, "filter")?.is_some_and(|table| table.forward_policy_drops());
     Ok(in_nft.then_some(Flavour::Nft).into_iter().chain(in_legacy.then_some(Flavour::Legacy)).collect())
 }
@@ -34,7 +52,14 @@ pub fn quote(argument: &str) -> String {
     if !argument.is_empty() && argument.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
         return argument.into();
     }
-    format!("\"{}\"", argument.replace('\\', "\\\\").replace('"', "\\\"").replace('\'', "\\'").replace(char::is_control, " "))
+    format!(
+        "\"{}\"",
+        argument
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\'', "\\'")
+            .replace(char::is_control, " ")
+    )
 }
 
 /// A pair of save and restore programs.
@@ -48,20 +73,27 @@ impl Iptables {
     /// The programs of one flavour if they are installed under its name, or else the node's default ones.
     pub fn find(family: Family, flavour: Option<Flavour>) -> Option<Iptables> {
         let named = |infix: &str| {
-            let program = |verb: &str| tool::find(&format!("{}{infix}-{verb}", family.pick("iptables", "ip6tables")));
+            let program =
+                |verb: &str| tool::find(&format!("{}{infix}-{verb}", family.pick("iptables", "ip6tables")));
             Some(Iptables { save: program("save")?, restore: program("restore")? })
         };
-        flavour.and_then(|flavour| named(if flavour == Flavour::Nft { "-nft" } else { "-legacy" })).or_else(|| named(""))
+        flavour
+            .and_then(|flavour| named(if flavour == Flavour::Nft { "-nft" } else { "-legacy" }))
+            .or_else(|| named(""))
     }
 
     pub fn read(&self, table: &'static str) -> io::Result<Edit> {
         Ok(Edit::new(table, &tool::run(&self.save, &["-t", table], "")?))
     }
 
-    /// Applies the edits, each table in one transaction. Runs nothing if they change nothing.
-    pub fn apply(&self, edits: &[&Edit]) -> io::Result<()> {
-        let script: String = edits.iter().map(|edit| edit.script()).collect();
-        if script.is_empty() { Ok(()) } else { tool::run(&self.restore, &["--noflush", "--wait", "10"], &script).map(drop) }
+    /// Applies the edits, each table in one transaction. Returns false, having run nothing, if they are empty.
+    pub fn apply(&self, edits: &[Edit]) -> io::Result<bool> {
+        let script: String = edits.iter().map(Edit::script).collect();
+        if script.is_empty() {
+            Ok(false)
+        } else {
+            tool::run(&self.restore, &["--noflush", "--wait", "10"], &script).map(|_| true)
+        }
     }
 }
 
@@ -78,9 +110,20 @@ pub struct Edit {
 
 impl Edit {
     fn new(table: &'static str, saved: &str) -> Edit {
-        let chains = saved.lines().filter_map(|line| Some(line.strip_prefix(':')?.split(' ').next()?.into())).collect();
-        let saved: Vec<String> = saved.lines().filter_map(|line| Some(line.strip_prefix("-A ")?.into())).collect();
-        Edit { table, chains, rules: saved.iter().cloned().collect(), saved, declarations: Vec::new(), commands: Vec::new() }
+        let chains = saved
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix(':')?.split(' ').next()?.into()))
+            .collect();
+        let saved: Vec<String> =
+            saved.lines().filter_map(|line| Some(line.strip_prefix("-A ")?.into())).collect();
+        Edit {
+            table,
+            chains,
+            rules: saved.iter().cloned().collect(),
+            saved,
+            declarations: Vec::new(),
+            commands: Vec::new(),
+        }
     }
 
     pub fn has_chain(&self, chain: &str) -> bool {
@@ -142,7 +185,11 @@ impl Edit {
 
     fn script(&self) -> String {
         let lines: Vec<&str> = self.declarations.iter().chain(&self.commands).map(String::as_str).collect();
-        if lines.is_empty() { String::new() } else { format!("*{}\n{}\nCOMMIT\n", self.table, lines.join("\n")) }
+        if lines.is_empty() {
+            String::new()
+        } else {
+            format!("*{}\n{}\nCOMMIT\n", self.table, lines.join("\n"))
+        }
     }
 }
 

@@ -35,6 +35,7 @@ pub fn parse_replies(bytes: &[u8]) -> usize {
             !nft::Element::parse_all(payload).is_empty(),
         ]
     };
-    let framed = netlink::messages(bytes).filter(|message| message.status().is_ok()).map(|message| message.payload);
+    let framed =
+        netlink::messages(bytes).filter(|message| message.status().is_ok()).map(|message| message.payload);
     framed.chain([bytes]).flat_map(accepted).filter(|accepted| *accepted).count()
 }

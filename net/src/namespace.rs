@@ -24,7 +24,8 @@ impl Namespace {
     pub fn open(path: &Path) -> io::Result<Option<Namespace>> {
         // Non-blocking, so that a FIFO at the path cannot hang the call.
         let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
-        let gone = [Errno::ENOENT, Errno::ENOTDIR, Errno::ESRCH, Errno::ENXIO, Errno::ENAMETOOLONG, Errno::ELOOP];
+        let gone =
+            [Errno::ENOENT, Errno::ENOTDIR, Errno::ESRCH, Errno::ENXIO, Errno::ENAMETOOLONG, Errno::ELOOP];
         let file = opened.tolerate(&gone).doing(format_args!("open the namespace {}", path.display()))?;
         Ok(file.filter(is_network_namespace).map(|file| Namespace(Rc::new(file))))
     }
@@ -68,7 +69,9 @@ pub fn visible() -> io::Result<Vec<PathBuf>> {
         fields.next().filter(|root| root.starts_with("net:"))?;
         Some(PathBuf::from(fields.next()?.replace("\\040", " ")))
     });
-    let processes = fs::read_dir("/proc")?.flatten().filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    let processes = fs::read_dir("/proc")?
+        .flatten()
+        .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
     let mut seen = HashSet::new();
     let paths = mounted.chain(processes.map(|process| process.path().join("ns/net")));
     Ok(paths.filter(|path| fs::metadata(path).is_ok_and(|file| seen.insert(file.ino()))).collect())

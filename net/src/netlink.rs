@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer,
 };
 use nix::errno::Errno;
 use nix::libc::MSG_DONTWAIT;
@@ -32,7 +33,9 @@ impl Message<'_> {
 
     /// The error that an acknowledgement, or the end of a dump, carries.
     pub fn status(&self) -> io::Result<()> {
-        let Some(code) = Reader(self.payload).i32().filter(|code| self.is_last() && *code < 0) else { return Ok(()) };
+        let Some(code) = Reader(self.payload).i32().filter(|code| self.is_last() && *code < 0) else {
+            return Ok(());
+        };
         // An acknowledgement repeats the request's header before its attributes.
         let attributes = Reader::after(if self.kind == NLMSG_ERROR { 4 + HEADER } else { 4 }, self.payload);
         let explanation = attributes.get(NLMSGERR_ATTR_MSG).filter(|_| self.flags & NLM_F_ACK_TLVS != 0);
@@ -47,7 +50,12 @@ pub(crate) fn messages(mut rest: &[u8]) -> impl Iterator<Item = Message<'_>> {
         let length = header.length() as usize;
         let payload = rest.get(HEADER..length)?;
         rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some(Message { kind: header.message_type(), flags: header.flags(), sequence: header.sequence_number(), payload })
+        Some(Message {
+            kind: header.message_type(),
+            flags: header.flags(),
+            sequence: header.sequence_number(),
+            payload,
+        })
     })
 }
 
@@ -92,7 +100,12 @@ impl Socket {
     }
 
     /// Asks for all objects of a kind, and keeps those that `parse` returns.
-    pub fn dump<T>(&self, kind: u16, payload: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+    pub fn dump<T>(
+        &self,
+        kind: u16,
+        payload: &[u8],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
         for _ in 0..DUMP_ATTEMPTS {
             let mut found = Vec::new();
             let consistent = self.exchange(kind, NLM_F_DUMP, payload, &mut |reply| {
@@ -108,7 +121,13 @@ impl Socket {
 
     /// Gives each reply to `receive` until it returns true or the kernel ends the exchange. Returns whether
     /// the replies are one consistent view.
-    fn exchange(&self, kind: u16, flags: u16, payload: &[u8], receive: &mut dyn FnMut(&[u8]) -> bool) -> io::Result<bool> {
+    fn exchange(
+        &self,
+        kind: u16,
+        flags: u16,
+        payload: &[u8],
+        receive: &mut dyn FnMut(&[u8]) -> bool,
+    ) -> io::Result<bool> {
         let sequence = self.sequence.get().wrapping_add(1);
         self.sequence.set(sequence);
         let mut datagram = Vec::with_capacity(HEADER + payload.len());
@@ -141,7 +160,9 @@ impl Socket {
             match self.inner.recv(&mut *buffer, MSG_DONTWAIT) {
                 Ok(_) => status = status.and(messages(&buffer).try_for_each(|message| message.status())),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return status,
-                Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => status = status.and(Err(error)),
+                Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => {
+                    status = status.and(Err(error))
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -150,7 +171,8 @@ impl Socket {
     /// Makes room for a datagram of `size` bytes, and returns the largest that can now be sent.
     pub fn reserve(&self, size: usize) -> io::Result<usize> {
         // Forcing needs privilege in the first user namespace.
-        setsockopt(&self.inner, sockopt::SndBufForce, &size).or_else(|_| setsockopt(&self.inner, sockopt::SndBuf, &size))?;
+        setsockopt(&self.inner, sockopt::SndBufForce, &size)
+            .or_else(|_| setsockopt(&self.inner, sockopt::SndBuf, &size))?;
         Ok(getsockopt(&self.inner, sockopt::SndBuf)?.saturating_sub(1024))
     }
 }

@@ -8,13 +8,15 @@ use crate::error::Doing;
 
 /// `name` is a path below /proc/sys/net.
 pub fn read(name: &str) -> io::Result<String> {
-    let text = fs::read_to_string(format!("/proc/sys/net/{name}")).doing(format_args!("read the sysctl net/{name}"))?;
+    let text = fs::read_to_string(format!("/proc/sys/net/{name}"))
+        .doing(format_args!("read the sysctl net/{name}"))?;
     Ok(text.trim_end().into())
 }
 
 pub fn write(name: &str, value: &str) -> io::Result<()> {
     let file = OpenOptions::new().write(true).open(format!("/proc/sys/net/{name}"));
-    file.and_then(|mut file| file.write_all(value.as_bytes())).doing(format_args!("set the sysctl net/{name} to {value:?}"))
+    file.and_then(|mut file| file.write_all(value.as_bytes()))
+        .doing(format_args!("set the sysctl net/{name} to {value:?}"))
 }
 
 /// Writes only if the value differs: some writes reset other settings, and /proc/sys may be read-only.

@@ -28,10 +28,15 @@ pub(crate) struct LegacyTable {
 }
 
 impl LegacyTable {
+    pub fn is_loaded(family: Family, name: &str) -> bool {
+        let listing =
+            family.pick("/proc/thread-self/net/ip_tables_names", "/proc/thread-self/net/ip6_tables_names");
+        std::fs::read_to_string(listing).unwrap_or_default().lines().any(|loaded| loaded == name)
+    }
+
     /// `None` means that the table is not loaded in this namespace. Asking for it would load it.
     pub fn read(family: Family, name: &str) -> io::Result<Option<LegacyTable>> {
-        let listing = family.pick("/proc/thread-self/net/ip_tables_names", "/proc/thread-self/net/ip6_tables_names");
-        if !std::fs::read_to_string(listing).unwrap_or_default().lines().any(|loaded| loaded == name) {
+        if !LegacyTable::is_loaded(family, name) {
             return Ok(None);
         }
         let domain = family.pick(AddressFamily::Inet, AddressFamily::Inet6);
@@ -65,7 +70,8 @@ impl LegacyTable {
     pub fn forward_policy_drops(&self) -> bool {
         let verdict = || {
             let entry = ENTRIES + Reader::after(FORWARD_POLICY_OFFSET, &self.info).u32()? as usize;
-            let target = u16::from_ne_bytes(Reader::after(entry + self.family.pick(88, 140), &self.entries).array()?);
+            let target =
+                u16::from_ne_bytes(Reader::after(entry + self.family.pick(88, 140), &self.entries).array()?);
             Reader::after(entry + usize::from(target) + 32, &self.entries).i32()
         };
         verdict() == Some(-libc::NF_DROP - 1)
@@ -73,10 +79,18 @@ impl LegacyTable {
 }
 
 #[expect(unsafe_code, reason = "nix has no wrapper for the iptables socket options")]
-fn ask(socket: &OwnedFd, family: Family, option: libc::c_int, mut buffer: Vec<u8>, size: usize) -> nix::Result<Vec<u8>> {
+fn ask(
+    socket: &OwnedFd,
+    family: Family,
+    option: libc::c_int,
+    mut buffer: Vec<u8>,
+    size: usize,
+) -> nix::Result<Vec<u8>> {
     buffer.resize(size, 0);
     let (level, mut length) = (family.pick(libc::IPPROTO_IP, libc::IPPROTO_IPV6), size as libc::socklen_t);
     // SAFETY: the kernel reads and writes at most `length` bytes, which the buffer holds.
-    let status = unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &raw mut length) };
+    let status = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &raw mut length)
+    };
     Errno::result(status).map(|_| buffer)
 }

@@ -64,7 +64,9 @@ impl Datum {
 
     fn concatenated(parts: &[Datum]) -> (u32, u32) {
         let parts = parts.iter().map(|part| part.number_and_size());
-        parts.fold((0, 0), |(all, total), (number, size)| (all << 6 | number, total + size.next_multiple_of(4)))
+        parts.fold((0, 0), |(all, total), (number, size)| {
+            (all << 6 | number, total + size.next_multiple_of(4))
+        })
     }
 }
 
@@ -76,6 +78,10 @@ impl Batch {
         let mut message = Vec::new();
         frame(&mut message, SUBSYSTEM | kind, flags, 0, &payload.0);
         self.0.push(message);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn add_table(&mut self, table: Table) {
@@ -101,7 +107,11 @@ impl Batch {
     }
 
     pub fn add_rule(&mut self, table: Table, chain: &str, rule: &Rule, comment: &str) {
-        let message = table.message().text(2, chain).nest(4, |_| rule.expressions.clone()).bytes(7, &comment_data(comment));
+        let message = table
+            .message()
+            .text(2, chain)
+            .nest(4, |_| rule.expressions.clone())
+            .bytes(7, &comment_data(comment));
         self.push(NEW_RULE, NLM_F_CREATE | NLM_F_APPEND, &message);
     }
 
@@ -117,7 +127,8 @@ impl Batch {
     /// Adds a set, or with a `value` a map.
     pub fn add_set(&mut self, table: Table, name: &str, key: &[Datum], value: &[Datum]) {
         let (key_type, key_size) = Datum::concatenated(key);
-        let mut set = table.message().text(2, name).be32(4, key_type).be32(5, key_size).be32(10, self.0.len() as u32);
+        let mut set =
+            table.message().text(2, name).be32(4, key_type).be32(5, key_size).be32(10, self.0.len() as u32);
         if !value.is_empty() {
             let ((value_type, value_size), map) = (Datum::concatenated(value), 8);
             set = set.be32(3, map).be32(6, value_type).be32(7, value_size);
@@ -135,12 +146,21 @@ impl Batch {
 
     /// With `exclusive`, a key that exists fails the transaction with `EEXIST`.
     pub fn add_elements(&mut self, table: Table, set: &str, elements: &[Element], exclusive: bool) {
-        self.push_elements(NEW_ELEMENTS, NLM_F_CREATE | if exclusive { NLM_F_EXCL } else { 0 }, table, set, elements);
+        self.push_elements(
+            NEW_ELEMENTS,
+            NLM_F_CREATE | if exclusive { NLM_F_EXCL } else { 0 },
+            table,
+            set,
+            elements,
+        );
     }
 
     /// Deletes by key, whoever added it. A key that is missing fails the transaction.
     pub fn delete_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        let keys: Vec<_> = elements.iter().map(|element| Element { key: element.key.clone(), ..Element::default() }).collect();
+        let keys: Vec<_> = elements
+            .iter()
+            .map(|element| Element { key: element.key.clone(), ..Element::default() })
+            .collect();
         self.push_elements(DELETE_ELEMENTS, 0, table, set, &keys);
     }
 
@@ -162,7 +182,9 @@ impl Batch {
             frame(&mut datagram, BEGIN, 0, 0, &boundary);
             let start = datagram.len();
             datagram.extend(first);
-            while let Some(message) = messages.next_if(|message| datagram.len() - start + message.len() <= room) {
+            while let Some(message) =
+                messages.next_if(|message| datagram.len() - start + message.len() <= room)
+            {
                 datagram.extend(message);
             }
             frame(&mut datagram, END, 0, 0, &boundary);

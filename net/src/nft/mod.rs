@@ -77,7 +77,11 @@ impl Element {
         let list = Reader::after(4, payload).get(3).unwrap_or_default();
         let parse = |(_, element): (u16, Reader)| {
             let data = |kind| Some(element.get(kind)?.get(1)?.0.to_vec());
-            Some(Element { key: data(1)?, value: data(2).unwrap_or_default(), comment: comment(element.get(6)) })
+            Some(Element {
+                key: data(1)?,
+                value: data(2).unwrap_or_default(),
+                comment: comment(element.get(6)),
+            })
         };
         list.iter().filter_map(parse).collect()
     }
@@ -190,7 +194,8 @@ impl Nft {
     }
 
     pub fn elements(&self, table: Table, set: &str) -> io::Result<Vec<Element>> {
-        let pages = self.dump(GET_ELEMENT, &table.message().text(2, set), |payload| Some(Element::parse_all(payload)))?;
+        let pages = self
+            .dump(GET_ELEMENT, &table.message().text(2, set), |payload| Some(Element::parse_all(payload)))?;
         Ok(pages.into_iter().flatten().collect())
     }
 

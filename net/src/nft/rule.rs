@@ -39,9 +39,16 @@ impl Rule {
         let mut register = REGISTER;
         for field in fields {
             let (link_layer, network, transport) = (0, 1, 2);
-            let meta = |rule: Rule, key, size: u32| (rule.then("meta", |it| it.be32(1, register).be32(2, key)), size);
+            let meta = |rule: Rule, key, size: u32| {
+                (rule.then("meta", |it| it.be32(1, register).be32(2, key)), size)
+            };
             let payload = |rule: Rule, base, (offset, size)| {
-                (rule.then("payload", |it| it.be32(1, register).be32(2, base).be32(3, offset).be32(4, size)), size)
+                (
+                    rule.then("payload", |it| {
+                        it.be32(1, register).be32(2, base).be32(3, offset).be32(4, size)
+                    }),
+                    size,
+                )
             };
             let size;
             (self, size) = match field {
@@ -62,7 +69,9 @@ impl Rule {
     }
 
     fn compare(self, equal: bool, value: &[u8]) -> Rule {
-        self.then("cmp", |it| it.be32(1, REGISTER).be32(2, u32::from(!equal)).nest(3, |data| data.bytes(1, value)))
+        self.then("cmp", |it| {
+            it.be32(1, REGISTER).be32(2, u32::from(!equal)).nest(3, |data| data.bytes(1, value))
+        })
     }
 
     fn mask(self, and: &[u8], xor: &[u8]) -> Rule {
@@ -73,7 +82,9 @@ impl Rule {
     }
 
     fn verdict(self, code: i32, chain: Option<&str>) -> Rule {
-        let verdict = |it: Writer| chain.into_iter().fold(it.be32(1, code.cast_unsigned()), |it, chain| it.text(2, chain));
+        let verdict = |it: Writer| {
+            chain.into_iter().fold(it.be32(1, code.cast_unsigned()), |it, chain| it.text(2, chain))
+        };
         self.then("immediate", |it| it.be32(1, 0).nest(2, |data| data.nest(2, verdict)))
     }
 
@@ -100,7 +111,8 @@ impl Rule {
     #[must_use]
     pub fn for_this_node(self) -> Rule {
         let (address_type, of_destination, local) = (3, 2, 2u32);
-        self.then("fib", |it| it.be32(1, REGISTER).be32(2, address_type).be32(3, of_destination)).compare(true, &local.to_ne_bytes())
+        self.then("fib", |it| it.be32(1, REGISTER).be32(2, address_type).be32(3, of_destination))
+            .compare(true, &local.to_ne_bytes())
     }
 
     #[must_use]
@@ -120,7 +132,9 @@ impl Rule {
         let (dnat, port_register) = (1, REGISTER + family.pick(1, 4));
         self.load(fields)
             .then("lookup", |it| it.text(1, map).be32(2, REGISTER).be32(3, REGISTER))
-            .then("nat", |it| it.be32(1, dnat).be32(2, family.number().into()).be32(3, REGISTER).be32(5, port_register))
+            .then("nat", |it| {
+                it.be32(1, dnat).be32(2, family.number().into()).be32(3, REGISTER).be32(5, port_register)
+            })
     }
 
     #[must_use]

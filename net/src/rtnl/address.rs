@@ -73,20 +73,33 @@ impl Rtnl {
     }
 
     /// Adds an address, marked with `protocol` unless that is 0. Returns false if the link has it already.
-    pub fn add_address(&self, link: &Link, network: IpNetwork, protocol: u8, detect_duplicates: bool) -> io::Result<bool> {
+    pub fn add_address(
+        &self,
+        link: &Link,
+        network: IpNetwork,
+        protocol: u8,
+        detect_duplicates: bool,
+    ) -> io::Result<bool> {
         let mut message = message(link, network);
         match network.broadcast() {
-            IpAddr::V4(broadcast) if network.prefix() < 31 => message.attributes.push(AddressAttribute::Broadcast(broadcast)),
+            IpAddr::V4(broadcast) if network.prefix() < 31 => {
+                message.attributes.push(AddressAttribute::Broadcast(broadcast))
+            }
             IpAddr::V6(_) if !detect_duplicates => message.header.flags = AddressHeaderFlags::Nodad,
             _ => {}
         }
-        message.attributes.extend((protocol != 0).then_some(AddressAttribute::Protocol(AddressProtocol::Other(protocol))));
+        message
+            .attributes
+            .extend((protocol != 0).then_some(AddressAttribute::Protocol(AddressProtocol::Other(protocol))));
         let added = self.socket.change(RTM_NEWADDR, NEW, &encode(&message)).tolerate(&[Errno::EEXIST]);
         Ok(added.doing(format_args!("add the address {network} to {}", link.name))?.is_some())
     }
 
     pub fn delete_address(&self, link: &Link, network: IpNetwork) -> io::Result<()> {
-        let deleted = self.socket.change(RTM_DELADDR, 0, &encode(&message(link, network))).tolerate(&[Errno::EADDRNOTAVAIL]);
+        let deleted = self
+            .socket
+            .change(RTM_DELADDR, 0, &encode(&message(link, network)))
+            .tolerate(&[Errno::EADDRNOTAVAIL]);
         deleted.map(drop).doing(format_args!("remove the address {network} from {}", link.name))
     }
 }

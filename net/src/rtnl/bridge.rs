@@ -4,8 +4,8 @@ use std::io;
 
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::link::{
-    AfSpecBridge, BridgeVlanInfo, BridgeVlanInfoFlags, InfoBridge, InfoBridgePort, InfoData, InfoKind, InfoPortData,
-    LinkAttribute, LinkExtentMask, LinkInfo,
+    AfSpecBridge, BridgeVlanInfo, BridgeVlanInfoFlags, InfoBridge, InfoBridgePort, InfoData, InfoKind,
+    InfoPortData, LinkAttribute, LinkExtentMask, LinkInfo,
 };
 use nix::libc::{IFLA_AF_SPEC, RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
 
@@ -32,35 +32,54 @@ fn vlan_request(port: &Link, ids: &[u16], flags: BridgeVlanInfoFlags) -> Vec<u8>
 }
 
 impl Rtnl {
-    pub fn add_bridge(&self, name: &str, settings: &LinkChange, vlan_filtering: bool) -> io::Result<()> {
-        let options = bridge_options(vlan_filtering.then_some(InfoBridge::VlanFiltering(true)).into_iter().collect());
+    /// With `netfilter`, this one bridge's traffic meets the IP firewall and NAT, whatever the node's sysctl says.
+    pub fn add_bridge(
+        &self,
+        name: &str,
+        settings: &LinkChange,
+        vlan_filtering: bool,
+        netfilter: bool,
+    ) -> io::Result<()> {
+        let calls = [InfoBridge::NfCallIpTables(netfilter), InfoBridge::NfCallIp6Tables(netfilter)];
+        let options = bridge_options(
+            vlan_filtering.then_some(InfoBridge::VlanFiltering(true)).into_iter().chain(calls).collect(),
+        );
         let request = encode(&settings.message(0, [LinkAttribute::IfName(name.into()), options]));
-        let purpose = if vlan_filtering { " with VLAN filtering, which the kernel must be built with" } else { "" };
-        self.socket.change(RTM_NEWLINK, NEW, &request).doing(format_args!("create the bridge {name}{purpose}"))
+        let purpose =
+            if vlan_filtering { " with VLAN filtering, which the kernel must be built with" } else { "" };
+        self.socket
+            .change(RTM_NEWLINK, NEW, &request)
+            .doing(format_args!("create the bridge {name}{purpose}"))
     }
 
     pub fn filter_vlans(&self, bridge: &Link) -> io::Result<()> {
         let request = request(bridge.index, [bridge_options(vec![InfoBridge::VlanFiltering(true)])]);
-        self.socket.change(RTM_NEWLINK, 0, &request).doing(format_args!("turn on VLAN filtering on {}", bridge.name))
-    }
-
-    /// Sends this one bridge's traffic through the IP firewall and NAT, whatever the node-wide sysctl says.
-    pub fn pass_bridged_traffic_to_netfilter(&self, bridge: &Link) -> io::Result<()> {
-        let options = bridge_options(vec![InfoBridge::NfCallIpTables(true), InfoBridge::NfCallIp6Tables(true)]);
-        let request = request(bridge.index, [options]);
-        self.socket.change(RTM_NEWLINK, 0, &request).doing(format_args!("turn on netfilter for {}", bridge.name))
+        self.socket
+            .change(RTM_NEWLINK, 0, &request)
+            .doing(format_args!("turn on VLAN filtering on {}", bridge.name))
     }
 
     pub fn set_port_modes(&self, port: &Link, hairpin: bool, isolated: bool) -> io::Result<()> {
-        let modes = InfoPortData::BridgePort(vec![InfoBridgePort::HairpinMode(hairpin), InfoBridgePort::Isolated(isolated)]);
+        let modes = InfoPortData::BridgePort(vec![
+            InfoBridgePort::HairpinMode(hairpin),
+            InfoBridgePort::Isolated(isolated),
+        ]);
         let request = request(port.index, [LinkAttribute::LinkInfo(vec![LinkInfo::PortData(modes)])]);
-        self.socket.change(RTM_NEWLINK, 0, &request).doing(format_args!("configure the bridge port {}", port.name))
+        self.socket
+            .change(RTM_NEWLINK, 0, &request)
+            .doing(format_args!("configure the bridge port {}", port.name))
     }
 
     /// Adds a port to VLANs: tagged, or as the one that untagged frames belong to.
     pub fn add_vlans(&self, port: &Link, ids: &[u16], native: bool) -> io::Result<()> {
-        let flags = if native { BridgeVlanInfoFlags::Pvid | BridgeVlanInfoFlags::Untagged } else { BridgeVlanInfoFlags::empty() };
-        self.socket.change(RTM_SETLINK, 0, &vlan_request(port, ids, flags)).doing(format_args!("add VLANs to {}", port.name))
+        let flags = if native {
+            BridgeVlanInfoFlags::Pvid | BridgeVlanInfoFlags::Untagged
+        } else {
+            BridgeVlanInfoFlags::empty()
+        };
+        self.socket
+            .change(RTM_SETLINK, 0, &vlan_request(port, ids, flags))
+            .doing(format_args!("add VLANs to {}", port.name))
     }
 
     pub fn delete_vlans(&self, port: &Link, ids: &[u16]) -> io::Result<()> {
@@ -73,8 +92,13 @@ impl Rtnl {
         let request = port_request(0, LinkAttribute::ExtMask(vec![LinkExtentMask::Brvlan]));
         let ids = self.socket.dump(RTM_GETLINK, &request, |payload| {
             Reader::after(4, payload).u32().filter(|index| *index == port.index)?;
-            let vlans = Reader::after(16, payload).get(IFLA_AF_SPEC)?.iter().filter(|(kind, _)| *kind == IFLA_BRIDGE_VLAN_INFO);
-            vlans.map(|(_, vlan)| Reader::after(2, vlan.0).array().map(u16::from_ne_bytes)).collect::<Option<Vec<_>>>()
+            let vlans = Reader::after(16, payload)
+                .get(IFLA_AF_SPEC)?
+                .iter()
+                .filter(|(kind, _)| *kind == IFLA_BRIDGE_VLAN_INFO);
+            vlans
+                .map(|(_, vlan)| Reader::after(2, vlan.0).array().map(u16::from_ne_bytes))
+                .collect::<Option<Vec<_>>>()
         });
         Ok(ids.doing(format_args!("list the VLANs of {}", port.name))?.concat())
     }

@@ -3,7 +3,9 @@
 use std::io;
 
 use netlink_packet_core::NLM_F_APPEND;
-use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkMessage, Prop};
+use netlink_packet_route::link::{
+    InfoKind, LinkAttribute, LinkExtentMask, LinkFlags, LinkInfo, LinkMessage, Prop,
+};
 use nix::errno::Errno;
 use nix::libc::{self, RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
 
@@ -127,7 +129,11 @@ impl LinkChange {
     pub(super) fn message(&self, index: u32, more: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
         let mut message = LinkMessage::default();
         message.header.index = index;
-        let flags = [(LinkFlags::Up, self.up), (LinkFlags::Promisc, self.promiscuous), (LinkFlags::Allmulti, self.all_multicast)];
+        let flags = [
+            (LinkFlags::Up, self.up),
+            (LinkFlags::Promisc, self.promiscuous),
+            (LinkFlags::Allmulti, self.all_multicast),
+        ];
         for (flag, wanted) in flags {
             message.header.change_mask.set(flag, wanted.is_some());
             message.header.flags.set(flag, wanted == Some(true));
@@ -156,7 +162,8 @@ impl Rtnl {
     /// Finds a link by its name or by an alternative name.
     pub fn link(&self, name: &str) -> io::Result<Option<Link>> {
         let kind = if name.len() < libc::IFNAMSIZ { libc::IFLA_IFNAME } else { libc::IFLA_ALT_IFNAME };
-        self.find_link(&Writer(query(0, None)).text(kind, name).0).doing(format_args!("look up the link {name}"))
+        self.find_link(&Writer(query(0, None)).text(kind, name).0)
+            .doing(format_args!("look up the link {name}"))
     }
 
     pub fn link_at(&self, index: u32) -> io::Result<Option<Link>> {
@@ -173,7 +180,9 @@ impl Rtnl {
 
     pub fn ports(&self, bridge: &Link) -> io::Result<Vec<Link>> {
         let query = query(0, Some(LinkAttribute::Controller(bridge.index)));
-        self.socket.dump(RTM_GETLINK, &query, Link::parse).doing(format_args!("list the ports of {}", bridge.name))
+        self.socket
+            .dump(RTM_GETLINK, &query, Link::parse)
+            .doing(format_args!("list the ports of {}", bridge.name))
     }
 
     pub fn change_link(&self, link: &Link, change: &LinkChange) -> io::Result<()> {
@@ -184,7 +193,8 @@ impl Rtnl {
     /// Gives a link one more name. Returns false if some link has that name already.
     pub fn add_altname(&self, link: &Link, name: &str) -> io::Result<bool> {
         let request = request(link.index, [LinkAttribute::PropList(vec![Prop::AltIfName(name.into())])]);
-        let added = self.socket.change(RTM_NEWLINKPROP, NEW | NLM_F_APPEND, &request).tolerate(&[Errno::EEXIST]);
+        let added =
+            self.socket.change(RTM_NEWLINKPROP, NEW | NLM_F_APPEND, &request).tolerate(&[Errno::EEXIST]);
         Ok(added.doing(format_args!("name the link {} {name}", link.name))?.is_some())
     }
 

@@ -49,14 +49,20 @@ impl Rtnl {
 
     /// Waits until `done` holds, asking again after each change to links, IPv6 addresses and routes, or
     /// namespace ids. Returns whether it held in time.
-    pub fn wait_until(&self, limit: Duration, mut done: impl FnMut() -> io::Result<bool>) -> io::Result<bool> {
+    pub fn wait_until(
+        &self,
+        limit: Duration,
+        mut done: impl FnMut() -> io::Result<bool>,
+    ) -> io::Result<bool> {
         if done()? {
             return Ok(true);
         }
         let deadline = Instant::now() + limit;
         let mut events = self.namespace.as_ref().map_or_else(Rtnl::open, Rtnl::inside)?.socket;
         events.inner.bind_auto()?;
-        for group in [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV6_ROUTE, libc::RTNLGRP_NSID] {
+        for group in
+            [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV6_ROUTE, libc::RTNLGRP_NSID]
+        {
             events.inner.add_membership(group)?;
         }
         while !done()? {

@@ -32,8 +32,15 @@ fn by_descriptor(namespace: &Namespace) -> NsidAttribute {
 impl Rtnl {
     /// Gives `namespace` the id `wanted`. Returns false if it has an id already, or another has that one.
     pub fn assign_nsid(&self, namespace: &Namespace, wanted: i32) -> io::Result<bool> {
-        let assigned = self.socket.change(RTM_NEWNSID, 0, &request([by_descriptor(namespace), NsidAttribute::Id(wanted)]));
-        Ok(assigned.tolerate(&[Errno::EEXIST]).doing(format_args!("give the pod's namespace an id"))?.is_some())
+        let assigned = self.socket.change(
+            RTM_NEWNSID,
+            0,
+            &request([by_descriptor(namespace), NsidAttribute::Id(wanted)]),
+        );
+        Ok(assigned
+            .tolerate(&[Errno::EEXIST])
+            .doing(format_args!("give the pod's namespace an id"))?
+            .is_some())
     }
 
     pub fn nsid_of(&self, namespace: &Namespace) -> io::Result<Option<i32>> {
@@ -43,7 +50,10 @@ impl Rtnl {
 
     /// Whether a living namespace has this id.
     pub fn nsid_exists(&self, nsid: i32) -> io::Result<bool> {
-        let found = self.socket.get(RTM_GETNSID, &request([NsidAttribute::Id(nsid)]), parse).tolerate(&[Errno::ENOENT]);
+        let found = self
+            .socket
+            .get(RTM_GETNSID, &request([NsidAttribute::Id(nsid)]), parse)
+            .tolerate(&[Errno::ENOENT]);
         Ok(found.doing(format_args!("look up namespace {nsid}"))?.is_some())
     }
 
@@ -60,7 +70,15 @@ impl Rtnl {
         let (mut cookie, mut size) = (0u64, size_of::<u64>() as libc::socklen_t);
         let socket = self.socket.inner.as_raw_fd();
         // SAFETY: the kernel writes at most `size` bytes, which is the size of `cookie`.
-        let status = unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, SO_NETNS_COOKIE, (&raw mut cookie).cast(), &raw mut size) };
+        let status = unsafe {
+            libc::getsockopt(
+                socket,
+                libc::SOL_SOCKET,
+                SO_NETNS_COOKIE,
+                (&raw mut cookie).cast(),
+                &raw mut size,
+            )
+        };
         match Errno::result(status) {
             Ok(_) => Ok(format!("c{cookie}")),
             Err(Errno::ENOPROTOOPT) => Ok(format!("i{}", namespace::own_inode()?)),

@@ -34,12 +34,24 @@ pub struct Route {
 impl Route {
     pub const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
     pub const LINK_SCOPE: u8 = libc::RT_SCOPE_LINK;
+    pub const HOST_SCOPE: u8 = libc::RT_SCOPE_HOST;
     /// In a deletion, matches every scope.
     pub const ANY_SCOPE: u8 = libc::RT_SCOPE_NOWHERE;
 
     pub fn new(destination: IpNetwork, link: u32) -> Route {
         let table = Route::MAIN_TABLE;
-        Route { destination, link, gateway: None, source: None, table, scope: 0, priority: 0, mtu: 0, advmss: 0, local: false }
+        Route {
+            destination,
+            link,
+            gateway: None,
+            source: None,
+            table,
+            scope: 0,
+            priority: 0,
+            mtu: 0,
+            advmss: 0,
+            local: false,
+        }
     }
 
     pub(crate) fn parse(payload: &[u8]) -> Option<Route> {
@@ -68,8 +80,10 @@ impl Route {
     fn message(&self) -> RouteMessage {
         let mut message = towards(self.destination);
         message.header.scope = self.scope.into();
-        let metrics = [(self.mtu, RouteMetric::Mtu(self.mtu)), (self.advmss, RouteMetric::Advmss(self.advmss))];
-        let metrics: Vec<_> = metrics.into_iter().filter(|(value, _)| *value != 0).map(|(_, metric)| metric).collect();
+        let metrics =
+            [(self.mtu, RouteMetric::Mtu(self.mtu)), (self.advmss, RouteMetric::Advmss(self.advmss))];
+        let metrics: Vec<_> =
+            metrics.into_iter().filter(|(value, _)| *value != 0).map(|(_, metric)| metric).collect();
         let optional = [
             self.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())),
             self.source.map(|source| RouteAttribute::PrefSource(source.into())),
@@ -107,13 +121,16 @@ impl Rtnl {
     }
 
     pub fn delete_route(&self, route: &Route) -> io::Result<()> {
-        let deleted = self.socket.change(RTM_DELROUTE, 0, &encode(&route.message())).tolerate(&[Errno::ESRCH]);
+        let deleted =
+            self.socket.change(RTM_DELROUTE, 0, &encode(&route.message())).tolerate(&[Errno::ESRCH]);
         deleted.map(drop).doing(format_args!("remove the route {route}"))
     }
 
     /// The routes of both families, in all tables.
     pub fn routes(&self) -> io::Result<Vec<Route>> {
-        self.socket.dump(RTM_GETROUTE, &encode(&RouteMessage::default()), Route::parse).doing(format_args!("list the routes"))
+        self.socket
+            .dump(RTM_GETROUTE, &encode(&RouteMessage::default()), Route::parse)
+            .doing(format_args!("list the routes"))
     }
 
     /// The route that a packet to `ip` would take, if it could be sent.

@@ -5,7 +5,10 @@ use std::io;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::tc::TcMessage;
 use nix::errno::Errno;
-use nix::libc::{ETH_P_ALL, RTM_DELQDISC, RTM_GETQDISC, RTM_GETTFILTER, RTM_NEWQDISC, RTM_NEWTFILTER, TCA_KIND, TCA_OPTIONS};
+use nix::libc::{
+    ETH_P_ALL, RTM_DELQDISC, RTM_GETQDISC, RTM_GETTFILTER, RTM_NEWQDISC, RTM_NEWTFILTER, TCA_KIND,
+    TCA_OPTIONS,
+};
 
 use super::{Link, NEW, Rtnl, encode};
 use crate::attr::{Reader, Writer};
@@ -27,7 +30,8 @@ const QUEUE_PARTS_OF_A_SECOND: u64 = 40;
 
 fn header(link: &Link, handle: u32, parent: u32, info: u32) -> Writer {
     let mut message = TcMessage::with_index(link.index.cast_signed());
-    (message.header.handle, message.header.parent, message.header.info) = (handle.into(), parent.into(), info);
+    (message.header.handle, message.header.parent, message.header.info) =
+        (handle.into(), parent.into(), info);
     Writer(encode(&message))
 }
 
@@ -48,11 +52,14 @@ impl Rtnl {
         let limit = capped(rate / QUEUE_PARTS_OF_A_SECOND + u64::from(burst));
         let ticks = capped(u64::from(burst) * TICKS_PER_SECOND / rate.max(1));
         // struct tc_tbf_qopt: the rate for an Ethernet link, no peak rate, limit, buffer, no MTU.
-        let parameters = words(&[u32::from_ne_bytes([0, 1, 0, 0]), 0, capped(rate), 0, 0, 0, limit, ticks, 0]);
-        let request = header(link, TBF_HANDLE, ROOT, 0)
-            .text(TCA_KIND, "tbf")
-            .nest(TCA_OPTIONS, |options| options.bytes(TCA_TBF_PARMS, &parameters).bytes(TCA_TBF_RATE64, &rate.to_ne_bytes()));
-        self.socket.change(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &request.0).doing(format_args!("limit the rate of {}", link.name))
+        let parameters =
+            words(&[u32::from_ne_bytes([0, 1, 0, 0]), 0, capped(rate), 0, 0, 0, limit, ticks, 0]);
+        let request = header(link, TBF_HANDLE, ROOT, 0).text(TCA_KIND, "tbf").nest(TCA_OPTIONS, |options| {
+            options.bytes(TCA_TBF_PARMS, &parameters).bytes(TCA_TBF_RATE64, &rate.to_ne_bytes())
+        });
+        self.socket
+            .change(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &request.0)
+            .doing(format_args!("limit the rate of {}", link.name))
     }
 
     /// The rate that a link is limited to, in bytes a second.
@@ -72,12 +79,18 @@ impl Rtnl {
         let selector = words(&[u32::from_ne_bytes([1, 0, 1, 0]), 0, 0, 0, 0, 0, 0, 0]);
         // struct tc_mirred: the packet is stolen, and redirected to the ifb's egress.
         let redirect = words(&[0, 0, 4, 0, 0, 1, ifb.index]);
-        let action = |action: Writer| action.text(TCA_KIND, "mirred").nest(TCA_OPTIONS, |it| it.bytes(TCA_MIRRED_PARMS, &redirect));
+        let action = |action: Writer| {
+            action.text(TCA_KIND, "mirred").nest(TCA_OPTIONS, |it| it.bytes(TCA_MIRRED_PARMS, &redirect))
+        };
         let filter = header(link, 0, INGRESS_HANDLE, 1 << 16 | u32::from((ETH_P_ALL as u16).to_be()))
             .text(TCA_KIND, "u32")
-            .nest(TCA_OPTIONS, |options| options.bytes(TCA_U32_SEL, &selector).nest(TCA_U32_ACT, |list| list.nest(1, action)));
+            .nest(TCA_OPTIONS, |options| {
+                options.bytes(TCA_U32_SEL, &selector).nest(TCA_U32_ACT, |list| list.nest(1, action))
+            });
         let added = self.socket.change(RTM_NEWQDISC, NEW, &qdisc.0);
-        added.and_then(|()| self.socket.change(RTM_NEWTFILTER, NEW, &filter.0)).doing(format_args!("redirect {} to {}", link.name, ifb.name))
+        added
+            .and_then(|()| self.socket.change(RTM_NEWTFILTER, NEW, &filter.0))
+            .doing(format_args!("redirect {} to {}", link.name, ifb.name))
     }
 
     /// The index of the link that `link`'s incoming traffic is redirected to.
@@ -93,7 +106,11 @@ impl Rtnl {
     pub fn stop_shaping(&self, link: &Link) -> io::Result<()> {
         let ingress = self.redirection(link)?.map(|_| header(link, INGRESS_HANDLE, INGRESS, 0));
         for qdisc in ingress.into_iter().chain([header(link, TBF_HANDLE, ROOT, 0).text(TCA_KIND, "tbf")]) {
-            let deleted = self.socket.change(RTM_DELQDISC, 0, &qdisc.0).tolerate(&[Errno::ENOENT, Errno::EINVAL, Errno::ENODEV]);
+            let deleted = self.socket.change(RTM_DELQDISC, 0, &qdisc.0).tolerate(&[
+                Errno::ENOENT,
+                Errno::EINVAL,
+                Errno::ENODEV,
+            ]);
             deleted.doing(format_args!("remove a qdisc from {}", link.name))?;
         }
         Ok(())
