@@ -1,0 +1,59 @@
+//! The `cleat` command line.
+
+mod install;
+mod network;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use cleat_cni::{Result, text};
+use cleat_plugins::settings::Settings;
+use cleat_plugins::{Node, rollback};
+
+/// CNI plugins that never leak an address, and the commands to operate them.
+#[derive(Parser)]
+#[command(name = "cleat", version)]
+enum Command {
+    /// Put every plugin into a directory, in place of the reference's
+    Install(install::Install),
+    /// Attach a namespace to a network, and print the result
+    Add(network::Attachment),
+    /// Compare an attachment with the kernel
+    Check(network::Attachment),
+    /// Detach a namespace from a network
+    Del(network::Attachment),
+    /// Ask a network's plugins whether they are ready for a pod
+    Status(network::Network),
+    /// Hand running pods over to the reference's plugins
+    Rollback,
+}
+
+pub fn run() -> ExitCode {
+    let done = match Command::parse() {
+        Command::Install(install) => install.run(),
+        Command::Add(attachment) => attachment.add(),
+        Command::Check(attachment) => attachment.check(),
+        Command::Del(attachment) => attachment.del(),
+        Command::Status(network) => network.status(),
+        Command::Rollback => roll_back(),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "cleat: {}", text::printable(&error.message));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Prints a line. A closed pipe is no error.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+fn roll_back() -> Result<()> {
+    let pods = rollback::prepare(&Node::new(Settings::cautious()))?.len();
+    say(format_args!("Handed {pods} running attachments over. Now copy the reference's plugins over ours."));
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! A pod's addresses, held in the kernel as alternative names of its host link.
+//!
+//! Two links cannot share a name, and a name ends with its link. So the kernel itself refuses a duplicate
+//! address, whatever became of the lease store, and a claim cannot go stale.
+
+use std::net::IpAddr;
+
+use cleat_cni::Result;
+use cleat_net::rtnl::Link;
+use cleat_net::{Errno, Tolerate};
+
+use super::Tag;
+use crate::Node;
+use crate::node::Mark;
+use crate::node::census::FarEnd;
+
+const PREFIX: &str = "cleat-ip-";
+/// Beyond this many unknown link indexes, listing all links is quicker than asking for each.
+const FEW_LINKS: u32 = 64;
+
+/// Where an address must be unique: one VLAN of one bridge, or among the node's routed pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Segment {
+    /// The bridge's index, or 0.
+    pub bridge: u32,
+    pub vlan: u16,
+}
+
+impl Segment {
+    fn name(self, ip: IpAddr) -> String {
+        format!("{PREFIX}{}.{}-{}", self.bridge, self.vlan.max(1), ip.to_string().replace(':', "_"))
+    }
+
+    pub fn holder(self, node: &Node, ip: IpAddr) -> Result<Option<Link>> {
+        Ok(node.rtnl()?.link(&self.name(ip))?)
+    }
+
+    /// Returns false if the address is claimed already.
+    pub fn claim(self, node: &Node, link: &Link, ip: IpAddr) -> Result<bool> {
+        Ok(node.rtnl()?.add_altname(link, &self.name(ip))?)
+    }
+}
+
+pub fn held_by(link: &Link) -> Vec<IpAddr> {
+    let address =
+        |name: &String| name.strip_prefix(PREFIX)?.split_once('-')?.1.replace('_', ":").parse().ok();
+    link.altnames.iter().filter_map(address).collect()
+}
+
+/// Claims the addresses of pods that other plugins have attached. The kernel numbers links in order, so
+/// unless `all` are wanted, only those between the last such look and our `newest` link are examined.
+pub fn adopt_foreign_pods(node: &Node, newest: &Link, all: bool) -> Result<()> {
+    let (rtnl, bridged) = (node.rtnl()?, newest.master.is_some());
+    let mark = if bridged { Mark::BridgePortsSeen } else { Mark::RoutedLinksSeen };
+    let seen = node.hints()?.get(mark)? as u32;
+    let links = if all || seen == 0 || newest.index.abs_diff(seen) > FEW_LINKS {
+        rtnl.links()?
+    } else {
+        (seen + 1..newest.index)
+            .filter_map(|index| rtnl.link_at(index).transpose())
+            .collect::<Result<_, _>>()?
+    };
+    for link in links.iter().filter(|link| link.master.is_some() == bridged && Tag::of_link(link).is_none()) {
+        let FarEnd::Pod(addresses) = FarEnd::of(node, link)? else { continue };
+        let bridge = link.master.map(|index| rtnl.link_at(index)).transpose()?.flatten();
+        // A trunk's addresses are on the pod's own VLAN links, so only a port of few VLANs matters.
+        let vlans =
+            if bridge.is_some_and(|bridge| bridge.vlan_filtering) { rtnl.vlans(link)? } else { vec![0] };
+        for (address, vlan) in
+            addresses.iter().flat_map(|address| vlans.iter().take(2).map(move |vlan| (address, *vlan)))
+        {
+            let segment = Segment { bridge: link.master.unwrap_or(0), vlan };
+            // The link may be gone by now, or have no room for more names.
+            rtnl.add_altname(link, &segment.name(address.ip())).tolerate(&[Errno::ENODEV, Errno::EINVAL])?;
+        }
+    }
+    if newest.index > seen || seen - newest.index > FEW_LINKS {
+        node.hints()?.set(mark, newest.index.into())
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Whether a pod lives. It is dead only when both its namespace id and its host link are gone.
+
+use std::cell::OnceCell;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use cleat_cni::{Error, NetworkName, Result};
+use cleat_ipam::store::Lease;
+use cleat_ipam::{Life, Origin, Trace, Witness};
+use cleat_net::Namespace;
+use cleat_net::rtnl::Link;
+
+use super::{Record, Tag};
+use crate::Node;
+use crate::node::census::Census;
+
+/// A namespace outlives its last user by a few RCU grace periods; one that lasts longer is pinned.
+const UNTIL_UNREFERENCED: Duration = Duration::from_secs(1);
+/// From then on its end is certain, but a busy kernel takes its time.
+const UNTIL_DESTROYED: Duration = Duration::from_secs(8);
+
+/// Gives the pod's namespace an id, unless it has one. The kernel reuses its own small ids at once, which
+/// would make the dead look alive; a large random one can be chosen, but only before the first veth.
+pub fn witness(node: &Node, namespace: &Namespace) -> Result<i32> {
+    loop {
+        let wanted = (RandomState::new().hash_one(()) >> 35) as i32 | 1 << 30;
+        if node.rtnl()?.assign_nsid(namespace, wanted)? {
+            return Ok(wanted);
+        }
+        if let Some(nsid) = node.rtnl()?.nsid_of(namespace)? {
+            return Ok(nsid);
+        }
+    }
+}
+
+pub fn trace(node: &Node, nsid: i32) -> Result<Witness> {
+    Ok(Witness { boot: node.boot()?.clone(), trace: Some(Trace { node: node.identity()?.into(), nsid }) })
+}
+
+fn present(node: &Node, tag: &Tag, nsid: i32) -> Result<bool> {
+    Ok(node.rtnl()?.nsid_exists(nsid)? || tag.link(node)?.is_some())
+}
+
+/// The life of an attachment made in this boot and this node namespace.
+pub fn of_tag(node: &Node, tag: &Tag, nsid: Option<i32>) -> Life {
+    let Some(nsid) = nsid else { return Life::Unknown("it has no namespace of its own") };
+    let judged = trace(node, nsid).and_then(|witness| judge(node, tag, &witness));
+    judged.unwrap_or(Life::Unknown("the kernel could not be asked"))
+}
+
+pub fn of_record(node: &Node, record: &Record) -> Life {
+    of_tag(node, &record.tag(), record.nsid)
+}
+
+fn judge(node: &Node, tag: &Tag, witness: &Witness) -> Result<Life> {
+    Ok(witness.judge(node.boot()?, node.identity()?, |nsid| present(node, tag, nsid).ok()))
+}
+
+/// Judges the leases of one network.
+pub struct Judge<'a> {
+    node: &'a Node,
+    network: &'a NetworkName,
+    /// Our bridge or ptp serves the network, so a census can speak for leases that have no witness.
+    wired: bool,
+    census: OnceCell<Census>,
+}
+
+impl<'a> Judge<'a> {
+    /// Read the leases first: a census says nothing about a lease written after it.
+    pub fn new(node: &'a Node, network: &'a NetworkName, wired: bool) -> Judge<'a> {
+        Judge { node, network, wired, census: OnceCell::new() }
+    }
+
+    pub fn census(&self) -> Result<&Census> {
+        match self.census.get() {
+            Some(census) => Ok(census),
+            None => Census::take(self.node).map(|census| self.census.get_or_init(|| census)),
+        }
+    }
+
+    pub fn tag(&self, lease: &Lease) -> Option<Tag> {
+        lease.holder.as_ref()?.attachment(self.network).as_ref().map(Tag::of)
+    }
+
+    /// The record of the lease's attachment, if its link is ours.
+    fn wired_record(&self, lease: &Lease) -> Result<Option<Record>> {
+        let record = self.tag(lease).map(|tag| Record::load(self.node, &tag)).transpose()?;
+        Ok(record.flatten().filter(|record| record.wire.is_some()))
+    }
+
+    /// An empty file counts as dead, so the lease must have been read under the store's lock.
+    pub fn life(&self, lease: &Lease) -> Result<Life> {
+        match (&lease.origin, self.tag(lease)) {
+            _ if lease.holder.is_none() => Ok(Life::Dead("the lease file is empty")),
+            (Origin::Allocator, _) => Ok(Life::Unknown("its caller has no pod, so only DEL or GC ends it")),
+            (Origin::Pod(witness), Some(tag)) => judge(self.node, &tag, witness),
+            _ => match self.wired_record(lease)? {
+                // Our link with another program's host-local: the record is the witness.
+                Some(record) => Ok(of_record(self.node, &record)),
+                None if self.wired => Ok(self.census()?.judge(lease.ip)),
+                None => Ok(Life::Unknown("it has no witness, and another plugin made its interface")),
+            },
+        }
+    }
+
+    /// The lease's pod, if it still counts as alive but may be on its way out.
+    pub fn fading(&self, lease: &Lease) -> Result<Option<Fading>> {
+        match (self.wired_record(lease)?, &lease.origin) {
+            (Some(record), _) => Fading::of_record(self.node, &record),
+            (None, Origin::Pod(Witness { trace: Some(trace), .. }))
+                if trace.node == self.node.identity()? =>
+            {
+                Ok(Some(Fading { tag: self.tag(lease), nsid: trace.nsid }))
+            }
+            _ => Ok(self.fading_in_census(lease)),
+        }
+    }
+
+    pub fn fading_in_census(&self, lease: &Lease) -> Option<Fading> {
+        self.census.get()?.fading(lease.ip).map(|nsid| Fading { tag: None, nsid })
+    }
+}
+
+/// A pod whose namespace may have just been removed. The kernel destroys one some time after its last user.
+#[derive(Clone, Debug)]
+pub struct Fading {
+    pub tag: Option<Tag>,
+    pub nsid: i32,
+}
+
+impl Fading {
+    /// A path proves nothing, but one that no longer leads to the namespace is a reason to wait for proof.
+    pub fn of_record(node: &Node, record: &Record) -> Result<Option<Fading>> {
+        let Some(nsid) = record.nsid else { return Ok(None) };
+        let at_path = Namespace::open(record.netns.as_ref())?
+            .map(|namespace| node.rtnl()?.nsid_of(&namespace).map_err(Error::from));
+        Ok((at_path.transpose()?.flatten() != Some(nsid)).then(|| Fading { tag: Some(record.tag()), nsid }))
+    }
+
+    /// The pod at the far end of a host link. Without a record, nothing says that it is not fading.
+    pub fn of_link(node: &Node, link: &Link) -> Result<Option<Fading>> {
+        let tag = Tag::of_link(link);
+        match tag.as_ref().map(|tag| Record::load(node, tag)).transpose()?.flatten() {
+            Some(record) => Fading::of_record(node, &record),
+            None => Ok(link.peer_nsid.map(|nsid| Fading { tag, nsid })),
+        }
+    }
+
+    /// Whether the namespace is being destroyed, and no link of the pod leads to another.
+    pub fn is_doomed(&self, node: &Node) -> Result<bool> {
+        let moved_on = |nsid: Option<i32>| nsid != Some(-1) && nsid != Some(self.nsid);
+        Ok((self.nsid < 0 || !node.rtnl()?.nsid_exists(self.nsid)?)
+            && !self.link(node)?.is_some_and(|link| moved_on(link.peer_nsid)))
+    }
+
+    fn link(&self, node: &Node) -> Result<Option<Link>> {
+        self.tag.as_ref().map_or(Ok(None), |tag| tag.link(node))
+    }
+
+    /// Waits, for a bounded time, until one of the pods is dead. Returns whether one is.
+    pub fn await_any(node: &Node, pods: &[Fading]) -> Result<bool> {
+        let rtnl = node.rtnl()?;
+        let doomed = || pods.iter().find(|pod| pod.is_doomed(node).unwrap_or(false));
+        if pods.is_empty() || !rtnl.wait_until(UNTIL_UNREFERENCED, || Ok(doomed().is_some()))? {
+            return Ok(false);
+        }
+        let Some(pod) = doomed() else { return Ok(false) };
+        await_destruction(node, || Ok(pod.link(node)?.is_none()))
+    }
+}
+
+/// Waits, for a bounded time, until something in a doomed namespace is `gone`.
+pub fn await_destruction(node: &Node, gone: impl Fn() -> Result<bool>) -> Result<bool> {
+    Ok(node.rtnl()?.wait_until(UNTIL_DESTROYED, || Ok(gone().unwrap_or(false)))?)
+}
