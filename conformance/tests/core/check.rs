@@ -53,7 +53,7 @@ fn a_changed_mac_is_noticed() {
 }
 
 #[test]
-fn ends_that_disagree_on_the_mtu_are_noticed() {
+fn a_pod_mtu_above_its_veths_is_noticed() {
     assert_noticed(|_, pod, _| pod.run("ip link set eth0 mtu 1500"));
 }
 

@@ -54,9 +54,8 @@ fn a_node_with_nerdctl_gets_iptables_and_keeps_its_other_settings() {
 #[test]
 fn a_lima_guest_gets_iptables() {
     let node = Node::boot();
-    for marker in ["/run/lima-boot-done", "/run/lima-ssh-ready", "/run/lima-guestagent.sock"] {
-        node.write(marker, "");
-    }
+    node.run("mount -t tmpfs tmpfs /mnt");
+    node.write("/mnt/lima-cidata/lima.env", "");
     assert_chooses_iptables(&node, "Lima");
 }
 

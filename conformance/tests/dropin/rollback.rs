@@ -78,12 +78,26 @@ fn an_operator_who_stays_after_a_rollback_can_still_check_and_delete() {
 }
 
 #[test]
-fn a_rollback_that_cannot_write_the_references_rules_keeps_ours() {
+fn on_a_node_without_iptables_rollback_writes_the_references_nftables_rules() {
     let node = Iptables::Absent.node();
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     node.network(lists::bridged(V4)).start(&pod);
+    node.cleat(["rollback"]).run().success();
+    let mut tables: Vec<_> = node.nft("table").iter().map(|table| table["name"].to_string()).collect();
+    tables.sort();
+    assert_eq!(tables, ["\"cni_hostport\"", "\"cni_plugins_masquerade\""]);
+    node.assert_reaches("127.0.0.1", 8080, &pod);
+}
+
+#[test]
+fn a_rollback_that_cannot_write_the_references_rules_keeps_ours() {
+    let node = Iptables::Nft.node();
+    std::fs::remove_file("/etc/alternatives/iptables-restore").unwrap();
+    node.script("/etc/alternatives/iptables-restore".as_ref(), "echo 'out of memory' >&2; exit 1");
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
+    node.network(lists::bridged(V4)).start(&pod);
     let reply = node.cleat(["rollback"]).run();
-    assert!(!reply.status.success() && reply.stderr.contains("iptables"), "{reply:?}");
+    assert!(!reply.status.success() && reply.stderr.contains("out of memory"), "{reply:?}");
     node.assert_reaches("127.0.0.1", 8080, &pod);
 }
 
