@@ -8,7 +8,7 @@ use cleat_conformance::Node;
 use crate::{WORKSPACE, main_job};
 
 #[test]
-fn cargo_install_from_a_git_url_gives_a_working_command() {
+fn cargo_install_from_a_git_url_gives_a_working_static_command() {
     // Outside the checkout, so that its cargo settings do not apply.
     let root = env::temp_dir().join(format!("cleat-cargo-install-{}", std::process::id()));
     fs::create_dir(&root).unwrap();
@@ -27,5 +27,8 @@ fn cargo_install_from_a_git_url_gives_a_working_command() {
     fs::remove_dir_all(&root).unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     copied.success();
+    // Alone in a root, it has no library to load.
+    let version = node.command("chroot").arg(node.directory("cargo")).args(["/cleat", "--version"]).run();
+    assert!(version.success().stdout.contains(env!("CARGO_PKG_VERSION")));
     main_job::run_with_command(&node, &cleat);
 }

@@ -14,28 +14,15 @@ fn ctr_container_reaches_the_outside_and_leaves_nothing() {
         containerd::start(machine);
         let call_outside = |name| {
             let run = ["--namespace", "k8s.io", "run", "--rm", "--cni", image::NAME, name];
-            machine
-                .command("ctr")
-                .args(run)
-                .args([
-                    "/bin/busybox",
-                    "nc",
-                    Node::OUTSIDE_V4,
-                    "9000",
-                    "-e",
-                    "/bin/busybox",
-                    "sh",
-                    "-c",
-                    "head -n 1 >&2",
-                ])
-                .run()
+            let call = format!("nc {} 9000 </dev/null", Node::OUTSIDE_V4);
+            machine.command("ctr").args(run).args(["/bin/busybox", "sh", "-c", &call]).run()
         };
 
         let refused = call_outside("no-plugins");
         assert!(refused.stderr.contains("failed to find plugin"), "{}", refused.stderr);
 
         machine.install(&["bridge", "host-local", "portmap"]);
-        let answer = Answer::parse(&call_outside("client").success().stderr).unwrap();
+        let answer = Answer::parse(&call_outside("client").success().stdout).unwrap();
         assert_eq!(answer, Answer { server: "outside".into(), peer: ip(Node::V4) });
         machine.wait_until_clean();
     });

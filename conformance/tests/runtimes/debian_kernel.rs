@@ -1,11 +1,15 @@
 //! The `core` tests on Debian's kernel, which is older than most that the suite runs on.
 
+use std::env;
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::this_test;
 use crate::vm::Vm;
+
+/// What asks most of the kernel. Emulated, all of `core` takes too long for every run.
+const FILTERS: &str = "bridge:: portmap::";
 
 /// Asks cargo, which has usually built it already.
 fn core_tests() -> String {
@@ -19,7 +23,10 @@ fn core_tests() -> String {
 
 #[test]
 fn core_suite_passes_on_debians_kernel() {
-    let console = Vm::new().run(&[core_tests()]);
+    let filters = env::var("CLEAT_VM_TESTS").unwrap_or(FILTERS.into());
+    let command: Vec<_> =
+        [core_tests()].into_iter().chain(filters.split_whitespace().map(String::from)).collect();
+    let console = Vm::new().run(&command);
     println!("{console}");
     this_test::assert_passed(&console);
 }

@@ -77,7 +77,7 @@ impl Vm {
             qemu.args(["-append", "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests"]).spawn();
         let console = || self.host.enter(|| fs::read(format!("{dir}/console"))).unwrap();
         let mut text = String::new();
-        for _ in 0..6000 {
+        for _ in 0..18000 {
             text = String::from_utf8_lossy(&console()).into();
             if text.contains(END) || text.contains("Kernel panic") || text.is_empty() && has_ended(qemu.pid())
             {
