@@ -9,7 +9,7 @@ use cleat_plugins::settings::{self, Settings};
 use cleat_plugins::{PLUGINS, suite};
 use nix::sys::signal::{SigSet, Signal};
 
-use super::say;
+use crate::output::say;
 
 #[derive(clap::Args)]
 pub struct Install {

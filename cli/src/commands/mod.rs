@@ -1,23 +1,30 @@
 //! The `cleat` command line.
 
 mod install;
+mod manual;
 mod network;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use cleat_cni::{Result, text};
 use cleat_plugins::settings::Settings;
 use cleat_plugins::{Node, rollback};
+
+use crate::output::say;
 
 /// CNI plugins that never leak an address, and the commands to operate them.
 #[derive(Parser)]
 #[command(name = "cleat", version)]
 enum Command {
     /// Put every plugin into a directory, in place of the reference's
+    #[command(after_help = "Example:\n  cleat install /opt/cni/bin")]
     Install(install::Install),
     /// Attach a namespace to a network, and print the result
+    #[command(after_help = r#"Examples:
+  ip netns add web && cleat add mynet /run/netns/web
+  cleat add mynet /run/netns/web --cap-args '{"portMappings":[{"hostPort":8080,"containerPort":80,"protocol":"tcp"}]}'"#)]
     Add(network::Attachment),
     /// Compare an attachment with the kernel
     Check(network::Attachment),
@@ -27,6 +34,12 @@ enum Command {
     Status(network::Network),
     /// Hand running pods over to the reference's plugins
     Rollback,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  cleat completions bash > /etc/bash_completion.d/cleat")]
+    Completions { shell: manual::Shell },
+    /// Print the manual page
+    #[command(after_help = "Example:\n  cleat man | man -l -")]
+    Man,
 }
 
 pub fn run() -> ExitCode {
@@ -37,6 +50,8 @@ pub fn run() -> ExitCode {
         Command::Del(attachment) => attachment.del(),
         Command::Status(network) => network.status(),
         Command::Rollback => roll_back(),
+        Command::Completions { shell } => manual::completions(shell, Command::command()),
+        Command::Man => manual::man(Command::command()),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,
@@ -45,11 +60,6 @@ pub fn run() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Prints a line. A closed pipe is no error.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stdout(), "{line}");
 }
 
 fn roll_back() -> Result<()> {

@@ -6,7 +6,7 @@ use cleat_cni::{Args, Code, Error, IfName, Result, json};
 use cleat_ipam::digest;
 use serde_json::Value;
 
-use super::say;
+use crate::output::say;
 use crate::runtime::{List, Runtime, Target};
 
 #[derive(clap::Args)]
