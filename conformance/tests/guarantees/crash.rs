@@ -2,7 +2,7 @@
 //! The runtime then goes on with a DEL, with a retry, or with neither.
 
 use cleat_conformance::Protocol::{Tcp, Udp};
-use cleat_conformance::{Host, Pod};
+use cleat_conformance::{Host, Pod, lists};
 
 use crate::scene::*;
 use crate::tracer::{Tracer, at_every_step};
@@ -83,6 +83,13 @@ fn reclaiming_add(trial: &Trial, tracer: &mut Tracer) {
     add(trial, tracer);
 }
 
+/// The ADD has to replace the gateways of an earlier subnet.
+fn renumbering_add(trial: &Trial, tracer: &mut Tracer) {
+    let earlier = trial.scene.with_list(lists::bridged(OTHER));
+    earlier.del(&earlier.start("earlier"));
+    add(trial, tracer);
+}
+
 fn del(trial: &Trial, tracer: &mut Tracer) {
     trial.scene.network.add(&trial.victim).unwrap();
     _ = tracer.del(&trial.scene.network, &trial.victim);
@@ -139,6 +146,11 @@ fn a_killed_first_add_leaks_nothing_if_left_alone() {
 #[test]
 fn an_add_killed_while_it_reclaims_leaks_nothing_if_left_alone() {
     sweep(1, reclaiming_add, then_nothing);
+}
+
+#[test]
+fn an_add_killed_while_it_changes_the_subnet_leaves_no_old_gateway() {
+    sweep(0, renumbering_add, then_nothing);
 }
 
 #[test]

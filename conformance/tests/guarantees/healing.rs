@@ -98,7 +98,7 @@ fn host_local_alone_never_takes_the_references_leases() {
 fn a_dead_pods_witness_does_not_condemn_the_references_next_lease_of_that_address() {
     // With the same container ID, the second lease has the very same text as the first.
     at_once(["first", "second"], |name| {
-        let scene = Scene::new(sized(SMALL_V4, 1));
+        let scene = Scene::new(bridged_with(SMALL_V4, json!({"ipMasq": false, "ipam": ipam(SMALL_V4, 1)})));
         let first = scene.start("first");
         scene.with_reference().del(&first);
         scene.kill(&first);

@@ -108,7 +108,10 @@ fn footprint(scene: &Scene) -> impl PartialEq + std::fmt::Debug + use<> {
 fn i5_a_thousand_rounds_under_two_configs_leave_the_node_as_clean_as_before() {
     let first = Scene::wide();
     let configs = [first.with_list(bridged_with(OTHER, json!({"mtu": 1400}))), first.clone()];
-    let quiet_rounds = || configs.iter().for_each(|scene| scene.del(&scene.start_on("quiet", 7000)));
+    let quiet_rounds = || {
+        let pods = [configs[0].start_on("quiet0", 7000), configs[1].start_on("quiet1", 7001)];
+        configs.iter().zip(&pods).for_each(|(scene, pod)| scene.del(pod));
+    };
     quiet_rounds();
     let before = footprint(&first);
     let rounds = count_up(12, |round| {

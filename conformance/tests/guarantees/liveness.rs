@@ -116,7 +116,9 @@ fn a_live_pod_is_not_reclaimed_from_another_node_namespace() {
 pub fn allocate(node: &Node, verb: &str, pod: &Pod, size: usize) -> bool {
     let config =
         json!({"cniVersion": "1.0.0", "name": "testnet", "type": "other", "ipam": ipam(SMALL_DUAL, size)});
-    node.plugin("host-local").request(verb, &config).pod(pod).run().status.success()
+    let call = node.plugin("host-local").request(verb, &config).pod(pod);
+    // A caller that names its own namespace has to say that it means it.
+    call.env("CNI_NETNS_OVERRIDE", "1").run().status.success()
 }
 
 #[test]

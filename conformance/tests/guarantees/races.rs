@@ -65,6 +65,20 @@ fn l11_many_adds_at_once_share_out_a_dead_range_exactly() {
 }
 
 #[test]
+fn b2_an_add_that_is_half_done_keeps_its_gateway_through_a_subnet_change() {
+    at_every_step(|step| {
+        let old = Scene::new(lists::of([lists::bridge(WIDE)]));
+        let new = old.with_list(lists::of([lists::bridge(OTHER)]));
+        old.del(&old.start("earlier"));
+        let pod = old.pod("slow");
+        let raced = interleave(step, |tracer| tracer.add(&old.network, &pod), || new.start("rival"));
+        let Some((slow, rival)) = raced else { return false };
+        old.assert_working([&Started::serving(pod, slow.unwrap()), &rival]);
+        true
+    });
+}
+
+#[test]
 fn p1_a_late_del_that_is_half_done_spares_the_new_owner() {
     at_every_step(|step| {
         let scene = Scene::new(sized(SMALL_DUAL, 1));
