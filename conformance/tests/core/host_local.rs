@@ -153,7 +153,9 @@ fn a_lease_appears_whole_or_not_at_all() {
     // The kernel kills a process whose file would outgrow this limit, in the middle of the write.
     let cut_short = allocator.network.with_wrapper(&["prlimit", "--core=0", "--fsize=20"]);
     cut_short.add(&allocator.pod.with_id(&"c".repeat(64))).unwrap_err();
+    assert!(fs::exists(format!("{STORE}/lock")).unwrap(), "the call got as far as the store");
     assert_eq!(allocator.leases(), [""; 0]);
+    assert_eq!(allocator.take("next"), format!("{}/24", allocator.leases().join(" ")));
 }
 
 #[test]

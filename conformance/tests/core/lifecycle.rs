@@ -40,7 +40,8 @@ fn an_add_that_fails_half_way_leaves_nothing() {
     for keys in [unreachable, missing, json!({"mtu": 1000}), json!({"mtu": 70000})] {
         for plugin in [lists::bridge(DUAL).with(json!({"macspoofchk": true})), lists::ptp(DUAL)] {
             let config = plugin.with(json!({"ipMasq": true})).with(keys.clone());
-            node.network(lists::of([config.clone()])).add(&pod).expect_err(&config.to_string());
+            let failure = node.network(lists::of([config.clone()])).add(&pod).expect_err(&config.to_string());
+            assert_ne!(failure.code, 0, "{failure}");
             assert_eq!(pod.links().len(), 1, "{config}");
             node.assert_clean();
         }

@@ -206,8 +206,10 @@ fn nomad_retries_a_failed_add_with_no_del_between() {
 #[test]
 fn nomad_runs_every_file_in_the_directory_and_reads_a_version() {
     let node = Node::boot();
-    for entry in fs::read_dir(node.plugin_dir()).unwrap() {
-        let reply = Call::new(&node, entry.unwrap().path()).run().success();
+    let files: Vec<_> = fs::read_dir(node.plugin_dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(files.len() >= PLUGINS.len(), "{files:?}");
+    for file in files {
+        let reply = Call::new(&node, file).run().success();
         let version =
             reply.stderr.split_whitespace().find(|word| word.contains(|c: char| c.is_ascii_digit()));
         assert!(version.is_some_and(|word| word.starts_with("v1.9.1")), "{reply:?}");
