@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use crate::nft::{Nft, Table, TableFamily};
 use crate::xtables::LegacyTable;
-use crate::{Family, tool};
+use crate::{Family, octets, tool};
 
 /// Which of the kernel's two rule stores a build of iptables writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,13 +31,28 @@ impl Flavour {
 /// The stores that hold `chain`, found without running anything.
 pub fn flavours_with_chain(nft: &Nft, family: Family, table: &str, chain: &str) -> io::Result<Vec<Flavour>> {
     let in_nft = nft.has_chain(Table { family: TableFamily::Ip(family), name: table }, chain)?;
-    let in_legacy =
-        LegacyTable::read(family, table)?.is_some_and(|table| table.mentions(&format!("{chain}\0")));
-    Ok([(Flavour::Nft, in_nft), (Flavour::Legacy, in_legacy)]
-        .into_iter()
-        .filter(|(_, has)| *has)
-        .map(|(flavour, _)| flavour)
-        .collect())
+    let in_legacy = LegacyTable::read(family, table)?
+        .is_some_and(|table| table.mentions(format!("{chain}\0").as_bytes()));
+    Ok(flavours(in_nft, in_legacy))
+}
+
+/// The stores in which `chain` may have a rule about one of the addresses, found without running anything.
+pub fn flavours_naming(
+    nft: &Nft,
+    family: Family,
+    table: &str,
+    chain: &str,
+    addresses: &[IpAddr],
+) -> io::Result<Vec<Flavour>> {
+    let wanted: Vec<Vec<u8>> = addresses.iter().map(|ip| octets(*ip)).collect();
+    let rules = nft.rules(Table { family: TableFamily::Ip(family), name: table }, Some(chain))?;
+    let in_nft = rules.iter().flat_map(|rule| &rule.constants).any(|constant| wanted.contains(constant));
+    let legacy = LegacyTable::read(family, table)?.filter(|table| table.mentions(chain.as_bytes()));
+    Ok(flavours(in_nft, legacy.is_some_and(|table| wanted.iter().any(|address| table.mentions(address)))))
+}
+
+fn flavours(in_nft: bool, in_legacy: bool) -> Vec<Flavour> {
+    in_nft.then_some(Flavour::Nft).into_iter().chain(in_legacy.then_some(Flavour::Legacy)).collect()
 }
 
 /// The stores whose FORWARD policy is DROP, found without running anything.
@@ -44,7 +60,7 @@ pub fn flavours_dropping_forwarded(nft: &Nft, family: Family) -> io::Result<Vec<
     let in_nft =
         nft.drops_by_default(Table { family: TableFamily::Ip(family), name: "filter" }, "FORWARD")?;
     let in_legacy = LegacyTable::read(family, "filter")?.is_some_and(|table| table.forward_policy_drops());
-    Ok(in_nft.then_some(Flavour::Nft).into_iter().chain(in_legacy.then_some(Flavour::Legacy)).collect())
+    Ok(flavours(in_nft, in_legacy))
 }
 
 /// Quotes one argument for `iptables-restore`, as `iptables-save` would. Control characters become spaces.

@@ -62,9 +62,9 @@ impl LegacyTable {
         Ok(LegacyTable { family, info, entries })
     }
 
-    /// Whether the name of some chain, or some comment, holds `text`.
-    pub fn mentions(&self, text: &str) -> bool {
-        self.entries.windows(text.len().max(1)).any(|window| window == text.as_bytes())
+    /// Whether these bytes occur anywhere: in a chain's name, a comment or an address.
+    pub fn mentions(&self, bytes: &[u8]) -> bool {
+        self.entries.windows(bytes.len().max(1)).any(|window| window == bytes)
     }
 
     pub fn forward_policy_drops(&self) -> bool {

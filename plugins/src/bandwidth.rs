@@ -1,6 +1,6 @@
 //! `bandwidth`: limits a pod's traffic with token buckets on the node's end of its link.
 
-use cleat_cni::{Call, Error, Outcome, Result, Version};
+use cleat_cni::{Call, Error, Outcome, Result};
 use cleat_net::rtnl::Link;
 use serde::Deserialize;
 
@@ -10,16 +10,8 @@ use crate::pod::Pod;
 use crate::wire::Interface;
 use crate::{Node, Plugin, nothing};
 
-pub static PLUGIN: Plugin = Plugin {
-    name: "bandwidth",
-    since: Version::V0_3_0,
-    restored: true,
-    add,
-    del,
-    check,
-    gc: chained::gc,
-    status: nothing,
-};
+pub static PLUGIN: Plugin =
+    Plugin { name: "bandwidth", restored: true, add, del, check, gc: chained::gc, status: nothing };
 
 /// Rates are in bits a second, and bursts in bits.
 #[derive(Default, PartialEq, Deserialize)]

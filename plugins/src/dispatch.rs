@@ -19,7 +19,8 @@ pub fn serve(
     mut output: impl Write,
 ) -> bool {
     if variable("CNI_COMMAND").is_none_or(|command| command.is_empty()) {
-        let (name, ours, versions) = (plugin.name, env!("CARGO_PKG_VERSION"), supported(plugin).join(", "));
+        let (name, ours, versions) =
+            (plugin.name, env!("CARGO_PKG_VERSION"), Version::ALL.map(Version::as_str).join(", "));
         let about = format!(
             "CNI {name} plugin {REFERENCE_LEVEL}+cleat.{ours}\nCNI protocol versions supported: {versions}\n"
         );
@@ -35,7 +36,7 @@ pub fn serve(
         return writeln!(
             output,
             "{}",
-            json!({ "cniVersion": Version::NEWEST.as_str(), "supportedVersions": supported(plugin) })
+            json!({ "cniVersion": Version::NEWEST.as_str(), "supportedVersions": Version::ALL.map(Version::as_str) })
         )
         .is_ok();
     }
@@ -62,19 +63,8 @@ pub fn serve(
     result.is_ok() && delivered
 }
 
-fn supported(plugin: &Plugin) -> Vec<&'static str> {
-    Version::ALL.into_iter().filter(|version| *version >= plugin.since).map(Version::as_str).collect()
-}
-
 /// Runs the call's verb in this process. Only ADD has an outcome.
 pub(crate) fn run(plugin: &Plugin, node: &Node, call: &Call) -> Result<Option<Outcome>> {
-    if call.version < plugin.since {
-        let (name, since, given) = (plugin.name, plugin.since, call.version);
-        return Err(Error::new(
-            Code::VERSION,
-            format!("incompatible CNI versions: cniVersion is {given}; {name} needs {since} or later"),
-        ));
-    }
     refuse_own_namespace(call)?;
     let verb = match call.env.verb {
         Verb::Add => return (plugin.add)(node, call).map(Some),

@@ -23,7 +23,7 @@ pub mod suite;
 pub mod tuning;
 pub mod wire;
 
-use cleat_cni::{Call, Outcome, Result, Version};
+use cleat_cni::{Call, Outcome, Result};
 
 pub use node::Node;
 
@@ -32,8 +32,6 @@ pub const REFERENCE_LEVEL: &str = "v1.9.1";
 
 pub struct Plugin {
     pub name: &'static str,
-    /// The oldest version of the specification that it speaks.
-    pub since: Version,
     /// Runtimes run it beside a list's first plugin, so it is put back when it is missing.
     pub restored: bool,
     pub add: fn(&Node, &Call) -> Result<Outcome>,

@@ -1,21 +1,13 @@
 //! `loopback`: brings up the pod's `lo`, whatever `CNI_IFNAME` says.
 
-use cleat_cni::{Call, Cidr, Error, Interface, IpConfig, Outcome, Result, Version};
+use cleat_cni::{Call, Cidr, Error, Interface, IpConfig, Outcome, Result};
 use cleat_net::rtnl::{Link, LinkChange};
 
 use crate::pod::Pod;
 use crate::{Node, Plugin, nothing};
 
-pub static PLUGIN: Plugin = Plugin {
-    name: "loopback",
-    since: Version::V0_1_0,
-    restored: true,
-    add,
-    del,
-    check,
-    gc: nothing,
-    status: nothing,
-};
+pub static PLUGIN: Plugin =
+    Plugin { name: "loopback", restored: true, add, del, check, gc: nothing, status: nothing };
 
 fn link(pod: &Pod) -> Result<Link> {
     pod.rtnl.link("lo")?.ok_or_else(|| Error::mismatch("the pod has no interface lo"))

@@ -1,6 +1,6 @@
 //! `ptp`: a veth pair between the pod and the node, which routes to it.
 
-use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result, Version};
+use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result};
 use cleat_net::rtnl::{Link, Route};
 use cleat_net::{Family, sysctl};
 
@@ -12,7 +12,6 @@ use crate::{Node, Plugin};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "ptp",
-    since: Version::V0_1_0,
     restored: false,
     add,
     del: |node, call| wire::del(node, call, LinkKind::Routed),
@@ -80,5 +79,5 @@ fn check(node: &Node, call: &Call) -> Result<()> {
             )));
         }
     }
-    wire::check_forwarding(&previous)
+    wire::check_gateways(node, &link, &previous)
 }

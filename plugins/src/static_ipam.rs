@@ -1,13 +1,12 @@
 //! `static`: the addresses that the config or the runtime names.
 
-use cleat_cni::{Call, Error, Result, Version};
+use cleat_cni::{Call, Error, Result};
 use cleat_ipam::fixed;
 
 use crate::{Node, Plugin, nothing};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "static",
-    since: Version::V0_1_0,
     restored: false,
     add: |_, call| fixed::outcome(call),
     del: nothing,

@@ -37,7 +37,8 @@ pub fn restore_missing(node: &Node, path: &[PathBuf]) {
             Ok(()) => node.repaired(format!("restored the missing plugin {}", target.display())),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             Err(error) => {
-                return node.warn(&format!("cannot restore the missing plugin {}: {error}", target.display()));
+                return node
+                    .warn(&format!("cannot restore the missing plugin {}: {error}", target.display()));
             }
         }
     }

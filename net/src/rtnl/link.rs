@@ -166,7 +166,11 @@ impl Rtnl {
             .doing(format_args!("look up the link {name}"))
     }
 
+    /// Index 0 stands for no link, wherever the kernel reports one.
     pub fn link_at(&self, index: u32) -> io::Result<Option<Link>> {
+        if index == 0 {
+            return Ok(None);
+        }
         self.find_link(&query(index, None)).doing(format_args!("look up link {index}"))
     }
 

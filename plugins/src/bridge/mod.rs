@@ -7,7 +7,7 @@ mod ledger;
 mod retire;
 mod vlan;
 
-use cleat_cni::{Call, Error, Mac, Outcome, Result, Route, Version};
+use cleat_cni::{Call, Error, Mac, Outcome, Result, Route};
 use cleat_net::rtnl::Link;
 use cleat_net::{Family, sysctl};
 
@@ -24,7 +24,6 @@ use crate::{Node, Plugin};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "bridge",
-    since: Version::V0_1_0,
     restored: false,
     add,
     del: |node, call| wire::del(node, call, LinkKind::Bridged(&config::name(call))),
@@ -138,19 +137,9 @@ fn check(node: &Node, call: &Call) -> Result<()> {
     if let Some(mac) = listed.filter(|mac| keys.vlan == 0 && mac.parse() != Ok(Mac(bridge.mac))) {
         return differs(format!("the MAC of the bridge {name} is {}, not {mac}", Mac(bridge.mac)));
     }
-    let held = rtnl
-        .link(&keys.gateway_link())?
-        .map(|link| rtnl.addresses(link.index))
-        .transpose()?
-        .unwrap_or_default();
-    match previous
-        .ips
-        .iter()
-        .filter_map(|ip| ip.gateway)
-        .find(|gateway| !held.iter().any(|address| address.network.ip() == *gateway))
-    {
-        Some(gateway) => differs(format!("{} lacks the gateway address {gateway}", keys.gateway_link())),
-        None => wire::check_forwarding(&previous),
+    match rtnl.link(&keys.gateway_link())? {
+        Some(link) => wire::check_gateways(node, &link, &previous),
+        None => differs(format!("the gateway link {} is missing", keys.gateway_link())),
     }
 }
 

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Call, Code, Error, IoContext, Outcome, Result, Verb, Version, json, text};
+use cleat_cni::{Call, Code, Error, IoContext, Outcome, Result, Verb, json, text};
 use cleat_ipam::store;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -17,8 +17,7 @@ use subnet_env::SubnetEnv;
 use crate::delegate::Delegate;
 use crate::{Node, Plugin, settings};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "flannel", since: Version::V0_1_0, restored: false, add, del, check, gc, status };
+pub static PLUGIN: Plugin = Plugin { name: "flannel", restored: false, add, del, check, gc, status };
 
 /// Keys that belong to one call, and so go to the delegate from the call and never from a saved config.
 const PER_CALL: [&str; 3] = ["prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"];

@@ -4,7 +4,7 @@ mod allocation;
 
 use std::net::IpAddr;
 
-use cleat_cni::{Call, Code, Error, Outcome, Result, Version};
+use cleat_cni::{Call, Code, Error, Outcome, Result};
 use cleat_ipam::store::{Lease, Store};
 use cleat_ipam::{Blocked, HostLocal, Origin, Witness, config};
 use cleat_net::Namespace;
@@ -18,8 +18,7 @@ use crate::attachment::teardown::{Reason, Teardown};
 use crate::attachment::{Record, Tag, claim::Segment, reclaim};
 use crate::{Node, Plugin};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "host-local", since: Version::V0_1_0, restored: false, add, del, check, gc, status };
+pub static PLUGIN: Plugin = Plugin { name: "host-local", restored: false, add, del, check, gc, status };
 
 /// For another plugin's call. Our bridge and ptp allocate with a fuller witness.
 fn add(node: &Node, call: &Call) -> Result<Outcome> {

@@ -3,7 +3,7 @@
 pub mod config;
 pub mod inherited;
 
-use cleat_cni::{Call, Code, Error, Outcome, Result, Version};
+use cleat_cni::{Call, Code, Error, Outcome, Result};
 use cleat_net::{Family, sysctl};
 
 use crate::attachment::reclaim::{self, Reclaimed};
@@ -14,7 +14,6 @@ use crate::{Node, Plugin};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "portmap",
-    since: Version::V0_1_0,
     restored: true,
     add,
     del: |node, call| chained::del(node, call, Parts::PORTS),

@@ -103,10 +103,7 @@ pub fn remove_unrecorded(
     addresses: &[IpAddr],
 ) -> Result<bool> {
     let mut unlisted = parts.without(record.map(Record::parts).unwrap_or_default());
-    if record.is_some_and(|record| record.wire.is_some()) {
-        // The firewall's rules name only an address, so finding them takes a run of iptables.
-        (unlisted.wire, unlisted.firewall) = (false, unlisted.firewall && parts != Parts::ALL);
-    }
+    unlisted.wire &= record.is_none_or(|record| record.wire.is_none());
     let (_lock, mut errors) = (node.lock_rules()?, Errors::default());
     let mut found = vec![errors.note(iptables::remove(node, owner, unlisted, addresses))];
     found.push(errors.note(reference::remove(node, owner, unlisted, addresses)));

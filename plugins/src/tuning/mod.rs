@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Call, Error, Errors, IoContext, Mac, Outcome, Result, Version, json, text};
+use cleat_cni::{Attachment, Call, Error, Errors, IoContext, Mac, Outcome, Result, json, text};
 use cleat_ipam::store;
 use cleat_net::rtnl::{Link, LinkChange};
 use cleat_net::sysctl;
@@ -16,16 +16,8 @@ use crate::attachment::{Record, Tag, chained};
 use crate::pod::Pod;
 use crate::{Node, Plugin, nothing};
 
-pub static PLUGIN: Plugin = Plugin {
-    name: "tuning",
-    since: Version::V0_1_0,
-    restored: true,
-    add,
-    del,
-    check,
-    gc: chained::gc,
-    status: nothing,
-};
+pub static PLUGIN: Plugin =
+    Plugin { name: "tuning", restored: true, add, del, check, gc: chained::gc, status: nothing };
 
 /// The settings to make. The backup has the same shape; the reference's lacks `sysctl` and ignores ours.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -112,10 +104,19 @@ impl Keys {
     }
 }
 
+/// Whether this plugin has changed the attachment's settings on purpose.
+pub fn has_tuned(record: &Record) -> bool {
+    record.files.iter().any(|file| file.ends_with(backup_name(&record.owner)))
+}
+
+fn backup_name(owner: &Attachment) -> String {
+    format!("{}_{}.json", owner.container, owner.ifname)
+}
+
 fn backup_path(call: &Call) -> Result<PathBuf> {
     let (directory, owner) =
         (call.nested(&["dataDir"])?.unwrap_or(PathBuf::from("/run/cni/tuning")), call.attachment()?);
-    Ok(std::path::absolute(directory.join(format!("{}_{}.json", owner.container, owner.ifname)))?)
+    Ok(std::path::absolute(directory.join(backup_name(&owner)))?)
 }
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {

@@ -17,7 +17,7 @@ use crate::attachment::teardown::{LinkKind, Reason, Teardown};
 use crate::attachment::{Record, Tag, Wire, reclaim};
 use crate::pod::Pod;
 use crate::rules::{self, Backend, Parts};
-use crate::{Node, host_local};
+use crate::{Node, host_local, tuning};
 
 /// Set last, the alias also says that the ADD was completed.
 const ALIAS: &str = "cleat ";
@@ -294,6 +294,12 @@ pub fn check(node: &Node, call: &Call, previous: &Outcome, spoof_checked: bool, 
     }
     let mut wanted = Record::new(call, None)?;
     let recorded = Record::load(node, &wanted.tag())?;
+    if inner.mtu > link.mtu && recorded.as_ref().is_some_and(|record| !tuning::has_tuned(record)) {
+        return Err(Error::mismatch(format!(
+            "the pod's MTU {} is above its link's {}, so large packets are lost",
+            inner.mtu, link.mtu
+        )));
+    }
     wanted.addresses = previous.addresses_of(&pod.ifname);
     wanted.masquerade = keys
         .masquerade(node)
@@ -303,15 +309,20 @@ pub fn check(node: &Node, call: &Call, previous: &Outcome, spoof_checked: bool, 
     rules::check(node, &wanted).map(|()| link)
 }
 
-/// Fails unless the node forwards the pod's address families.
-pub fn check_forwarding(previous: &Outcome) -> Result<()> {
-    match previous
-        .ips
-        .iter()
-        .map(|ip| sysctl::forwarding(Family::of(ip.address.ip())))
-        .find(|name| sysctl::read(name).is_ok_and(|value| value == "0"))
-    {
-        Some(name) => Err(Error::mismatch(format!("forwarding is off: net.{} is 0", name.replace('/', ".")))),
-        None => Ok(()),
+/// Fails unless `link` holds the pod's gateways, and the node forwards their address families.
+pub fn check_gateways(node: &Node, link: &Link, previous: &Outcome) -> Result<()> {
+    let held = node.rtnl()?.addresses(link.index)?;
+    for gateway in previous.ips.iter().filter_map(|ip| ip.gateway) {
+        let forwarding = sysctl::forwarding(Family::of(gateway));
+        if !held.iter().any(|address| address.network.ip() == gateway) {
+            return Err(Error::mismatch(format!("{} lacks the gateway address {gateway}", link.name)));
+        }
+        if sysctl::read(forwarding).is_ok_and(|value| value == "0") {
+            return Err(Error::mismatch(format!(
+                "forwarding is off: net.{} is 0",
+                forwarding.replace('/', ".")
+            )));
+        }
     }
+    Ok(())
 }

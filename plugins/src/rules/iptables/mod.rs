@@ -143,19 +143,20 @@ pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &
     let chains = [(parts.wire, lines::masquerade_chain(owner)), (parts.ports, lines::ports_chain(owner))];
     let mut found = false;
     for family in Family::BOTH {
-        let holding = |table, chain: &str| {
-            Ok::<_, Error>(iptables::flavours_with_chain(node.nft()?, family, table, chain)?)
-        };
         let mut nat = Vec::new();
         for (_, chain) in chains.iter().filter(|(wanted, _)| *wanted) {
-            nat.extend(holding("nat", chain)?.into_iter().map(|flavour| (flavour, chain)));
+            nat.extend(
+                iptables::flavours_with_chain(node.nft()?, family, "nat", chain)?
+                    .into_iter()
+                    .map(|flavour| (flavour, chain)),
+            );
         }
-        let accepted: Vec<String> = addresses
-            .iter()
-            .filter(|ip| parts.firewall && Family::of(**ip) == family)
-            .flat_map(|ip| lines::accepting(*ip))
-            .collect();
-        let filter = if accepted.is_empty() { Vec::new() } else { holding("filter", lines::FORWARD)? };
+        let accepted: Vec<IpAddr> =
+            addresses.iter().copied().filter(|ip| parts.firewall && Family::of(*ip) == family).collect();
+        let filter = match &accepted[..] {
+            [] => Vec::new(),
+            accepted => iptables::flavours_naming(node.nft()?, family, "filter", lines::FORWARD, accepted)?,
+        };
         for flavour in [Flavour::Nft, Flavour::Legacy] {
             let (program, mut edits) = (|| program(family, Some(flavour)), Vec::new());
             let chains: Vec<&String> =
@@ -165,7 +166,7 @@ pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &
             }
             if filter.contains(&flavour) {
                 let mut edit = program()?.read("filter")?;
-                accepted.iter().for_each(|rule| edit.delete(rule));
+                accepted.iter().flat_map(|ip| lines::accepting(*ip)).for_each(|rule| edit.delete(&rule));
                 edits.push(edit);
             }
             if !edits.is_empty() {

@@ -10,13 +10,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use cleat_cni::{Error, Result};
 use cleat_net::nft::{Batch, Element, Table, TableFamily};
+use cleat_net::rtnl::Link;
 use cleat_net::{Errno, Family, Tolerate};
 
 use elements::{Contents, owner};
 pub(super) use layout::{DNAT_PRIORITY, SNAT_PRIORITY, loopback, multicast};
 use layout::{Layout, Set};
 
-use super::{Parts, conditional};
+use super::{Backend, Parts, conditional};
 use crate::Node;
 use crate::attachment::{Record, Tag, life};
 use crate::node::Mark;
@@ -117,18 +118,35 @@ pub(super) fn remove(node: &Node, going: &Record, staying: &Record) -> Result<()
     if going.ports.is_some() && Record::siblings(node, &going.owner)?.iter().any(shares_ports) {
         return converge(node, Some(staying)).map(drop);
     }
-    let (tag, mut batch) = (going.tag(), Batch::default());
+    let (tag, last, mut batch) = (going.tag(), is_last_isolated(node, going)?, Batch::default());
     for table in TABLES {
         for (set, elements) in Contents::of(table.family, [going]).0 {
             let (name, mut own) = (set.name(), Vec::new());
             for key in elements.keys() {
                 // The kernel deletes by key, whoever has it by now.
-                own.extend(node.nft()?.element(table, &name, key)?.filter(|found| belongs_to(found, &tag)));
+                own.extend(
+                    node.nft()?
+                        .element(table, &name, key)?
+                        .filter(|found| belongs_to(found, &tag) || (last && Set::ISOLATION.contains(&set))),
+                );
             }
             batch.delete_elements(table, &name, &own);
         }
     }
     commit_deletions(node, &batch)
+}
+
+/// Whether no other pod can rely on the isolation of the record's bridge. One without a record might.
+fn is_last_isolated(node: &Node, going: &Record) -> Result<bool> {
+    let bridge_of =
+        |record: &Record| record.isolation_in(Backend::Nftables).map(|isolation| isolation.bridge.clone());
+    let Some(bridge) = bridge_of(going) else { return Ok(false) };
+    let (rtnl, records) = (node.rtnl()?, Record::all(node)?);
+    let ports = rtnl.link(&bridge)?.map(|bridge| rtnl.ports(&bridge)).transpose()?.unwrap_or_default();
+    let recorded =
+        |port: &Link| records.iter().any(|record| record.nsid.is_some() && record.nsid == port.peer_nsid);
+    let relies = |record: &Record| record.owner != going.owner && bridge_of(record).as_ref() == Some(&bridge);
+    Ok(ports.iter().all(recorded) && !records.iter().any(relies))
 }
 
 fn belongs_to(element: &Element, tag: &Tag) -> bool {
