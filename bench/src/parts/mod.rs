@@ -1,0 +1,10 @@
+//! The measurements. Each makes its own nodes and adds its figures to the report.
+
+pub mod burst;
+pub mod chain;
+pub mod floor;
+pub mod growth;
+pub mod leases;
+pub mod ports;
+pub mod size;
+pub mod traffic;
