@@ -7,6 +7,7 @@ use cleat_net::{Family, sysctl};
 use crate::attachment::Wire;
 use crate::attachment::claim::Segment;
 use crate::attachment::teardown::LinkKind;
+use crate::pod::Pod;
 use crate::wire::{self, Interface, Ipam, Wiring};
 use crate::{Node, Plugin};
 
@@ -70,7 +71,12 @@ fn route_both_ways(wiring: &Wiring, outer: &Link, inner: &Link, ip: &IpConfig) -
 fn check(node: &Node, call: &Call) -> Result<()> {
     let previous = call.required_previous()?;
     let link = wire::check(node, call, &previous, false, true)?;
-    for address in previous.addresses_of(&call.attachment()?.ifname) {
+    let pod = Pod::open(call)?;
+    let routes = pod.rtnl.routes()?;
+    for address in previous.addresses_of(&pod.ifname) {
+        if address.host_bits() > 0 && !routes.iter().any(|route| route.destination == address.subnet().0) {
+            return Err(Error::mismatch(format!("the pod lacks the route {}", address.subnet())));
+        }
         if node.rtnl()?.route_to(address.ip())?.is_none_or(|route| route.link != link.index) {
             return Err(Error::mismatch(format!(
                 "the node does not route {} to {}",

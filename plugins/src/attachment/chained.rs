@@ -1,12 +1,12 @@
 //! What the chained plugins share. Each keeps its own witness, since it may run behind another vendor's plugin.
 
 use cleat_cni::{Attachment, Call, Cidr, Result};
-use cleat_net::Namespace;
 
 use super::teardown::{Reason, Teardown};
 use super::{Record, Tag, life, reclaim};
 use crate::Node;
 use crate::node::Lock;
+use crate::pod::Pod;
 use crate::rules::Parts;
 
 /// Locks the attachment, and returns its record or a new one for a pod with `addresses`.
@@ -22,11 +22,17 @@ pub fn begin(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<(Lock, Reco
         );
         return Ok((lock, record));
     }
-    let namespace = Namespace::open(call.netns()?)?.filter(|namespace| !namespace.is_own().unwrap_or(true));
-    let nsid = namespace.map(|namespace| life::witness(node, &namespace)).transpose()?;
+    let pod = Pod::if_present(call)?.filter(|pod| !pod.namespace.is_own().unwrap_or(true));
+    let nsid = pod.as_ref().map(|pod| life::witness(node, &pod.namespace)).transpose()?;
+    let foreign_link = pod.map(|pod| pod.host_link(node)).transpose()?.flatten().map(|link| link.index);
     node.in_passing(reclaim::sweep(node, &tag));
     match earlier {
-        Some(record) if record.nsid == nsid && record.addresses == addresses => return Ok((lock, record)),
+        Some(record)
+            if (record.nsid, record.foreign_link) == (nsid, foreign_link)
+                && record.addresses == addresses =>
+        {
+            return Ok((lock, record));
+        }
         // The same names in a new namespace, or with new addresses: the old rules lead nowhere.
         Some(record) => {
             Teardown::new(node, &record.owner, Reason::Asked).part(Parts::ALL)?;
@@ -35,7 +41,7 @@ pub fn begin(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<(Lock, Reco
         None => {}
     }
     let mut record = Record::new(call, nsid)?;
-    record.addresses = addresses.into();
+    (record.foreign_link, record.addresses) = (foreign_link, addresses.into());
     reclaim::predecessors(node, &record)?;
     Ok((lock, record))
 }

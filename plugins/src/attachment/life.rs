@@ -19,11 +19,14 @@ const UNTIL_UNREFERENCED: Duration = Duration::from_secs(1);
 /// From then on its end is certain, but a busy kernel takes its time.
 const UNTIL_DESTROYED: Duration = Duration::from_secs(8);
 
+/// Set in the nsids that we choose.
+const CHOSEN: i32 = 1 << 30;
+
 /// Gives the pod's namespace an id, unless it has one. The kernel reuses its own small ids at once, which
 /// would make the dead look alive; a large random one can be chosen, but only before the first veth.
 pub fn witness(node: &Node, namespace: &Namespace) -> Result<i32> {
     loop {
-        let wanted = (RandomState::new().hash_one(()) >> 35) as i32 | 1 << 30;
+        let wanted = (RandomState::new().hash_one(()) >> 35) as i32 | CHOSEN;
         if node.rtnl()?.assign_nsid(namespace, wanted)? {
             return Ok(wanted);
         }
@@ -35,6 +38,12 @@ pub fn witness(node: &Node, namespace: &Namespace) -> Result<i32> {
 
 pub fn trace(node: &Node, nsid: i32) -> Result<Witness> {
     Ok(Witness { boot: node.boot()?.clone(), trace: Some(Trace { node: node.identity()?.into(), nsid }) })
+}
+
+/// Whether our bridge or ptp wrote the lease, in this boot and this node namespace.
+pub fn is_from_here(node: &Node, lease: &Lease) -> Result<bool> {
+    let Origin::Pod(Witness { boot, trace: Some(trace) }) = &lease.origin else { return Ok(false) };
+    Ok(boot.id == node.boot()?.id && trace.node == node.identity()?)
 }
 
 fn present(node: &Node, tag: &Tag, nsid: i32) -> Result<bool> {
@@ -49,7 +58,14 @@ pub fn of_tag(node: &Node, tag: &Tag, nsid: Option<i32>) -> Life {
 }
 
 pub fn of_record(node: &Node, record: &Record) -> Life {
-    of_tag(node, &record.tag(), record.nsid)
+    let foreign = record.foreign_link.map(|index| Ok::<_, Error>(node.rtnl()?.link_at(index)?));
+    match foreign {
+        Some(Err(_)) => Life::Unknown("the kernel could not be asked"),
+        Some(Ok(Some(_))) => Life::Alive,
+        // Another plugin's veth came first, so the nsid is a small one, and the next pod has it by now.
+        Some(Ok(None)) if record.nsid.is_some_and(|nsid| nsid < CHOSEN) => Life::Dead("its link is gone"),
+        _ => of_tag(node, &record.tag(), record.nsid),
+    }
 }
 
 fn judge(node: &Node, tag: &Tag, witness: &Witness) -> Result<Life> {
@@ -94,67 +110,90 @@ impl<'a> Judge<'a> {
             _ if lease.holder.is_none() => Ok(Life::Dead("the lease file is empty")),
             (Origin::Allocator, _) => Ok(Life::Unknown("its caller has no pod, so only DEL or GC ends it")),
             (Origin::Pod(witness), Some(tag)) => judge(self.node, &tag, witness),
-            _ => match self.wired_record(lease)? {
-                // Our link with another program's host-local: the record is the witness.
-                Some(record) => Ok(of_record(self.node, &record)),
-                None if self.wired => Ok(self.census()?.judge(lease.ip)),
-                None => Ok(Life::Unknown("it has no witness, and another plugin made its interface")),
-            },
+            // Our link with another program's host-local. A dead record proves nothing about such a lease:
+            // the reference may have written it since, under the same names.
+            _ if self.wired_record(lease)?.is_some_and(|record| !of_record(self.node, &record).is_dead()) => {
+                Ok(Life::Alive)
+            }
+            _ if self.wired => Ok(self.census()?.judge(lease.ip)),
+            _ => Ok(Life::Unknown("it has no witness, and another plugin made its interface")),
         }
     }
 
     /// The lease's pod, if it still counts as alive but may be on its way out.
     pub fn fading(&self, lease: &Lease) -> Result<Option<Fading>> {
         match (self.wired_record(lease)?, &lease.origin) {
-            (Some(record), _) => Fading::of_record(self.node, &record),
-            (None, Origin::Pod(Witness { trace: Some(trace), .. }))
-                if trace.node == self.node.identity()? =>
-            {
-                Ok(Some(Fading { tag: self.tag(lease), nsid: trace.nsid }))
+            (Some(record), _) if !of_record(self.node, &record).is_dead() => {
+                Fading::of_record(self.node, &record)
+            }
+            (_, Origin::Pod(Witness { trace: Some(trace), .. })) if is_from_here(self.node, lease)? => {
+                Ok(Some(Fading { link: self.tag(lease).map(HostLink::Ours), nsid: trace.nsid }))
             }
             _ => Ok(self.fading_in_census(lease)),
         }
     }
 
     pub fn fading_in_census(&self, lease: &Lease) -> Option<Fading> {
-        self.census.get()?.fading(lease.ip).map(|nsid| Fading { tag: None, nsid })
+        self.census.get()?.fading(lease.ip).map(Fading::namespace)
     }
 }
 
 /// A pod whose namespace may have just been removed. The kernel destroys one some time after its last user.
 #[derive(Clone, Debug)]
 pub struct Fading {
-    pub tag: Option<Tag>,
-    pub nsid: i32,
+    link: Option<HostLink>,
+    nsid: i32,
+}
+
+#[derive(Clone, Debug)]
+enum HostLink {
+    Ours(Tag),
+    At(u32),
 }
 
 impl Fading {
+    /// A pod that is known only by its namespace.
+    pub fn namespace(nsid: i32) -> Fading {
+        Fading { link: None, nsid }
+    }
+
     /// A path proves nothing, but one that no longer leads to the namespace is a reason to wait for proof.
     pub fn of_record(node: &Node, record: &Record) -> Result<Option<Fading>> {
         let Some(nsid) = record.nsid else { return Ok(None) };
         let at_path = Namespace::open(record.netns.as_ref())?
             .map(|namespace| node.rtnl()?.nsid_of(&namespace).map_err(Error::from));
-        Ok((at_path.transpose()?.flatten() != Some(nsid)).then(|| Fading { tag: Some(record.tag()), nsid }))
+        let pod = Fading {
+            link: Some(record.foreign_link.map_or(HostLink::Ours(record.tag()), HostLink::At)),
+            nsid,
+        };
+        Ok((at_path.transpose()?.flatten() != Some(nsid) || pod.is_doomed(node)?).then_some(pod))
     }
 
     /// The pod at the far end of a host link. Without a record, nothing says that it is not fading.
     pub fn of_link(node: &Node, link: &Link) -> Result<Option<Fading>> {
-        let tag = Tag::of_link(link);
-        match tag.as_ref().map(|tag| Record::load(node, tag)).transpose()?.flatten() {
+        match Tag::of_link(link).map(|tag| Record::load(node, &tag)).transpose()?.flatten() {
             Some(record) => Fading::of_record(node, &record),
-            None => Ok(link.peer_nsid.map(|nsid| Fading { tag, nsid })),
+            None => Ok(link.peer_nsid.map(|nsid| Fading { link: Some(HostLink::At(link.index)), nsid })),
         }
     }
 
     /// Whether the namespace is being destroyed, and no link of the pod leads to another.
     pub fn is_doomed(&self, node: &Node) -> Result<bool> {
-        let moved_on = |nsid: Option<i32>| nsid != Some(-1) && nsid != Some(self.nsid);
-        Ok((self.nsid < 0 || !node.rtnl()?.nsid_exists(self.nsid)?)
-            && !self.link(node)?.is_some_and(|link| moved_on(link.peer_nsid)))
+        let unreferenced = || Ok(self.nsid < 0 || !node.rtnl()?.nsid_exists(self.nsid)?);
+        match self.link(node)?.map(|link| link.peer_nsid) {
+            Some(Some(-1)) => Ok(true),
+            Some(far_end) if far_end != Some(self.nsid) => Ok(false),
+            None if matches!(self.link, Some(HostLink::At(_))) && self.nsid < CHOSEN => Ok(true),
+            _ => unreferenced(),
+        }
     }
 
     fn link(&self, node: &Node) -> Result<Option<Link>> {
-        self.tag.as_ref().map_or(Ok(None), |tag| tag.link(node))
+        match &self.link {
+            Some(HostLink::Ours(tag)) => tag.link(node),
+            Some(HostLink::At(index)) => Ok(node.rtnl()?.link_at(*index)?),
+            None => Ok(None),
+        }
     }
 
     /// Waits, for a bounded time, until one of the pods is dead. Returns whether one is.
@@ -165,11 +204,6 @@ impl Fading {
             return Ok(false);
         }
         let Some(pod) = doomed() else { return Ok(false) };
-        await_destruction(node, || Ok(pod.link(node)?.is_none()))
+        Ok(rtnl.wait_until(UNTIL_DESTROYED, || Ok(pod.link(node).is_ok_and(|link| link.is_none())))?)
     }
-}
-
-/// Waits, for a bounded time, until something in a doomed namespace is `gone`.
-pub fn await_destruction(node: &Node, gone: impl Fn() -> Result<bool>) -> Result<bool> {
-    Ok(node.rtnl()?.wait_until(UNTIL_DESTROYED, || Ok(gone().unwrap_or(false)))?)
 }

@@ -42,9 +42,24 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
     };
     let Life::Dead(proof) = life::of_record(node, &record) else { return Ok(Reclaimed::Kept) };
     flows::forget_addresses(&record.addresses.iter().map(|address| address.ip()).collect())?;
-    Teardown::new(node, &record.owner, Reason::Dead).all()?;
+    let reason = if has_foreign_successor(node, &record)? {
+        record.without_shared_names().save(node)?;
+        Reason::Undo
+    } else {
+        Reason::Dead
+    };
+    Teardown::new(node, &record.owner, reason).all()?;
     node.repaired(format!("reclaimed {} on {}: {proof}", record.describe(), record.owner.network));
     Ok(Reclaimed::Gone)
+}
+
+/// Whether the reference has used the names of a dead attachment again, for a pod that may live.
+fn has_foreign_successor(node: &Node, dead: &Record) -> Result<bool> {
+    let Some(directory) = dead.wire.as_ref().and_then(|wire| wire.store.as_ref()) else { return Ok(false) };
+    let leases =
+        Store::open(directory, node.boot()?)?.map(|store| store.owned_by(&dead.owner)).transpose()?;
+    let judge = Judge::new(node, &dead.owner.network, true);
+    leases.iter().flatten().try_fold(false, |any, lease| Ok(any || !judge.life(lease)?.is_dead()))
 }
 
 /// Tears down a recorded attachment that is in the way, waiting a little if its namespace has just been removed.

@@ -31,6 +31,8 @@ pub struct Record {
     pub netns: String,
     /// The witness. `None` if `CNI_NETNS` was no pod's namespace; then only DEL and GC end the attachment.
     pub nsid: Option<i32>,
+    /// The index of the host link, if another plugin made it.
+    pub foreign_link: Option<u32>,
     /// Seconds since 1970.
     pub created: u64,
     pub addresses: Vec<Cidr>,
@@ -67,6 +69,7 @@ impl Record {
             pod: call.env.args.pod(),
             netns: call.env.netns.clone().unwrap_or_default().to_string_lossy().into_owned(),
             nsid,
+            foreign_link: None,
             created: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
             addresses: Vec::new(),
             wire: None,

@@ -7,11 +7,11 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use cleat_cni::{Attachment, Call, Errors, Result, Verb};
-use cleat_ipam::Origin;
+
 use cleat_ipam::store::{self, Lease, Store};
 
 use super::foreign_link::{self, Clues};
-use super::{Record, Tag, ifb_name};
+use super::{Record, Tag, ifb_name, life};
 use crate::delegate::Delegate;
 use crate::rules::{self, Parts, flows};
 use crate::{Node, bridge};
@@ -20,7 +20,7 @@ use crate::{Node, bridge};
 pub enum Reason {
     /// The runtime asked, with DEL or GC.
     Asked,
-    /// The pod is dead. Its flows could reach the next holder of its address; the caller forgets them.
+    /// The pod is dead. The caller forgets its flows, and judges any lease that has no witness of ours.
     Dead,
     /// A new ADD has the same names.
     Superseded,
@@ -169,12 +169,11 @@ impl<'a> Teardown<'a> {
         if let (Some(ipam), Some(call)) = (self.ipam, self.call) {
             ipam.run(self.node, call, Verb::Del)?;
         }
-        let here = self.node.identity()?;
-        let made_here = |lease: &Lease| matches!(&lease.origin, Origin::Pod(witness) if witness.trace.as_ref().is_some_and(|it| it.node == here));
+        let made_here = |lease: &Lease| life::is_from_here(self.node, lease).unwrap_or(false);
         for store in stores.iter().filter_map(|directory| self.open(directory).transpose()) {
             let mut store = store?;
             let mut leases = store.owned_by(self.owner)?;
-            leases.retain(|lease| self.reason != Reason::Undo || made_here(lease));
+            leases.retain(|lease| self.reason == Reason::Asked || made_here(lease));
             if !leases.is_empty() {
                 self.node.changed();
             }

@@ -175,6 +175,13 @@ impl<'a> Gateways<'a> {
             else {
                 continue;
             };
+            let connected = |route: &Route| {
+                (route.destination, route.link) == (gateway.subnet().0, other.index)
+                    && (other.master.is_some() || route.table == Route::MAIN_TABLE)
+            };
+            if !rtnl.routes()?.iter().any(connected) {
+                continue;
+            }
             let conflict = |holder: String| {
                 let (subnet, ours) = (gateway.subnet(), &self.link.name);
                 Error::conflict(format!(

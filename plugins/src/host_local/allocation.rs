@@ -9,7 +9,7 @@ use cleat_net::rtnl::Link;
 
 use crate::Node;
 use crate::attachment::claim::{self, Segment};
-use crate::attachment::life::{Fading, Judge};
+use crate::attachment::life::{self, Fading, Judge};
 use crate::attachment::{Record, Tag, reclaim};
 use crate::rules::{self, Parts, flows};
 
@@ -137,12 +137,9 @@ impl Allocation<'_> {
 
     /// Releases what an earlier pod of the same names left. The caller has seen that our link to it is gone.
     fn replace_own(&self, judge: &Judge, leases: &[Lease]) -> Result<bool> {
-        let here = self.node.identity()?;
         for lease in leases {
             let dead = match &lease.origin {
-                Origin::Pod(witness) if witness.trace.as_ref().is_some_and(|trace| trace.node == here) => {
-                    true
-                }
+                _ if life::is_from_here(self.node, lease)? => true,
                 Origin::Foreign => self.node.settings.reclaim && judge.census()?.judge(lease.ip).is_dead(),
                 _ => judge.life(lease)?.is_dead(),
             };

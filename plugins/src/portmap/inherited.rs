@@ -91,7 +91,7 @@ fn is_dead(node: &Node, port: &Published) -> Result<bool> {
         return Ok(false);
     }
     let census = Census::take(node)?;
-    let fading = census.fading(port.target).map(|nsid| Fading { tag: None, nsid });
+    let fading = census.fading(port.target).map(Fading::namespace);
     Ok(life(node, port, &census)?.is_dead()
         || (Fading::await_any(node, fading.as_slice())? && life(node, port, &Census::take(node)?)?.is_dead()))
 }

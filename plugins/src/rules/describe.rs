@@ -221,6 +221,13 @@ impl Record {
         record
     }
 
+    /// The record without what the reference names as we do: iptables chains, zone sources and files.
+    pub(crate) fn without_shared_names(&self) -> Record {
+        let mut record = self.with_only(Parts { firewall: false, ..self.iptables_parts().others() });
+        record.files.clear();
+        record
+    }
+
     pub(super) fn parts(&self) -> Parts {
         Parts {
             wire: self.masquerade.or(self.spoof_guard.map(|_| Backend::Nftables)).is_some(),

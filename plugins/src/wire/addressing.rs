@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Call, Error, Outcome, Result, Verb, json};
+use cleat_ipam::store::{Lease, Store};
 use cleat_ipam::{HostLocal, Origin, config};
 use cleat_net::rtnl::Link;
 
 use super::Wiring;
 use crate::attachment::claim::{self, Segment};
-use crate::attachment::life::{self, Fading};
+use crate::attachment::life::{self, Fading, Judge};
 use crate::attachment::{Record, Tag, reclaim};
 use crate::delegate::Delegate;
 use crate::host_local::{self, Allocation, Wired};
@@ -98,22 +99,23 @@ impl Wiring<'_> {
         Ok(Outcome { interfaces: Vec::new(), ..outcome })
     }
 
-    /// Another program's host-local cannot reclaim, so our records do it. Returns whether anything went.
-    fn reclaim_from(&self, store: Option<&Path>) -> Result<bool> {
-        let mut freed = false;
-        for record in store
-            .filter(|_| self.node.settings.reclaim)
-            .map(|_| Record::all(self.node))
+    /// Another program's host-local cannot reclaim, so we do it in its store. Returns whether anything went.
+    fn reclaim_from(&self, directory: Option<&Path>) -> Result<bool> {
+        let (node, network) = (self.node, &self.record.owner.network);
+        let Some(directory) = directory.filter(|_| node.settings.reclaim) else { return Ok(false) };
+        let leases = Store::open(directory, node.boot()?)?
+            .map(|_locked| Lease::list(directory))
             .transpose()?
-            .unwrap_or_default()
-        {
-            if record.wire.as_ref().is_some_and(|wire| wire.store.as_deref() == store)
-                && life::of_record(self.node, &record).is_dead()
-            {
-                freed |= reclaim::record(self.node, &record.tag())? == reclaim::Reclaimed::Gone;
-            }
-        }
-        Ok(freed)
+            .unwrap_or_default();
+        let harvest = reclaim::leases(
+            node,
+            &Judge::new(node, network, true),
+            network,
+            directory,
+            &leases,
+            Some(&self.record.tag()),
+        )?;
+        Ok(!harvest.freed.is_empty())
     }
 
     fn claim(&self, link: &Link, segment: Segment, ip: IpAddr) -> Result<()> {
@@ -124,10 +126,7 @@ impl Wiring<'_> {
             if holder.index == link.index {
                 break;
             }
-            let gone = || Ok(node.rtnl()?.link_at(holder.index)?.is_none());
-            if !(Fading::await_any(node, Fading::of_link(node, &holder)?.as_slice())?
-                && life::await_destruction(node, gone)?)
-            {
+            if !Fading::await_any(node, Fading::of_link(node, &holder)?.as_slice())? {
                 let record = Tag::of_link(&holder).map(|tag| Record::load(node, &tag)).transpose()?.flatten();
                 let who =
                     record.map_or(format!("the pod behind {}", holder.name), |record| record.describe());
