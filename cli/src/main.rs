@@ -2,8 +2,11 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod commands;
+mod doctor;
 mod output;
+mod probe;
 mod runtime;
+mod survey;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

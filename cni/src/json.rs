@@ -68,6 +68,11 @@ pub fn set(object: &mut Map<String, Value>, key: &str, value: impl Into<Value>) 
     object.insert(key.into(), value.into());
 }
 
+/// The keys that a struct reads.
+pub fn keys_of<'a, T: Deserialize<'a>>() -> Vec<&'static str> {
+    serde_aux::serde_introspection::serde_introspect::<T>().to_vec()
+}
+
 #[derive(Clone, Copy)]
 struct Lenient<'a>(&'a Value);
 

@@ -45,13 +45,16 @@ pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..).zip(all.map(str::trim)).filter(|(_, line)| !line.is_empty())
 }
 
-/// Escapes what could move a terminal's cursor, start a line or reorder text.
+/// Whether a character could move a terminal's cursor, start a line or reorder text.
+pub fn steers_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Escapes the characters that [`steers_terminal`] names.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control()
-            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
+        if steers_terminal(c) {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);

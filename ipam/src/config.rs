@@ -118,6 +118,14 @@ impl HostLocal {
         })
     }
 
+    /// For a look before any ADD. `None` means that the ranges come only with an ADD, from the runtime.
+    pub fn read_ahead(call: &Call) -> Result<Option<HostLocal>> {
+        let listed =
+            call.typed::<Config>()?.ipam.is_some_and(|keys| keys.subnet.is_some() || !keys.ranges.is_empty());
+        let from_runtime = call.nested(&["capabilities", "ipRanges"]) == Ok(Some(true));
+        (listed || !from_runtime).then(|| HostLocal::read(call)).transpose()
+    }
+
     pub fn ranges(&self) -> impl Iterator<Item = &Range> {
         self.sets.iter().flat_map(|set| &set.0)
     }

@@ -14,5 +14,5 @@ mod witness;
 
 pub use allocate::{Blocked, choose, reserve};
 pub use config::HostLocal;
-pub use range::{Range, RangeSet};
+pub use range::{Range, RangeConfig, RangeSet};
 pub use witness::{Boot, Life, Origin, Trace, Witness};

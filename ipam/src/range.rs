@@ -74,6 +74,13 @@ impl Range {
         (self.start..=self.end).contains(&ip)
     }
 
+    /// The subnet, if the range is all of it.
+    pub fn brief(&self) -> String {
+        let whole = Range::new(&RangeConfig { subnet: Some(self.subnet), ..RangeConfig::default() }, "");
+        let is_whole = whole.is_ok_and(|whole| (whole.start, whole.end) == (self.start, self.end));
+        if is_whole { self.subnet.to_string() } else { self.to_string() }
+    }
+
     /// How many addresses pods can get.
     pub fn capacity(&self) -> u128 {
         (address_number(self.end) - address_number(self.start))
@@ -126,7 +133,7 @@ impl RangeSet {
 
 impl Display for RangeSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Range::to_string).collect::<Vec<_>>().join(","))
+        f.pad(&self.0.iter().map(Range::to_string).collect::<Vec<_>>().join(","))
     }
 }
 

@@ -118,6 +118,7 @@ impl Iptables {
 pub struct Edit {
     table: &'static str,
     chains: HashSet<String>,
+    dropping: Vec<String>,
     saved: Vec<String>,
     rules: HashSet<String>,
     declarations: Vec<String>,
@@ -130,11 +131,16 @@ impl Edit {
             .lines()
             .filter_map(|line| Some(line.strip_prefix(':')?.split(' ').next()?.into()))
             .collect();
+        let dropping = saved
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix(':')?.split_once(" DROP ")?.0.into()))
+            .collect();
         let saved: Vec<String> =
             saved.lines().filter_map(|line| Some(line.strip_prefix("-A ")?.into())).collect();
         Edit {
             table,
             chains,
+            dropping,
             rules: saved.iter().cloned().collect(),
             saved,
             declarations: Vec::new(),
@@ -142,8 +148,16 @@ impl Edit {
         }
     }
 
+    pub fn chains(&self) -> impl Iterator<Item = &str> {
+        self.chains.iter().map(String::as_str)
+    }
+
     pub fn has_chain(&self, chain: &str) -> bool {
         self.chains.contains(chain)
+    }
+
+    pub fn drops_by_default(&self, chain: &str) -> bool {
+        self.dropping.iter().any(|dropping| dropping == chain)
     }
 
     pub fn has(&self, rule: &str) -> bool {

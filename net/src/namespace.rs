@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sched::{CloneFlags, setns};
+use nix::sched::{CloneFlags, setns, unshare};
 
 use crate::error::{Doing, Tolerate};
 
@@ -28,6 +28,18 @@ impl Namespace {
             [Errno::ENOENT, Errno::ENOTDIR, Errno::ESRCH, Errno::ENXIO, Errno::ENAMETOOLONG, Errno::ELOOP];
         let file = opened.tolerate(&gone).doing(format_args!("open the namespace {}", path.display()))?;
         Ok(file.filter(is_network_namespace).map(|file| Namespace(Rc::new(file))))
+    }
+
+    /// Makes an empty namespace that is mounted nowhere, and so ends with this process however that ends.
+    pub fn create() -> io::Result<Namespace> {
+        let own = Namespace(Rc::new(File::open(OWN).doing(format_args!("open {OWN}"))?));
+        let made = own.enter(|| unshare(CloneFlags::CLONE_NEWNET).map(|()| File::open(OWN)))?;
+        Ok(Namespace(Rc::new(made.doing(format_args!("create a network namespace"))??)))
+    }
+
+    /// A path by which another process can open it, while this value lives.
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/{}/fd/{}", std::process::id(), self.descriptor()).into()
     }
 
     /// Whether this is the calling thread's namespace.

@@ -33,3 +33,9 @@ pub fn of_link(family: Family, link: &str, setting: &str) -> String {
 pub fn forwarding(family: Family) -> &'static str {
     family.pick("ipv4/ip_forward", "ipv6/conf/all/forwarding")
 }
+
+/// A name as the `sysctl` program takes it, which swaps the dots in a link's name for slashes.
+pub fn dotted(name: &str) -> String {
+    let parts: Vec<String> = name.split('/').map(|part| part.replace('.', "/")).collect();
+    format!("net.{}", parts.join("."))
+}

@@ -1,6 +1,6 @@
 //! `bandwidth`: limits a pod's traffic with token buckets on the node's end of its link.
 
-use cleat_cni::{Call, Error, Outcome, Result};
+use cleat_cni::{Call, Error, Outcome, Result, json};
 use cleat_net::rtnl::Link;
 use serde::Deserialize;
 
@@ -8,10 +8,18 @@ use crate::attachment::teardown::unshared_ifb;
 use crate::attachment::{Record, Tag, chained, ifb_name};
 use crate::pod::Pod;
 use crate::wire::Interface;
-use crate::{Node, Plugin, nothing};
+use crate::{Node, Plugin};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "bandwidth", restored: true, add, del, check, gc: chained::gc, status: nothing };
+pub static PLUGIN: Plugin = Plugin {
+    name: "bandwidth",
+    restored: true,
+    keys: json::keys_of::<Keys>,
+    add,
+    del,
+    check,
+    gc: chained::gc,
+    status: |_, call| limits(call).map(drop),
+};
 
 /// Rates are in bits a second, and bursts in bits.
 #[derive(Default, PartialEq, Deserialize)]

@@ -1,6 +1,6 @@
 //! `firewall`: lets a pod's traffic through the node's own firewall, and keeps bridges apart.
 
-use cleat_cni::{Call, Code, Error, Outcome, Result};
+use cleat_cni::{Call, Code, Error, Outcome, Result, json};
 use cleat_net::firewalld::Firewalld;
 use cleat_net::{Family, iptables::flavours_dropping_forwarded};
 use serde::Deserialize;
@@ -11,8 +11,16 @@ use crate::pod::Pod;
 use crate::rules::{self, Backend, Firewall, Isolation, Opening, Parts, iptables};
 use crate::{Node, Plugin};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "firewall", restored: true, add, del, check, gc: chained::gc, status };
+pub static PLUGIN: Plugin = Plugin {
+    name: "firewall",
+    restored: true,
+    keys: json::keys_of::<Keys>,
+    add,
+    del,
+    check,
+    gc: chained::gc,
+    status,
+};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

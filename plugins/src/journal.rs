@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cleat_cni::{Call, Cidr, Outcome, Result, text};
+use cleat_cni::{Call, Cidr, Error, Outcome, Result, text};
 use serde::{Deserialize, Serialize};
 
 use crate::Node;
@@ -38,7 +38,7 @@ pub struct Entry {
     pub repairs: Vec<String>,
 }
 
-/// Logs the call. A log that cannot be written fails nothing.
+/// Logs a plugin's call. A log that cannot be written fails nothing.
 pub fn record(
     node: &Node,
     plugin: &str,
@@ -46,32 +46,7 @@ pub fn record(
     result: &Result<Option<Outcome>>,
     took: Duration,
 ) {
-    let mut repairs = node.take_repairs();
-    if !node.settings.log || (result.is_ok() && repairs.is_empty() && !node.has_changed()) {
-        return;
-    }
-    if repairs.len() > MOST_ITEMS {
-        let more = repairs.split_off(MOST_ITEMS).len();
-        repairs.push(format!("and {more} more"));
-    }
-    let cut = |text: &String| text.chars().take(LONGEST_TEXT).collect();
-    let (outcome, error) = (result.as_ref().ok().and_then(Option::as_ref), result.as_ref().err());
-    let mut entry = Entry {
-        format: 1,
-        time: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64),
-        plugin: plugin.into(),
-        addresses: outcome
-            .iter()
-            .flat_map(|outcome| &outcome.ips)
-            .take(MOST_ITEMS)
-            .map(|ip| ip.address)
-            .collect(),
-        code: error.map_or(0, |error| error.code.0),
-        error: error.map(|error| cut(&error.message)),
-        microseconds: took.as_micros() as u64,
-        repairs: repairs.iter().map(cut).collect(),
-        ..Entry::default()
-    };
+    let mut entry = Entry { plugin: plugin.into(), ..Entry::default() };
     if let Some(call) = call {
         (entry.verb, entry.network, entry.pod) =
             (call.env.verb.as_str().into(), call.network.to_string(), call.env.args.pod());
@@ -79,7 +54,36 @@ pub fn record(
             (entry.container, entry.ifname) = (container.to_string(), ifname.to_string());
         }
     }
-    let _ = append(&entry);
+    let ips = result.iter().flatten().flat_map(|outcome| &outcome.ips);
+    entry.addresses = ips.take(MOST_ITEMS).map(|ip| ip.address).collect();
+    complete(node, entry, result.as_ref().err(), took);
+}
+
+/// Logs an operator's command in the same way.
+pub fn record_command(node: &Node, command: &str, result: &Result<()>, took: Duration) {
+    let entry = Entry { plugin: "cleat".into(), verb: command.into(), ..Entry::default() };
+    complete(node, entry, result.as_ref().err(), took);
+}
+
+fn complete(node: &Node, entry: Entry, error: Option<&Error>, took: Duration) {
+    let mut repairs = node.repairs();
+    if !node.settings.log || (error.is_none() && repairs.is_empty() && !node.has_changed()) {
+        return;
+    }
+    if repairs.len() > MOST_ITEMS {
+        let more = repairs.split_off(MOST_ITEMS).len();
+        repairs.push(format!("and {more} more"));
+    }
+    let cut = |text: &String| text.chars().take(LONGEST_TEXT).collect();
+    let _ = append(&Entry {
+        format: 1,
+        time: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64),
+        code: error.map_or(0, |error| error.code.0),
+        error: error.map(|error| cut(&error.message)),
+        microseconds: took.as_micros() as u64,
+        repairs: repairs.iter().map(cut).collect(),
+        ..entry
+    });
 }
 
 fn append(entry: &Entry) -> io::Result<()> {

@@ -34,6 +34,8 @@ pub struct Plugin {
     pub name: &'static str,
     /// Runtimes run it beside a list's first plugin, so it is put back when it is missing.
     pub restored: bool,
+    /// The config keys that it reads, for finding misspelt ones. An IPAM's lie under `ipam`.
+    pub keys: fn() -> Vec<&'static str>,
     pub add: fn(&Node, &Call) -> Result<Outcome>,
     pub del: fn(&Node, &Call) -> Result<()>,
     pub check: fn(&Node, &Call) -> Result<()>,

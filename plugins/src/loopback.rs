@@ -6,8 +6,16 @@ use cleat_net::rtnl::{Link, LinkChange};
 use crate::pod::Pod;
 use crate::{Node, Plugin, nothing};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "loopback", restored: true, add, del, check, gc: nothing, status: nothing };
+pub static PLUGIN: Plugin = Plugin {
+    name: "loopback",
+    restored: true,
+    keys: Vec::new,
+    add,
+    del,
+    check,
+    gc: nothing,
+    status: nothing,
+};
 
 fn link(pod: &Pod) -> Result<Link> {
     pod.rtnl.link("lo")?.ok_or_else(|| Error::mismatch("the pod has no interface lo"))

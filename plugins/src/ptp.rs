@@ -1,6 +1,6 @@
 //! `ptp`: a veth pair between the pod and the node, which routes to it.
 
-use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result};
+use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result, json};
 use cleat_net::rtnl::{Link, Route};
 use cleat_net::{Family, sysctl};
 
@@ -14,6 +14,7 @@ use crate::{Node, Plugin};
 pub static PLUGIN: Plugin = Plugin {
     name: "ptp",
     restored: false,
+    keys: json::keys_of::<wire::Keys>,
     add,
     del: |node, call| wire::del(node, call, LinkKind::Routed),
     check,

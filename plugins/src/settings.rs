@@ -59,7 +59,7 @@ impl Settings {
         Settings::for_node()?.under(json::get(config, CONFIG_KEY)).map_err(|error| error.within(CONFIG_KEY))
     }
 
-    fn under(self, overrides: Option<&Value>) -> Result<Settings> {
+    pub fn under(self, overrides: Option<&Value>) -> Result<Settings> {
         let Some(keys) = overrides.map(json::typed::<Keys>).transpose()? else { return Ok(self) };
         if let Some(version) = keys.version.filter(|version| *version != 1) {
             return Err(Error::config(

@@ -1,6 +1,6 @@
 //! `static`: the addresses that the config or the runtime names.
 
-use cleat_cni::{Call, Error, Result};
+use cleat_cni::{Call, Error, Result, json};
 use cleat_ipam::fixed;
 
 use crate::{Node, Plugin, nothing};
@@ -8,11 +8,12 @@ use crate::{Node, Plugin, nothing};
 pub static PLUGIN: Plugin = Plugin {
     name: "static",
     restored: false,
+    keys: json::keys_of::<fixed::Keys>,
     add: |_, call| fixed::outcome(call),
     del: nothing,
     check,
     gc: nothing,
-    status: nothing,
+    status: |_, call| fixed::outcome(call).map(drop),
 };
 
 fn check(_: &Node, call: &Call) -> Result<()> {

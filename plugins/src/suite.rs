@@ -32,15 +32,17 @@ pub fn restore_missing(node: &Node, path: &[PathBuf]) {
     let missing: Vec<&str> =
         wanted.map(|plugin| plugin.name).filter(|name| exec::find(name, path).is_none()).collect();
     let Some(directory) = (!missing.is_empty()).then(|| own_directory(path)).flatten() else { return };
-    for target in missing.into_iter().map(|name| directory.join(name)) {
-        match copy_self(&directory, &target) {
-            Ok(()) => node.repaired(format!("restored the missing plugin {}", target.display())),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            Err(error) => {
-                return node
-                    .warn(&format!("cannot restore the missing plugin {}: {error}", target.display()));
-            }
-        }
+    node.in_passing(missing.into_iter().try_for_each(|name| restore(node, &directory, name)));
+}
+
+/// Puts this build under a name that has no file.
+pub fn restore(node: &Node, directory: &Path, name: &str) -> Result<()> {
+    let target = directory.join(name);
+    match copy_self(directory, &target) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        copied => copied
+            .on("restore the missing plugin", &target)
+            .map(|()| node.repaired(format!("restored the missing plugin {}", target.display()))),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{IoContext, Result, json, text};
+use cleat_cni::{IoContext, Result, json};
 use cleat_plugins::rules::need;
 use cleat_plugins::settings::{self, Settings};
 use cleat_plugins::{PLUGINS, suite};
@@ -22,16 +22,17 @@ pub struct Install {
 
 impl Install {
     pub fn run(&self) -> Result<()> {
+        // Plugins that cannot read the settings would fail every ADD.
+        let settings = Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
         // Chosen first, so that the first pod already gets it.
-        let backend = choose_backend()
+        let backend = choose_backend(&settings)
             .unwrap_or_else(|error| format!("Could not choose the firewall backend: {error}"));
-        let (changed, directory) =
-            (suite::install(&self.directory)?, text::printable(&self.directory.to_string_lossy()));
+        let (changed, directory) = (suite::install(&self.directory)?, self.directory.display());
         match changed.len() {
             0 => say(format_args!("All {} plugins in {directory} are up to date.", PLUGINS.len())),
             count => say(format_args!("Installed {count} plugins in {directory}: {}.", changed.join(", "))),
         }
-        say(text::printable(&backend));
+        say(backend);
         if self.wait {
             let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
             signals.thread_block().and_then(|()| signals.wait()).map_err(std::io::Error::from)?;
@@ -41,9 +42,9 @@ impl Install {
 }
 
 /// Writes the iptables backend into the node's settings if the node needs it, and says what holds.
-fn choose_backend() -> Result<String> {
+fn choose_backend(settings: &Settings) -> Result<String> {
     let file = Path::new(settings::FILE);
-    if let Some(backend) = Settings::for_node()?.backend {
+    if let Some(backend) = settings.backend {
         return Ok(format!(
             "Firewall backend: {}, as {} says.",
             format!("{backend:?}").to_lowercase(),

@@ -6,7 +6,7 @@ use cleat_cni::{Args, Code, Error, IfName, Result, json};
 use cleat_ipam::digest;
 use serde_json::Value;
 
-use crate::output::say;
+use crate::output;
 use crate::runtime::{List, Runtime, Target};
 
 #[derive(clap::Args)]
@@ -77,7 +77,7 @@ impl Attachment {
     }
 
     pub fn add(&self) -> Result<()> {
-        self.network.run(|runtime| runtime.add(&self.target()?)).map(|result| say(format_args!("{result:#}")))
+        self.network.run(|runtime| runtime.add(&self.target()?)).map(|result| output::json(&result))
     }
 
     pub fn check(&self) -> Result<()> {

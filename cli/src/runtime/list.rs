@@ -59,15 +59,18 @@ impl List {
         }))
     }
 
-    /// Reads a list, or a single plugin's config as a list of one.
-    pub fn load(file: &Path) -> Result<List> {
-        let contents = text::read_file(file)?.unwrap_or_default();
-        json::parse(&contents)
+    fn load(file: &Path) -> Result<List> {
+        List::read(file)
             .and_then(|config| List::from_json(&config))
             .map_err(|error| error.within(file.display()))
     }
 
-    fn from_json(config: &Value) -> Result<List> {
+    pub fn read(file: &Path) -> Result<Value> {
+        json::parse(&text::read_file(file)?.unwrap_or_default())
+    }
+
+    /// A list, or a single plugin's config as a list of one.
+    pub fn from_json(config: &Value) -> Result<List> {
         let keys: Keys = json::typed(config)?;
         let plugins = match json::get(config, "plugins") {
             None => std::slice::from_ref(config),

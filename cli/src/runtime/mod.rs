@@ -6,8 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{
-    Args, Code, ContainerId, Environment, Error, IfName, IoContext, Outcome, Result, Verb, Version, exec,
-    json, text,
+    Args, Attachment, Code, ContainerId, Environment, Error, Errors, IfName, IoContext, Outcome, Result,
+    Verb, Version, exec, json, text,
 };
 use cleat_ipam::store;
 use serde_json::{Map, Value, json};
@@ -15,6 +15,21 @@ use serde_json::{Map, Value, json};
 pub use list::List;
 
 const CACHE: &str = "/var/lib/cni/results";
+
+fn cache_file(network: &str, container: &str, ifname: &str) -> PathBuf {
+    Path::new(CACHE).join(format!("{network}-{container}-{ifname}"))
+}
+
+fn cache_entry(file: &Path) -> Option<Value> {
+    json::parse(&text::read_file(file).ok()??).ok()
+}
+
+/// The pod's name as libcni's cache has it. The reference keeps it nowhere.
+pub fn cached_pod(owner: &Attachment) -> Option<String> {
+    let entry = cache_entry(&cache_file(&owner.network, &owner.container, &owner.ifname))?;
+    let pairs: Vec<[String; 2]> = json::typed(json::get(&entry, "cniArgs")?).ok()?;
+    Args(pairs.iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join(";")).pod()
+}
 
 /// The pod that a list is run for.
 pub struct Target {
@@ -60,33 +75,49 @@ impl Runtime<'_> {
     }
 
     fn cache_file(&self, target: &Target) -> PathBuf {
-        Path::new(CACHE).join(format!("{}-{}-{}", self.list.name, target.container, target.ifname))
+        cache_file(&self.list.name, &target.container, &target.ifname)
     }
 
     fn cached(&self, target: &Target) -> Option<Value> {
-        let entry = json::parse(&text::read_file(&self.cache_file(target)).ok()??).ok()?;
+        let entry = cache_entry(&self.cache_file(target))?;
         Outcome::from_json(json::get(&entry, "result")?).ok()?.to_json(self.list.version).ok()
+    }
+
+    /// ADD, without the cache. An error comes with whether some plugin had succeeded before it.
+    pub fn attach(&self, target: &Target) -> Result<Value, (Error, bool)> {
+        let result = self.list.plugins.iter().try_fold(None, |result: Option<Value>, plugin| {
+            self.call(plugin, Verb::Add, Some(target), result.as_ref())
+                .map_err(|error| (error, result.is_some()))
+        });
+        result.map(Option::unwrap_or_default)
+    }
+
+    /// DEL, without the cache. Unlike libcni's, it goes on after an error.
+    pub fn detach_fully(&self, target: &Target, previous: Option<&Value>) -> Result<()> {
+        let (previous, mut errors) =
+            (previous.filter(|_| self.list.version >= Version::V0_4_0), Errors::default());
+        for plugin in self.list.plugins.iter().rev() {
+            errors.note(self.call(plugin, Verb::Del, Some(target), previous));
+        }
+        errors.finish()
     }
 
     /// If a later plugin fails, the earlier ones get their DEL, so that nothing is left.
     pub fn add(&self, target: &Target) -> Result<Value> {
-        let mut result = None;
-        let added = self.list.plugins.iter().try_for_each(|plugin| {
-            self.call(plugin, Verb::Add, Some(target), result.as_ref()).map(|reply| result = reply)
-        });
         // A second ADD that fails must leave the first one's pod alone.
         let repeated = self.cache_file(target).exists();
-        if let Err(error) = added.and_then(|()| self.remember(target, result.as_ref())) {
-            for plugin in self.list.plugins.iter().rev().filter(|_| result.is_some() && !repeated) {
+        let remembered =
+            |result| self.remember(target, &result).map(|()| result).map_err(|error| (error, true));
+        self.attach(target).and_then(remembered).map_err(|(error, begun)| {
+            if begun && !repeated {
                 // The first error is the one to report.
-                let _ = self.call(plugin, Verb::Del, Some(target), None);
+                let _ = self.detach_fully(target, None);
             }
-            return Err(error);
-        }
-        Ok(result.unwrap_or_default())
+            error
+        })
     }
 
-    fn remember(&self, target: &Target, result: Option<&Value>) -> Result<()> {
+    fn remember(&self, target: &Target, result: &Value) -> Result<()> {
         let (file, name) = (self.cache_file(target), &self.list.name);
         let entry = json!({ "kind": "cniCacheV1", "containerId": target.container, "ifName": target.ifname, "networkName": name, "result": result });
         fs::create_dir_all(CACHE).and_then(|()| fs::write(&file, entry.to_string())).on("write", &file)

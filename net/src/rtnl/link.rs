@@ -20,6 +20,8 @@ const IFLA_BRPORT_ISOLATED: u16 = 33;
 const IFLA_BR_VLAN_FILTERING: u16 = 7;
 const IFLA_BR_NF_CALL_IPTABLES: u16 = 36;
 const IFLA_BR_NF_CALL_IP6TABLES: u16 = 37;
+const IFLA_VXLAN_LINK: u16 = 3;
+const IFLA_VXLAN_PORT: u16 = 15;
 const BR_STATE_FORWARDING: u8 = 3;
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +53,9 @@ pub struct Link {
     pub vlan_filtering: bool,
     pub calls_iptables: bool,
     pub calls_ip6tables: bool,
+    /// Of a vxlan link: its UDP port, and the index of the link that it is bound to.
+    pub tunnel_port: Option<u16>,
+    pub underlay: Option<u32>,
 }
 
 impl Link {
@@ -92,6 +97,10 @@ impl Link {
             self.calls_iptables = option(IFLA_BR_NF_CALL_IPTABLES);
             self.calls_ip6tables = option(IFLA_BR_NF_CALL_IP6TABLES);
         }
+        if let Some(data) = info.get(libc::IFLA_INFO_DATA).filter(|_| self.kind == "vxlan") {
+            self.tunnel_port = data.get(IFLA_VXLAN_PORT).and_then(Reader::array).map(u16::from_be_bytes);
+            self.underlay = data.get(IFLA_VXLAN_LINK).and_then(Reader::u32);
+        }
         if text(libc::IFLA_INFO_SLAVE_KIND) == "bridge" {
             let option = |kind| byte(libc::IFLA_INFO_SLAVE_DATA, kind);
             self.forwarding = option(IFLA_BRPORT_STATE) == Some(BR_STATE_FORWARDING);
@@ -102,6 +111,10 @@ impl Link {
 
     pub fn is_bridge(&self) -> bool {
         self.kind == "bridge"
+    }
+
+    pub fn is_tunnel(&self) -> bool {
+        ["vxlan", "geneve", "wireguard", "ipip", "tun"].contains(&self.kind.as_str())
     }
 
     pub fn is_veth(&self) -> bool {
@@ -172,6 +185,14 @@ impl Rtnl {
             return Ok(None);
         }
         self.find_link(&query(index, None)).doing(format_args!("look up link {index}"))
+    }
+
+    /// The end of a veth that lies in another namespace.
+    pub fn far_end(&self, link: &Link) -> io::Result<Option<Link>> {
+        let Some((index, nsid)) = link.peer.zip(link.peer_nsid) else { return Ok(None) };
+        let query = Writer(query(index, None)).bytes(libc::IFLA_TARGET_NETNSID, &nsid.to_ne_bytes());
+        let found = self.find_link(&query.0).tolerate(&[Errno::EINVAL]);
+        found.map(Option::flatten).doing(format_args!("look up the far end of {}", link.name))
     }
 
     fn find_link(&self, query: &[u8]) -> io::Result<Option<Link>> {

@@ -1,8 +1,9 @@
-//! rtnetlink: links, addresses, routes, namespace ids and traffic control.
+//! rtnetlink: links, addresses, routes, neighbours, namespace ids and traffic control.
 
 mod address;
 mod bridge;
 mod link;
+mod neighbour;
 mod nsid;
 mod route;
 mod tc;

@@ -75,7 +75,7 @@ fn judge(node: &Node, tag: &Tag, witness: &Witness) -> Result<Life> {
 /// Judges the leases of one network.
 pub struct Judge<'a> {
     node: &'a Node,
-    network: &'a NetworkName,
+    pub(super) network: &'a NetworkName,
     /// Our bridge or ptp serves the network, so a census can speak for leases that have no witness.
     wired: bool,
     census: OnceCell<Census>,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-use cleat_cni::{Attachment, Call, Errors, NetworkName, Result};
+use cleat_cni::{Attachment, Call, Errors, Result};
 use cleat_ipam::Life;
 use cleat_ipam::store::{self, Lease, Store};
 
@@ -127,6 +127,11 @@ pub fn predecessors(node: &Node, owner: &Record) -> Result<()> {
     Ok(())
 }
 
+/// A store's leases, read under its lock: only then is an empty file no lease that is being written.
+pub fn locked_listing(node: &Node, store: &Path) -> Result<Vec<Lease>> {
+    Store::open(store, node.boot()?)?.map_or(Ok(Vec::new()), |_locked| Lease::list(store))
+}
+
 /// What a pass over some leases achieved.
 #[derive(Debug, Default)]
 pub struct Harvest {
@@ -140,11 +145,11 @@ pub struct Harvest {
 pub fn leases(
     node: &Node,
     judge: &Judge,
-    network: &NetworkName,
     store: &Path,
     leases: &[Lease],
     own: Option<&Tag>,
 ) -> Result<Harvest> {
+    let network = judge.network;
     let (mut dead, mut kept, mut harvest, mut errors) =
         (Vec::new(), HashSet::new(), Harvest::default(), Errors::default());
     for lease in leases {

@@ -1,6 +1,9 @@
 //! Making a bridge's addresses converge on the config: the new gateway is added first, and an old one goes
 //! as soon as no port may use it.
 
+use std::net::IpAddr;
+use std::path::Path;
+
 use cleat_cni::{Cidr, Error, Outcome, Result};
 use cleat_ipam::Origin;
 use cleat_ipam::store::{self, Lease};
@@ -28,16 +31,16 @@ pub struct Gateways<'a> {
     evidence: Evidence,
 }
 
-fn addresses(node: &Node, link: &Link) -> Result<Vec<Address>> {
+pub(super) fn addresses(node: &Node, link: &Link) -> Result<Vec<Address>> {
     Ok(node.rtnl()?.addresses(link.index)?.into_iter().filter(|address| address.global).collect())
 }
 
-fn is_ours(address: &Address, ledger: &Ledger) -> bool {
+pub(super) fn is_ours(address: &Address, ledger: &Ledger) -> bool {
     address.protocol == PROTOCOL || ledger.ours.contains(&Cidr(address.network))
 }
 
 /// What each port of the bridge needs. Those into a namespace that is being destroyed need nothing.
-fn ports(node: &Node, bridge: &Link) -> Result<Vec<Port>> {
+pub(super) fn ports(node: &Node, bridge: &Link) -> Result<Vec<Port>> {
     let (rtnl, mut ports) = (node.rtnl()?, Vec::new());
     for link in rtnl.ports(bridge)?.iter().filter(|link| link.peer_nsid != Some(-1)) {
         let record = Tag::of_link(link).map(|tag| Record::load(node, &tag)).transpose()?.flatten();
@@ -70,8 +73,14 @@ fn ports(node: &Node, bridge: &Link) -> Result<Vec<Port>> {
 }
 
 /// Whether some port of the bridge may still use `gateway`.
-pub fn is_in_use(node: &Node, bridge: &Link, gateway: Cidr) -> Result<bool> {
+pub(super) fn is_in_use(node: &Node, bridge: &Link, gateway: Cidr) -> Result<bool> {
     Ok(ports(node, bridge)?.iter().any(|port| port.may_use(gateway)))
+}
+
+/// The addresses that a store has leased without a witness, or reserved last.
+pub(super) fn traces(store: &Path) -> Result<Vec<IpAddr>> {
+    let unwitnessed = Lease::list(store)?.into_iter().filter(|lease| lease.origin == Origin::Foreign);
+    Ok(unwitnessed.map(|lease| lease.ip).chain(store::last_reserved_addresses(store)?).collect())
 }
 
 impl<'a> Gateways<'a> {
@@ -84,10 +93,7 @@ impl<'a> Gateways<'a> {
             !is_ours(address, &ledger) && !ledger.current.contains(&Cidr(address.network))
         };
         if let Some(directory) = wiring.ipam.store().filter(|_| addresses.iter().any(unexplained)) {
-            let unwitnessed =
-                Lease::list(directory)?.into_iter().filter(|lease| lease.origin == Origin::Foreign);
-            evidence.traces =
-                unwitnessed.map(|lease| lease.ip).chain(store::last_reserved_addresses(directory)?).collect();
+            evidence.traces = traces(directory)?;
         }
         Ok(Gateways { bridge, link, addresses, ledger, evidence })
     }
@@ -219,7 +225,7 @@ fn await_departures(node: &Node, bridge: &Link) -> Result<()> {
     Ok(())
 }
 
-fn add(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {
+pub(super) fn add(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {
     let rtnl = node.rtnl()?;
     if !gateway.is_ipv4() {
         sysctl::ensure(&sysctl::of_link(Family::V6, &link.name, "disable_ipv6"), "0")?;
@@ -236,7 +242,7 @@ fn stand_in(link: &Link, gateway: Cidr) -> Route {
     Route { priority: 1024, ..Route::new(gateway.subnet().0, link.index) }
 }
 
-fn remove(node: &Node, link: &Link, address: Cidr, ledger: &Ledger, why: &str) -> Result<()> {
+pub(super) fn remove(node: &Node, link: &Link, address: Cidr, ledger: &Ledger, why: &str) -> Result<()> {
     let rtnl = node.rtnl()?;
     if address.is_ipv4() {
         // Otherwise the other addresses of its subnet would go with it.

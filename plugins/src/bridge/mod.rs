@@ -2,19 +2,19 @@
 
 pub mod config;
 mod device;
-pub mod gateways;
+mod gateways;
 mod ledger;
 mod retire;
+pub mod upkeep;
 mod vlan;
 
-use cleat_cni::{Call, Error, Mac, Outcome, Result, Route};
+use cleat_cni::{Call, Error, Mac, Outcome, Result, Route, json};
 use cleat_net::rtnl::Link;
 use cleat_net::{Family, sysctl};
 
 use config::Keys;
 use gateways::Gateways;
 pub use gateways::after_departure;
-pub use ledger::Ledger;
 
 use crate::attachment::Wire;
 use crate::attachment::claim::Segment;
@@ -25,6 +25,7 @@ use crate::{Node, Plugin};
 pub static PLUGIN: Plugin = Plugin {
     name: "bridge",
     restored: false,
+    keys: || [json::keys_of::<Keys>(), json::keys_of::<wire::Keys>()].concat(),
     add,
     del: |node, call| wire::del(node, call, LinkKind::Bridged(&config::name(call))),
     check,

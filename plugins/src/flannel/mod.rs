@@ -17,7 +17,8 @@ use subnet_env::SubnetEnv;
 use crate::delegate::Delegate;
 use crate::{Node, Plugin, settings};
 
-pub static PLUGIN: Plugin = Plugin { name: "flannel", restored: false, add, del, check, gc, status };
+pub static PLUGIN: Plugin =
+    Plugin { name: "flannel", restored: false, keys: json::keys_of::<Keys>, add, del, check, gc, status };
 
 /// Keys that belong to one call, and so go to the delegate from the call and never from a saved config.
 const PER_CALL: [&str; 3] = ["prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"];
@@ -34,13 +35,6 @@ pub struct Keys {
 impl Keys {
     fn subnet_env(&self) -> Result<SubnetEnv> {
         SubnetEnv::read(self.subnet_file.as_deref().unwrap_or(subnet_env::DEFAULT_PATH.as_ref()))
-    }
-
-    /// The directory with one file for each container: the config that its ADD was delegated with.
-    fn saved_configs(&self, node: &Node) -> Result<PathBuf> {
-        let directory =
-            std::path::absolute(self.data_dir.as_deref().unwrap_or("/var/lib/cni/flannel".as_ref()))?;
-        Ok(node.container_files.get_or_init(|| directory).clone())
     }
 
     /// Without `env` the config has no ranges, which is enough for DEL and GC.
@@ -85,6 +79,20 @@ impl Keys {
         }
         config.into()
     }
+}
+
+/// The directory with one file for each container: the config that its ADD was delegated with. From now on,
+/// what `node` reclaims loses its file there too.
+pub fn saved_configs(node: &Node, call: &Call) -> Result<PathBuf> {
+    let keys: Keys = call.typed().unwrap_or_default();
+    let directory = std::path::absolute(keys.data_dir.unwrap_or("/var/lib/cni/flannel".into()))?;
+    Ok(node.container_files.get_or_init(|| directory).clone())
+}
+
+/// As much of the delegate's config as can be known now. Without subnet.env it has no ranges.
+pub fn best_known_config(call: &Call) -> Value {
+    let keys: Keys = call.typed().unwrap_or_default();
+    keys.delegated(call, keys.subnet_env().ok().as_ref())
 }
 
 /// The config that an ADD would now give to the delegate.
@@ -132,7 +140,7 @@ fn saved(call: &Call, file: &Path) -> Option<Value> {
 }
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
-    let (config, directory) = (delegated_config(call)?, call.typed::<Keys>()?.saved_configs(node)?);
+    let (config, directory) = (delegated_config(call)?, saved_configs(node, call)?);
     let (file, contents) = (directory.join(&*call.attachment()?.container), config.to_string());
     let (delegate, delegated) = prepare(call, config)?;
     // It is written first, so that DEL finds it after a kill. A second ADD must not spoil the first one's.
@@ -159,9 +167,8 @@ fn write(file: &Path, contents: &[u8]) -> Result<()> {
 
 /// The saved config or, if that is lost, the one that the list gives now.
 fn for_existing_pod(node: &Node, call: &Call) -> Result<(PathBuf, Value)> {
-    let keys: Keys = call.typed().unwrap_or_default();
-    let file = keys.saved_configs(node)?.join(&*call.attachment()?.container);
-    let config = saved(call, &file).unwrap_or_else(|| keys.delegated(call, keys.subnet_env().ok().as_ref()));
+    let file = saved_configs(node, call)?.join(&*call.attachment()?.container);
+    let config = saved(call, &file).unwrap_or_else(|| best_known_config(call));
     Ok((file, config))
 }
 
@@ -181,9 +188,8 @@ fn check(node: &Node, call: &Call) -> Result<()> {
 }
 
 fn gc(node: &Node, call: &Call) -> Result<()> {
-    let keys: Keys = call.typed()?;
-    let directory = keys.saved_configs(node)?;
-    delegate(node, call, keys.delegated(call, keys.subnet_env().ok().as_ref()))?;
+    let directory = call.typed::<Keys>().and_then(|_| saved_configs(node, call))?;
+    delegate(node, call, best_known_config(call))?;
     let Some(valid) = call.valid_attachments()? else { return Ok(()) };
     let unlisted = store::names(&directory)?
         .into_iter()

@@ -94,14 +94,7 @@ impl Allocation<'_> {
     }
 
     fn reclaim(&self, judge: &Judge, leases: &[Lease]) -> Result<reclaim::Harvest> {
-        reclaim::leases(
-            self.node,
-            judge,
-            &self.owner.network,
-            &self.config.directory,
-            leases,
-            Some(&Tag::of(self.owner)),
-        )
+        reclaim::leases(self.node, judge, &self.config.directory, leases, Some(&Tag::of(self.owner)))
     }
 
     /// Returns whether another attempt is worth making.

@@ -1,10 +1,12 @@
 //! `host-local`: addresses from ranges, leased in files on the node.
 
 mod allocation;
+mod lost;
 
 use std::net::IpAddr;
+use std::path::Path;
 
-use cleat_cni::{Call, Code, Error, Outcome, Result};
+use cleat_cni::{Call, Code, Error, Outcome, Result, json};
 use cleat_ipam::store::{Lease, Store};
 use cleat_ipam::{Blocked, HostLocal, Origin, Witness, config};
 use cleat_net::Namespace;
@@ -12,13 +14,23 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
 pub use allocation::{Allocation, Wired};
+pub use lost::{lost_leases, restore_leases};
 
 use crate::attachment::life::Judge;
 use crate::attachment::teardown::{Reason, Teardown};
 use crate::attachment::{Record, Tag, claim::Segment, reclaim};
 use crate::{Node, Plugin};
 
-pub static PLUGIN: Plugin = Plugin { name: "host-local", restored: false, add, del, check, gc, status };
+pub static PLUGIN: Plugin = Plugin {
+    name: "host-local",
+    restored: false,
+    keys: json::keys_of::<config::Keys>,
+    add,
+    del,
+    check,
+    gc,
+    status,
+};
 
 /// For another plugin's call. Our bridge and ptp allocate with a fuller witness.
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
@@ -79,7 +91,7 @@ fn gc(node: &Node, call: &Call) -> Result<()> {
 }
 
 /// The leases that GC must consider, after removing those that name no attachment at all.
-pub(crate) fn leases_for_gc(node: &Node, call: &Call, directory: &std::path::Path) -> Result<Vec<Lease>> {
+pub(crate) fn leases_for_gc(node: &Node, call: &Call, directory: &Path) -> Result<Vec<Lease>> {
     let store = call.valid_attachments()?.map(|_| Store::open(directory, node.boot()?)).transpose()?;
     let Some(mut store) = store.flatten() else { return Ok(Vec::new()) };
     let names_an_owner = |lease: &Lease| {
@@ -96,19 +108,9 @@ fn status(node: &Node, call: &Call) -> Result<()> {
 
 /// STATUS: whether an ADD would get its addresses, counting those that it would reclaim as free.
 pub(crate) fn readiness(node: &Node, call: &Call, segment: Option<Segment>) -> Result<()> {
-    let (config, judge) = (HostLocal::read(call)?, Judge::new(node, &call.network, segment.is_some()));
-    let not_ready = |problem: String| Err(Error::new(Code::NOT_READY, problem));
-    let existing =
-        config.directory.ancestors().find(|directory| directory.exists()).unwrap_or(&config.directory);
-    let full = statvfs(existing).is_ok_and(|disk| {
-        (disk.blocks() > 0 && disk.blocks_free() == 0) || (disk.files() > 0 && disk.files_free() == 0)
-    });
-    if full || access(existing, AccessFlags::W_OK).is_err() {
-        return not_ready(format!(
-            "no lease can be written in {}; make it writable, with some free space",
-            existing.display()
-        ));
-    }
+    let (config, judge) = (HostLocal::read_ahead(call)?, Judge::new(node, &call.network, segment.is_some()));
+    check_writable(&config::directory(call)?)?;
+    let Some(config) = config else { return Ok(()) };
     let store = Store::open(&config.directory, node.boot()?)?;
     let free = |ip| {
         let Some(lease) = Lease::read(&config.directory, ip)? else {
@@ -118,7 +120,23 @@ pub(crate) fn readiness(node: &Node, call: &Call, segment: Option<Segment>) -> R
         Ok(node.settings.reclaim && (judge.life(&lease)?.is_dead() || doomed()?))
     };
     match cleat_ipam::choose(&config, |set| store.as_ref()?.last_reserved(set), free)? {
-        Err(Blocked::Full(set)) => not_ready(allocation::full(&config, set).message),
+        Err(Blocked::Full(set)) => Err(allocation::full(&config, set).with_code(Code::NOT_READY)),
         _ => Ok(()),
     }
+}
+
+/// Fails if no lease could be written in a store.
+pub fn check_writable(store: &Path) -> Result<()> {
+    let existing = store.ancestors().find(|directory| directory.exists()).unwrap_or(store);
+    let full = statvfs(existing).is_ok_and(|disk| {
+        (disk.blocks() > 0 && disk.blocks_free() == 0) || (disk.files() > 0 && disk.files_free() == 0)
+    });
+    if full || access(existing, AccessFlags::W_OK).is_err() {
+        let problem = format!(
+            "no lease can be written in {}; make it writable, with some free space",
+            existing.display()
+        );
+        return Err(Error::new(Code::NOT_READY, problem));
+    }
+    Ok(())
 }

@@ -25,6 +25,8 @@ pub const STATE: &str = "/run/cleat";
 #[derive(Default)]
 pub struct Node {
     pub settings: Settings,
+    /// The caller reports the repairs itself.
+    quiet: bool,
     boot: OnceCell<Boot>,
     rtnl: OnceCell<Rtnl>,
     /// Closed last, so that its wait for the kernel overlaps a link's deletion and holds no lock.
@@ -48,6 +50,12 @@ fn lazily<T>(cell: &OnceCell<T>, open: impl FnOnce() -> Result<T>) -> Result<&T>
 impl Node {
     pub fn new(settings: Settings) -> Node {
         Node { settings, ..Node::default() }
+    }
+
+    /// For an operator's command, whose word goes before the settings.
+    pub fn for_command() -> Node {
+        let settings = Settings::for_node().unwrap_or_default();
+        Node { settings: Settings { reclaim: true, ..settings }, quiet: true, ..Node::default() }
     }
 
     pub fn boot(&self) -> Result<&Boot> {
@@ -105,7 +113,9 @@ impl Node {
 
     /// Says, on standard error and in the log, what was put right beyond the call's own work.
     pub fn repaired(&self, repair: String) {
-        self.warn(&repair);
+        if !self.quiet {
+            self.warn(&repair);
+        }
         self.repairs.borrow_mut().push(repair);
     }
 
@@ -118,8 +128,8 @@ impl Node {
         result.map_err(|error| self.warn(&error.message)).ok()
     }
 
-    pub fn take_repairs(&self) -> Vec<String> {
-        self.repairs.take()
+    pub fn repairs(&self) -> Vec<String> {
+        self.repairs.borrow().clone()
     }
 
     /// Notes that the call changed something, and so belongs in the log.

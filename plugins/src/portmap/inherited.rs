@@ -1,19 +1,20 @@
 //! Host ports that the reference published and that a new pod asks for.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use cleat_cni::{Attachment, Result};
+use cleat_cni::{Attachment, Code, Error, Result};
 use cleat_ipam::Life;
 use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::store::Lease;
 use cleat_net::Family;
 
 use crate::Node;
+use crate::attachment::Record;
 use crate::attachment::life::Fading;
-use crate::attachment::{Record, Tag};
 use crate::node::census::Census;
 use crate::rules::reference::ports::{self, Published};
-use crate::rules::{self, Parts, Ports, flows};
+use crate::rules::{self, Ports, flows};
 
 /// The life of the pod behind a port of the reference's.
 pub fn life(node: &Node, port: &Published, census: &Census) -> Result<Life> {
@@ -35,12 +36,42 @@ pub fn life(node: &Node, port: &Published, census: &Census) -> Result<Life> {
 }
 
 /// Removes all the host ports that the reference made for the pod behind `port`.
-pub fn remove(node: &Node, port: &Published, like: &Attachment) -> Result<()> {
-    let network = port.network.clone().unwrap_or(like.network.clone());
-    let owner = Attachment { network, container: port.container.clone(), ifname: like.ifname.clone() };
-    let record = Record::load(node, &Tag::of(&owner))?;
-    rules::remove_unrecorded(node, &owner, record.as_ref(), Parts::PORTS, &[port.target])?;
+fn remove(node: &Node, port: &Published) -> Result<()> {
+    // Its rules name no interface, and those in nftables no network either.
+    let any = |problem| Error::new(Code::IO, problem);
+    let network = port.network.clone().map_or_else(|| "unknown".parse().map_err(any), Ok)?;
+    let owner =
+        Attachment { network, container: port.container.clone(), ifname: "eth0".parse().map_err(any)? };
+    rules::remove_inherited_ports(node, &owner, port.target)?;
     flows::Stale::default().and_udp_to([port.target]).forget()
+}
+
+/// One of each pod's ports, for each of its addresses.
+fn one_of_each<'a>(ports: impl IntoIterator<Item = &'a Published>) -> impl Iterator<Item = &'a Published> {
+    let mut seen = HashSet::new();
+    ports.into_iter().filter(move |port| seen.insert((&port.container, port.target)))
+}
+
+pub fn remove_all<'a>(node: &Node, ports: impl IntoIterator<Item = &'a Published>) -> Result<()> {
+    one_of_each(ports).try_for_each(|port| remove(node, port))
+}
+
+/// Removes the ports of all dead pods.
+pub fn remove_dead(node: &Node) -> Result<()> {
+    let ports = [unrecorded(node, Family::V4)?, unrecorded(node, Family::V6)?].concat();
+    let census = Census::take(node)?;
+    for port in one_of_each(&ports) {
+        if life(node, port, &census)?.is_dead() {
+            remove_of_dead(node, port)?;
+        }
+    }
+    Ok(())
+}
+
+fn remove_of_dead(node: &Node, port: &Published) -> Result<()> {
+    remove(node, port)?;
+    node.repaired(format!("removed the reference's host ports of the dead container {:.12}", port.container));
+    Ok(())
 }
 
 /// The reference's ports that no record of ours lists.
@@ -72,11 +103,7 @@ pub(super) fn clear_the_way(node: &Node, record: &Record, wanted: &Ports) -> Res
                 continue;
             }
             if superseded || is_dead(node, &port)? {
-                remove(node, &port, own)?;
-                node.repaired(format!(
-                    "removed the reference's host ports of the dead container {:.12}",
-                    port.container
-                ));
+                remove_of_dead(node, &port)?;
                 removed.push((port.container, port.target));
             } else if !same_container {
                 return Err(super::held(&port.mapping, &format!("container {:.12}", port.container)));

@@ -3,7 +3,7 @@
 pub mod config;
 pub mod inherited;
 
-use cleat_cni::{Call, Code, Error, Outcome, Result};
+use cleat_cni::{Call, Code, Error, Outcome, Result, json};
 use cleat_net::{Family, sysctl};
 
 use crate::attachment::reclaim::{self, Reclaimed};
@@ -15,6 +15,7 @@ use crate::{Node, Plugin};
 pub static PLUGIN: Plugin = Plugin {
     name: "portmap",
     restored: true,
+    keys: json::keys_of::<config::Keys>,
     add,
     del: |node, call| chained::del(node, call, Parts::PORTS),
     check,

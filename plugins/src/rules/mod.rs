@@ -122,6 +122,14 @@ pub fn remove_unrecorded(
     errors.finish().map(|()| any)
 }
 
+/// Removes the host ports that the reference made to lead to `target`, on either of its backends.
+pub fn remove_inherited_ports(node: &Node, owner: &Attachment, target: IpAddr) -> Result<()> {
+    let _lock = node.lock_rules()?;
+    node.changed();
+    let in_iptables = iptables::remove(node, owner, Parts::PORTS, &[target]);
+    reference::remove(node, owner, Parts::PORTS, &[target]).and(in_iptables).map(drop)
+}
+
 /// Brings back every live pod's rules if our tables have been flushed. With intact tables this is cheap.
 pub fn restore_if_flushed(node: &Node) -> Result<()> {
     if native::is_damaged(node)? {

@@ -14,10 +14,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::attachment::{Record, Tag, chained};
 use crate::pod::Pod;
-use crate::{Node, Plugin, nothing};
+use crate::{Node, Plugin};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "tuning", restored: true, add, del, check, gc: chained::gc, status: nothing };
+pub static PLUGIN: Plugin = Plugin {
+    name: "tuning",
+    restored: true,
+    keys: || [json::keys_of::<Keys>(), vec!["dataDir"]].concat(),
+    add,
+    del,
+    check,
+    gc: chained::gc,
+    status: |_, call| Keys::read(call).map(drop),
+};
 
 /// The settings to make. The backup has the same shape; the reference's lacks `sysctl` and ignores ours.
 #[derive(Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Call, Error, Outcome, Result, Verb, json};
-use cleat_ipam::store::{Lease, Store};
+
 use cleat_ipam::{HostLocal, Origin, config};
 use cleat_net::rtnl::Link;
 
@@ -103,14 +103,10 @@ impl Wiring<'_> {
     fn reclaim_from(&self, directory: Option<&Path>) -> Result<bool> {
         let (node, network) = (self.node, &self.record.owner.network);
         let Some(directory) = directory.filter(|_| node.settings.reclaim) else { return Ok(false) };
-        let leases = Store::open(directory, node.boot()?)?
-            .map(|_locked| Lease::list(directory))
-            .transpose()?
-            .unwrap_or_default();
+        let leases = reclaim::locked_listing(node, directory)?;
         let harvest = reclaim::leases(
             node,
             &Judge::new(node, network, true),
-            network,
             directory,
             &leases,
             Some(&self.record.tag()),

@@ -318,10 +318,7 @@ pub fn check_gateways(node: &Node, link: &Link, previous: &Outcome) -> Result<()
             return Err(Error::mismatch(format!("{} lacks the gateway address {gateway}", link.name)));
         }
         if sysctl::read(forwarding).is_ok_and(|value| value == "0") {
-            return Err(Error::mismatch(format!(
-                "forwarding is off: net.{} is 0",
-                forwarding.replace('/', ".")
-            )));
+            return Err(Error::mismatch(format!("forwarding is off: {} is 0", sysctl::dotted(forwarding))));
         }
     }
     Ok(())

@@ -22,7 +22,7 @@ pub fn is_installed() -> bool {
     Iptables::find(Family::V4, None).is_some()
 }
 
-pub(super) fn program(family: Family, flavour: Option<Flavour>) -> Result<Iptables> {
+pub fn program(family: Family, flavour: Option<Flavour>) -> Result<Iptables> {
     let name = family.pick("iptables", "ip6tables");
     let problem = || {
         format!(

@@ -1,0 +1,73 @@
+//! A lease store, with the ranges that its list gives it.
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use cleat_cni::{Call, NetworkName, Result};
+use cleat_ipam::RangeSet;
+use cleat_ipam::config::DEFAULT_DATA_DIR;
+use cleat_ipam::store::{self, Lease};
+use cleat_plugins::Node;
+use cleat_plugins::attachment::{Record, reclaim};
+
+use super::Survey;
+
+pub struct Pool {
+    pub network: NetworkName,
+    pub directory: PathBuf,
+    /// The suite's bridge or ptp serves the network, so the reference's leases can be judged too.
+    pub wired: bool,
+    /// Empty if no list describes the store.
+    pub sets: Vec<RangeSet>,
+    /// The call of the network's flannel plugin, which keeps a file for each container.
+    pub flannel: Option<Call>,
+    /// Known even where the leases cannot be read.
+    pub leased: Vec<IpAddr>,
+    pub leases: Vec<Lease>,
+}
+
+impl Pool {
+    /// The stores that lists and records name, and any other in the default place.
+    pub(super) fn all(survey: &Survey, records: &[Record]) -> Vec<Pool> {
+        let listed = survey.networks.iter().filter_map(|network| {
+            Some(Pool {
+                sets: network.ipam.iter().flat_map(|ipam| ipam.sets.clone()).collect(),
+                flannel: network.stage("flannel").map(|stage| stage.call.clone()),
+                ..Pool::new(network.store.clone()?, network.wiring.is_some())?
+            })
+        });
+        let recorded =
+            records.iter().filter_map(|record| Pool::new(record.wire.as_ref()?.store.clone()?, true));
+        let default = Path::new(DEFAULT_DATA_DIR);
+        let others = survey.look("the leases", store::names(default)).unwrap_or_default();
+        let others = others.iter().map(|name| default.join(name)).filter(|directory| directory.is_dir());
+        let mut seen = HashSet::new();
+        let mut pools: Vec<Pool> = listed
+            .chain(recorded)
+            .chain(others.filter_map(|directory| Pool::new(directory, false)))
+            .filter(|pool| seen.insert(pool.directory.canonicalize().unwrap_or(pool.directory.clone())))
+            .collect();
+        for pool in &mut pools {
+            survey.look("who holds the leases", pool.read(&survey.node));
+        }
+        pools
+    }
+
+    fn new(directory: PathBuf, wired: bool) -> Option<Pool> {
+        let network = directory.file_name()?.to_str()?.parse().ok()?;
+        let (sets, leased, leases) = Default::default();
+        Some(Pool { network, directory, wired, sets, flannel: None, leased, leases })
+    }
+
+    fn read(&mut self, node: &Node) -> Result<()> {
+        self.leased = store::names(&self.directory)?.iter().filter_map(|name| name.parse().ok()).collect();
+        self.leases = reclaim::locked_listing(node, &self.directory)?;
+        Ok(())
+    }
+
+    /// How many of a range set's addresses are leased.
+    pub fn used(&self, set: &RangeSet) -> usize {
+        self.leased.iter().filter(|ip| set.range_of(**ip).is_some()).count()
+    }
+}

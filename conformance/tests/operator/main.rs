@@ -1,0 +1,13 @@
+//! The commands with which an operator sees, diagnoses and repairs a node.
+
+mod discovery;
+mod firewalls;
+mod gc;
+mod lists;
+mod log;
+mod ls;
+mod probe;
+mod scene;
+mod services;
+mod state;
+mod terminal;
