@@ -19,11 +19,11 @@ impl Args {
         self.0.split(';').filter(|pair| !pair.is_empty())
     }
 
-    /// The last value given for `key`, unless it is empty.
+    /// The last value given for `key`, unless it is empty. Letter case matters: `ip` may be another plugin's.
     pub fn get(&self, key: &str) -> Option<&str> {
         let pairs = self.pairs().filter_map(|pair| pair.split_once('='));
         pairs
-            .filter(|(name, _)| name.eq_ignore_ascii_case(key))
+            .filter(|(name, _)| *name == key)
             .last()
             .map(|(_, value)| value)
             .filter(|value| !value.is_empty())
@@ -46,9 +46,7 @@ impl Args {
         };
         self.pairs().try_for_each(|pair| match pair.split_once('=') {
             None => Err(invalid(format!("{} has no '='; write KEY=value", quoted(pair)))),
-            Some((key, _)) if ignore_unknown || KNOWN.iter().any(|known| known.eq_ignore_ascii_case(key)) => {
-                Ok(())
-            }
+            Some((key, _)) if ignore_unknown || KNOWN.contains(&key) => Ok(()),
             Some((key, _)) => {
                 Err(invalid(format!("unknown key {}; remove it or add {IGNORE_UNKNOWN}=1", quoted(key))))
             }

@@ -64,6 +64,8 @@ pub enum Life {
 }
 
 impl Life {
+    pub const UNASKED: Life = Life::Unknown("the kernel could not be asked");
+
     pub fn is_dead(self) -> bool {
         matches!(self, Life::Dead(_))
     }
@@ -85,7 +87,7 @@ impl Witness {
             Some(trace) => match present(trace.nsid) {
                 Some(true) => Life::Alive,
                 Some(false) => Life::Dead("its namespace and its link are gone"),
-                None => Life::Unknown("the kernel could not be asked"),
+                None => Life::UNASKED,
             },
         }
     }

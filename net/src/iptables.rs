@@ -1,6 +1,6 @@
 //! The node's iptables, legacy or nft: one `iptables-save` to read a table, one `iptables-restore` to change it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use crate::nft::{Nft, Table, TableFamily};
 use crate::xtables::LegacyTable;
 use crate::{Family, octets, tool};
+
+const BUILT_IN: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
 /// Which of the kernel's two rule stores a build of iptables writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +83,7 @@ pub fn quote(argument: &str) -> String {
 /// A pair of save and restore programs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Iptables {
+    family: Family,
     save: PathBuf,
     restore: PathBuf,
 }
@@ -91,7 +94,7 @@ impl Iptables {
         let named = |infix: &str| {
             let program =
                 |verb: &str| tool::find(&format!("{}{infix}-{verb}", family.pick("iptables", "ip6tables")));
-            Some(Iptables { save: program("save")?, restore: program("restore")? })
+            Some(Iptables { family, save: program("save")?, restore: program("restore")? })
         };
         flavour
             .and_then(|flavour| named(if flavour == Flavour::Nft { "-nft" } else { "-legacy" }))
@@ -99,18 +102,47 @@ impl Iptables {
     }
 
     pub fn read(&self, table: &'static str) -> io::Result<Edit> {
-        Ok(Edit::new(table, &tool::run(&self.save, &["-t", table], "")?))
+        let saved = tool::run(&self.save, &["-t", table], "")?;
+        let is_refused =
+            saved.lines().any(|line| line.starts_with("# Table") && line.contains("incompatible"));
+        if is_refused { self.read_by_chain(table) } else { Ok(Edit::new(table, &saved)) }
+    }
+
+    /// One rule that this iptables cannot print makes `iptables-save` print none, and succeed. Taken for
+    /// empty, the table's chains would be declared again, which flushes them.
+    fn read_by_chain(&self, table: &'static str) -> io::Result<Edit> {
+        let chains = Nft::open()?.chains(Table { family: TableFamily::Ip(self.family), name: table })?;
+        let (ours, others): (Vec<&String>, Vec<&String>) =
+            chains.iter().partition(|chain| chain.starts_with("CNI-"));
+        let built_in =
+            others.iter().filter(|chain| BUILT_IN.contains(&chain.as_str())).map(|chain| vec![*chain]);
+        let (mut listed, mut unread) = (String::new(), chains.iter().cloned().collect::<HashSet<_>>());
+        for group in built_in.chain([ours]) {
+            let commands: Vec<String> = group.iter().map(|chain| format!("-S {}", quote(chain))).collect();
+            if let Ok(rules) = self.restore(&script(table, &commands)) {
+                listed += &rules;
+                unread.retain(|chain| !group.contains(&chain));
+            }
+        }
+        let policies = listed.lines().filter_map(|line| line.strip_prefix("-P ")?.strip_suffix(" DROP"));
+        let dropping = policies.map(String::from).collect();
+        Ok(Edit { chains: chains.into_iter().collect(), unread, dropping, ..Edit::new(table, &listed) })
+    }
+
+    fn restore(&self, script: &str) -> io::Result<String> {
+        tool::run(&self.restore, &["--noflush", "--wait", "10"], script)
     }
 
     /// Applies the edits, each table in one transaction. Returns false, having run nothing, if they are empty.
     pub fn apply(&self, edits: &[Edit]) -> io::Result<bool> {
-        let script: String = edits.iter().map(Edit::script).collect();
-        if script.is_empty() {
-            Ok(false)
-        } else {
-            tool::run(&self.restore, &["--noflush", "--wait", "10"], &script).map(|_| true)
-        }
+        let is_there = |table, rule: &str| self.restore(&script(table, &[format!("-C {rule}")])).is_ok();
+        let all: String = edits.iter().map(|edit| edit.script(|rule| is_there(edit.table, rule))).collect();
+        if all.is_empty() { Ok(false) } else { self.restore(&all).map(|_| true) }
     }
+}
+
+fn script(table: &str, lines: &[String]) -> String {
+    if lines.is_empty() { String::new() } else { format!("*{table}\n{}\nCOMMIT\n", lines.join("\n")) }
 }
 
 /// A table as it was read, and changes to it. A rule is its line in `iptables-save`, without `-A `.
@@ -118,9 +150,12 @@ impl Iptables {
 pub struct Edit {
     table: &'static str,
     chains: HashSet<String>,
+    /// Chains that exist, and whose rules are not known.
+    unread: HashSet<String>,
     dropping: Vec<String>,
     saved: Vec<String>,
-    rules: HashSet<String>,
+    /// How many copies of each there are.
+    rules: HashMap<String, usize>,
     declarations: Vec<String>,
     commands: Vec<String>,
 }
@@ -137,19 +172,28 @@ impl Edit {
             .collect();
         let saved: Vec<String> =
             saved.lines().filter_map(|line| Some(line.strip_prefix("-A ")?.into())).collect();
+        let mut rules = HashMap::new();
+        saved.iter().for_each(|rule| *rules.entry(rule.clone()).or_default() += 1);
         Edit {
             table,
             chains,
+            unread: HashSet::new(),
             dropping,
-            rules: saved.iter().cloned().collect(),
+            rules,
             saved,
             declarations: Vec::new(),
             commands: Vec::new(),
         }
     }
 
+    /// The chains whose rules are known.
     pub fn chains(&self) -> impl Iterator<Item = &str> {
-        self.chains.iter().map(String::as_str)
+        self.chains.difference(&self.unread).map(String::as_str)
+    }
+
+    /// Whether it is not known if the table has this rule.
+    pub fn is_blind_to(&self, rule: &str) -> bool {
+        rule.split(' ').next().is_some_and(|chain| self.unread.contains(chain))
     }
 
     pub fn has_chain(&self, chain: &str) -> bool {
@@ -158,10 +202,6 @@ impl Edit {
 
     pub fn drops_by_default(&self, chain: &str) -> bool {
         self.dropping.iter().any(|dropping| dropping == chain)
-    }
-
-    pub fn has(&self, rule: &str) -> bool {
-        self.rules.contains(rule)
     }
 
     /// The rules that were read, in order.
@@ -183,15 +223,16 @@ impl Edit {
 
     /// Appends a rule, or with `first` inserts it, unless it is there.
     pub fn ensure(&mut self, rule: &str, first: bool) {
-        if self.rules.insert(rule.into()) {
+        if !self.rules.contains_key(rule) {
+            self.rules.insert(rule.into(), 1);
             self.commands.push(format!("{} {rule}", if first { "-I" } else { "-A" }));
         }
     }
 
+    /// Deletes every copy: restoring a saved ruleset without a flush doubles rules.
     pub fn delete(&mut self, rule: &str) {
-        if self.rules.remove(rule) {
-            self.commands.push(format!("-D {rule}"));
-        }
+        let copies = self.rules.remove(rule).unwrap_or(0);
+        self.commands.extend(std::iter::repeat_n(format!("-D {rule}"), copies));
     }
 
     /// Deletes a chain with its rules and the jumps to it.
@@ -207,19 +248,22 @@ impl Edit {
         if self.has_chain(chain) {
             self.jumps_to(chain).iter().for_each(|jump| self.delete(jump));
             let start = format!("{chain} ");
-            self.rules.retain(|rule| !rule.starts_with(&start));
+            self.rules.retain(|rule, _| !rule.starts_with(&start));
             self.commands.push(format!("-F {chain}"));
         }
         self.has_chain(chain)
     }
 
-    fn script(&self) -> String {
-        let lines: Vec<&str> = self.declarations.iter().chain(&self.commands).map(String::as_str).collect();
-        if lines.is_empty() {
-            String::new()
-        } else {
-            format!("*{}\n{}\nCOMMIT\n", self.table, lines.join("\n"))
-        }
+    /// `is_there` is asked about each new rule in a chain that could not be read.
+    fn script(&self, is_there: impl Fn(&str) -> bool) -> String {
+        let is_redundant = |command: &str| {
+            command
+                .strip_prefix("-A ")
+                .or(command.strip_prefix("-I "))
+                .is_some_and(|rule| self.is_blind_to(rule) && is_there(rule))
+        };
+        let commands = self.commands.iter().filter(|command| !is_redundant(command));
+        script(self.table, &self.declarations.iter().chain(commands).cloned().collect::<Vec<_>>())
     }
 }
 
@@ -237,8 +281,8 @@ mod tests {
         let mut edit = Edit::new("nat", "*nat\n:A - [0:0]\n:B - [0:0]\n-A A -j B\n-A B -j RETURN\nCOMMIT\n");
         edit.ensure_chain("A");
         edit.ensure("A -j B", false);
-        assert_eq!(edit.script(), "");
+        assert_eq!(edit.script(|_| false), "");
         edit.delete_chain("B");
-        assert_eq!(edit.script(), "*nat\n-D A -j B\n-F B\n-X B\nCOMMIT\n");
+        assert_eq!(edit.script(|_| false), "*nat\n-D A -j B\n-F B\n-X B\nCOMMIT\n");
     }
 }

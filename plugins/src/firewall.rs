@@ -36,6 +36,8 @@ pub struct Keys {
 enum Program {
     Iptables,
     Firewalld,
+    /// Lists give it to match portmap's, and the reference takes it for no choice.
+    Nftables,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -53,6 +55,7 @@ impl Keys {
         iptables::check_chain_name("iptablesAdminChainName", admin)?;
         if self
             .backend
+            .filter(|backend| *backend != Program::Nftables)
             .map_or_else(|| Firewalld::connect().is_some(), |backend| backend == Program::Firewalld)
         {
             return Ok(Some(Opening::Firewalld(self.firewalld_zone.clone().unwrap_or("trusted".into()))));
@@ -124,9 +127,8 @@ fn del(node: &Node, call: &Call) -> Result<()> {
         .is_some_and(|record| record.firewall.is_some());
     // Only the config knows the zone in which the reference put a pod. Its addresses may be another's by now.
     if let Some(mut record) = (!recorded).then(|| described(node, call).ok()).flatten() {
-        record
-            .addresses
-            .retain(|address| Record::ruling(node, address.ip()).is_ok_and(|ruling| ruling.is_none()));
+        let unclaimed = Record::still_with(node, Some(&record.tag()), record.ips());
+        record.addresses.retain(|address| unclaimed.contains(&address.ip()));
         rules::zones::set(&record, false)?;
     }
     chained::del(node, call, Parts::FIREWALL)

@@ -119,3 +119,18 @@ pub fn read() -> Result<Vec<Entry>> {
     }
     Ok(entries)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn format_1_opens_whole() {
+        let saved = concat!(
+            r#"{"format":1,"time":5,"plugin":"bridge","verb":"ADD","network":"n","container":"c","ifname":"eth0","#,
+            r#""pod":"a/b","addresses":["10.1.0.2/24"],"code":7,"error":"e","microseconds":9,"repairs":["r"]}"#
+        );
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<super::Entry>(saved).unwrap()).unwrap(),
+            saved
+        );
+    }
+}

@@ -40,33 +40,42 @@ fn add(node: &Node, call: &Call) -> Result<Outcome> {
         interface.bring_up(&outcome, false)?;
         interface.await_ready(node.rtnl()?, &[&link], &outcome)?;
         outcome.ips.iter().try_for_each(|ip| route_both_ways(wiring, &link, &interface.link, ip))?;
+        // A route's next hop may be any address of the subnet, which must be on the link until then.
         interface.add_routes(&outcome)?;
+        outcome
+            .ips
+            .iter()
+            .try_for_each(|ip| route_subnet_through_gateway(&wiring.pod, &interface.link, ip))?;
         outcome.ips.iter_mut().for_each(|ip| ip.interface = Some(1));
         outcome.interfaces = vec![Interface::describe(&link), interface.described()];
         wiring.finish(&link, outcome)
     })
 }
 
-/// The pod's only neighbour is the gateway, so even its own subnet is reached through that.
 fn route_both_ways(wiring: &Wiring, outer: &Link, inner: &Link, ip: &IpConfig) -> Result<()> {
     let (node, pod, address) = (wiring.node.rtnl()?, &wiring.pod.rtnl, ip.address);
     let gateway = ip.gateway.ok_or_else(|| {
         Error::config("ipam", format!("{address} has no gateway; ptp needs one for each address"))
     })?;
+    Segment::default().await_free(wiring.node, gateway, outer, "choose another gateway")?;
     node.add_address(outer, Cidr::host(gateway).0, 0, false)?;
     node.add_route(&Route {
         scope: Route::HOST_SCOPE,
         ..Route::new(Cidr::host(address.ip()).0, outer.index)
     })?;
     wire::wait_until_local(node, gateway)?;
-    let (subnet, source) = (Route::new(address.subnet().0, inner.index), Some(address.ip()));
-    pod.delete_route(&Route { scope: Route::ANY_SCOPE, ..subnet.clone() })?;
-    pod.add_route(&Route {
+    Ok(pod.add_route(&Route {
         scope: Route::LINK_SCOPE,
-        source,
+        source: Some(address.ip()),
         ..Route::new(Cidr::host(gateway).0, inner.index)
-    })?;
-    Ok(pod.add_route(&Route { gateway: Some(gateway), source, ..subnet })?)
+    })?)
+}
+
+/// The pod's only neighbour is the gateway, so even its own subnet is reached through that.
+fn route_subnet_through_gateway(pod: &Pod, inner: &Link, ip: &IpConfig) -> Result<()> {
+    let subnet = Route::new(ip.address.subnet().0, inner.index);
+    pod.rtnl.delete_connected_route(&subnet)?;
+    Ok(pod.rtnl.add_route(&Route { gateway: ip.gateway, source: Some(ip.address.ip()), ..subnet })?)
 }
 
 fn check(node: &Node, call: &Call) -> Result<()> {

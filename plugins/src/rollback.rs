@@ -27,8 +27,7 @@ pub fn prepare(node: &Node) -> Result<Vec<Record>> {
         errors.note(reference::hand_over(node, record).map_err(|error| error.within(record.describe())));
     }
     errors.finish()?;
-    let addresses: Vec<IpAddr> =
-        records.iter().flat_map(|record| &record.addresses).map(|address| address.ip()).collect();
+    let addresses: Vec<IpAddr> = records.iter().flat_map(Record::ips).collect();
     iptables::remove_additions(&addresses)?;
     native::remove_tables(node)?;
     let directory = node.directory()?;

@@ -56,7 +56,10 @@ impl Settings {
     }
 
     pub fn for_config(config: &Value) -> Result<Settings> {
-        Settings::for_node()?.under(json::get(config, CONFIG_KEY)).map_err(|error| error.within(CONFIG_KEY))
+        // flannel's delegate runs in the same process, and so under the same settings.
+        let of_delegate = json::get(config, "delegate").and_then(|delegate| json::get(delegate, CONFIG_KEY));
+        let mut overrides = [of_delegate, json::get(config, CONFIG_KEY)].into_iter();
+        overrides.try_fold(Settings::for_node()?, Settings::under).map_err(|error| error.within(CONFIG_KEY))
     }
 
     pub fn under(self, overrides: Option<&Value>) -> Result<Settings> {

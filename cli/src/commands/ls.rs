@@ -87,7 +87,7 @@ fn networks(survey: &Survey) -> Vec<Listed<'_>> {
             });
         }
     }
-    for pool in survey.pools.iter().filter(|pool| !pool.leased.is_empty()) {
+    for pool in survey.pools.iter().filter(|pool| pool.used(None) != Some(0)) {
         if !all.iter().any(|listed| listed.pool.is_some_and(|known| known.directory == pool.directory)) {
             all.push(Listed { name: &pool.network, file: None, pool: Some(pool) });
         }
@@ -96,8 +96,12 @@ fn networks(survey: &Survey) -> Vec<Listed<'_>> {
 }
 
 impl Listed<'_> {
-    fn sets(&self) -> impl Iterator<Item = (&RangeSet, usize)> {
-        self.pool.into_iter().flat_map(|pool| pool.sets.iter().map(|set| (set, pool.used(set))))
+    fn sets(&self) -> impl Iterator<Item = (&RangeSet, Option<usize>)> {
+        self.pool.into_iter().flat_map(|pool| pool.sets.iter().map(|set| (set, pool.used(Some(set)))))
+    }
+
+    fn leases(&self) -> Option<usize> {
+        self.pool?.used(None)
     }
 
     fn to_json(&self) -> Value {
@@ -110,7 +114,7 @@ impl Listed<'_> {
             "name": self.name,
             "list": self.file,
             "store": self.pool.map(|pool| pool.directory.to_string_lossy()),
-            "leases": self.pool.map(|pool| pool.leased.len()),
+            "leases": self.leases(),
             "ranges": ranges.collect::<Value>(),
         })
     }
@@ -129,10 +133,13 @@ fn print_networks(survey: &Survey, networks: &[Listed]) {
             table.row([network.name.into(), range, used, network.file.clone().unwrap_or_default()], None)
         };
         for (set, used) in network.sets() {
-            row(listed(set.0.iter().map(cleat_ipam::Range::brief)), usage(used, set.capacity()));
+            row(
+                listed(set.0.iter().map(cleat_ipam::Range::brief)),
+                used.map(|used| usage(used, set.capacity())).unwrap_or_default(),
+            );
         }
         if network.sets().next().is_none() {
-            row(String::new(), network.pool.map(|pool| pool.leased.len().to_string()).unwrap_or_default());
+            row(String::new(), network.leases().map(|count| count.to_string()).unwrap_or_default());
         }
     }
     table.print();

@@ -43,7 +43,7 @@ pub fn run(places: &Places) {
         for set in &pool.sets {
             let labels = [("network", &*pool.network), ("range", &set.to_string())];
             capacity.add(&labels, set.capacity());
-            used.add(&labels, pool.used(set) as u128);
+            pool.used(Some(set)).into_iter().for_each(|count| used.add(&labels, count as u128));
         }
     }
     for network in &survey.networks {

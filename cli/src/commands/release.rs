@@ -155,9 +155,7 @@ fn attachment(survey: &Survey, entry: &Entry) -> Result<String> {
     }
     // Another attachment may be using the address.
     let census = Census::take(node)?;
-    flows::forget_addresses(
-        &entry.addresses().into_iter().filter(|ip| census.judge(*ip) != Life::Alive).collect(),
-    )?;
+    flows::forget_addresses(entry.addresses().into_iter().filter(|ip| census.judge(*ip) != Life::Alive))?;
     entry.leases.iter().try_for_each(|held| release_lease(survey, held))?;
     Ok(listed(entry.addresses()))
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use cleat_cni::{Code, Error, Outcome, Result};
 use cleat_net::{Family, Namespace};
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, setsockopt, socket, sockopt};
+use nix::sys::time::TimeVal;
 
 use super::{Tested, Verdict, skipped};
 use crate::output::listed;
@@ -60,7 +61,7 @@ pub fn gateways(pod: &Namespace, outcome: &Outcome, expected: bool) -> Tested {
             )));
         }
     }
-    Ok((Verdict::Passed, format!("{} answers", listed(gateways))))
+    Ok((Verdict::Passed, format!("the pod's ping reaches {}", listed(gateways))))
 }
 
 fn pings(ip: IpAddr) -> io::Result<bool> {
@@ -103,12 +104,7 @@ impl HostPort {
         let _client = TcpStream::connect_timeout(&published, TRIES * EACH_TRY)
             .map_err(|error| unreached(error.to_string()))?;
         // The last packet of the handshake may still be on its way.
-        nix::sys::socket::setsockopt(
-            &server,
-            nix::sys::socket::sockopt::ReceiveTimeout,
-            &nix::sys::time::TimeVal::new(1, 0),
-        )
-        .map_err(io::Error::from)?;
+        setsockopt(&server, sockopt::ReceiveTimeout, &TimeVal::new(1, 0)).map_err(io::Error::from)?;
         server.accept().map_err(|_| unreached("something else answered".into()))?;
         Ok((Verdict::Passed, format!("{published} leads to the pod")))
     }

@@ -54,9 +54,9 @@ impl List {
             text::quoted(name),
             directory.display()
         );
-        Err(unreadable.map_or(Error::new(cleat_cni::Code::CONFIG, &absent), |error| {
-            error.within(format!("{absent}; it may be this one"))
-        }))
+        let cause =
+            unreadable.map(|error| format!("{error}. Without that file there is ")).unwrap_or_default();
+        Err(Error::new(cleat_cni::Code::CONFIG, cause + &absent))
     }
 
     fn load(file: &Path) -> Result<List> {

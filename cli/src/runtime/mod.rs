@@ -119,7 +119,15 @@ impl Runtime<'_> {
 
     fn remember(&self, target: &Target, result: &Value) -> Result<()> {
         let (file, name) = (self.cache_file(target), &self.list.name);
-        let entry = json!({ "kind": "cniCacheV1", "containerId": target.container, "ifName": target.ifname, "networkName": name, "result": result });
+        let args: Vec<_> = target.args.0.split(';').filter_map(|pair| pair.split_once('=')).collect();
+        let entry = json!({
+            "kind": "cniCacheV1",
+            "containerId": target.container,
+            "ifName": target.ifname,
+            "networkName": name,
+            "cniArgs": args,
+            "result": result,
+        });
         fs::create_dir_all(CACHE).and_then(|()| fs::write(&file, entry.to_string())).on("write", &file)
     }
 

@@ -16,7 +16,6 @@ use cleat_plugins::wire;
 use super::{Entry, Held, Survey};
 use crate::runtime;
 
-const UNASKED: Life = Life::Unknown("the kernel could not be asked");
 const LIFE: &str = "which pods are alive";
 
 /// By network, container and interface name. A lease that names nobody goes by its address.
@@ -65,7 +64,7 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
             });
             let life =
                 census.as_ref().and_then(|census| survey.look(LIFE, inherited::life(node, &port, census)));
-            (index, life.unwrap_or(UNASKED))
+            (index, life.unwrap_or(Life::UNASKED))
         });
         entries[index].inherited.push((port, life));
     }
@@ -81,7 +80,7 @@ fn add_leases(survey: &Survey, census: Option<&Census>, entries: &mut Entries) {
     for (index, pool) in survey.pools.iter().enumerate() {
         let judge = Judge::new(&survey.node, &pool.network, pool.wired);
         for lease in &pool.leases {
-            let life = match survey.look(LIFE, judge.life(lease)).unwrap_or(UNASKED) {
+            let life = match survey.look(LIFE, judge.life(lease)).unwrap_or(Life::UNASKED) {
                 // No proof of its death may ever come, but its life can be seen.
                 Life::Unknown(_) if census.is_some_and(|census| census.judge(lease.ip) == Life::Alive) => {
                     Life::Alive

@@ -77,8 +77,7 @@ impl Entry {
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
-        let recorded =
-            self.record.iter().flat_map(|(record, _)| &record.addresses).map(|address| address.ip());
+        let recorded = self.record.iter().flat_map(|(record, _)| record.ips());
         let mut all: Vec<IpAddr> = recorded
             .chain(self.leases.iter().map(|held| held.lease.ip))
             .chain(self.link.iter().flat_map(claim::held_by))

@@ -66,11 +66,12 @@ impl Places {
         if let Some(given) = self.conf_dir.clone().filter(|given| !given.as_os_str().is_empty()) {
             return vec![given];
         }
-        let rootless = std::env::home_dir().map(|home| home.join(".config/cni/net.d"));
+        let rootless =
+            std::env::home_dir().map(|home| home.join(".config/cni/net.d")).filter(|it| it.exists());
         let others =
             from_containerd(&["conf_dir"]).into_iter().chain([K3S_LISTS, NOMAD_LISTS].map(Into::into));
         let mut found = vec![PathBuf::from(USUAL_LISTS)];
-        for directory in others.chain(rootless).filter(|directory| directory.try_exists().unwrap_or(true)) {
+        for directory in others.filter(|directory| directory.try_exists().unwrap_or(true)).chain(rootless) {
             // One is often a link to another. k3s's own place says more about its plugins.
             found.retain(|known| {
                 fs::canonicalize(known).ok().is_none_or(|it| fs::canonicalize(&directory).ok() != Some(it))

@@ -22,8 +22,8 @@ pub struct Pool {
     pub sets: Vec<RangeSet>,
     /// The call of the network's flannel plugin, which keeps a file for each container.
     pub flannel: Option<Call>,
-    /// Known even where the leases cannot be read.
-    pub leased: Vec<IpAddr>,
+    /// The names of the leases, which may be known where they cannot be read.
+    pub leased: Option<Vec<IpAddr>>,
     pub leases: Vec<Lease>,
 }
 
@@ -61,13 +61,20 @@ impl Pool {
     }
 
     fn read(&mut self, node: &Node) -> Result<()> {
-        self.leased = store::names(&self.directory)?.iter().filter_map(|name| name.parse().ok()).collect();
+        self.leased =
+            Some(store::names(&self.directory)?.iter().filter_map(|name| name.parse().ok()).collect());
         self.leases = reclaim::locked_listing(node, &self.directory)?;
         Ok(())
     }
 
-    /// How many of a range set's addresses are leased.
-    pub fn used(&self, set: &RangeSet) -> usize {
-        self.leased.iter().filter(|ip| set.range_of(**ip).is_some()).count()
+    /// How many addresses are leased: of one range set, or in all.
+    pub fn used(&self, set: Option<&RangeSet>) -> Option<usize> {
+        Some(
+            self.leased
+                .as_ref()?
+                .iter()
+                .filter(|ip| set.is_none_or(|set| set.range_of(**ip).is_some()))
+                .count(),
+        )
     }
 }

@@ -374,3 +374,24 @@ fn a_link_that_is_no_bridge_is_refused_and_left_alone() {
     assert!(outside.pings(Node::V4));
     node.assert_clean();
 }
+
+#[test]
+fn a_pod_on_two_networks_leaves_by_the_later_one_as_with_the_reference() {
+    let node = Node::boot();
+    let pod = node.pod("pod");
+    node.network(lists::bridged(V4)).add(&pod).unwrap();
+    let second = lists::of([lists::bridge("10.2.0.0/24").with(json!({"bridge": "cni1"}))]);
+    node.network(second.with(json!({"name": "second"}))).add(&pod.with_ifname("eth1")).unwrap();
+    assert_eq!(pod.list("ip -j route get 192.0.2.1")[0]["dev"], "eth1");
+}
+
+#[test]
+fn duplicate_detection_does_not_mistake_a_hairpin_pods_own_probe() {
+    let node = Node::boot();
+    let pod = node.pod("pod");
+    for link in ["all", "default"] {
+        pod.set_sysctl(&format!("net/ipv6/conf/{link}/enhanced_dad"), "0");
+    }
+    let list = lists::of([lists::bridge("fd00:1::/64").with(json!({"enabledad": true}))]);
+    node.assert_reaches(node.network(list).start(&pod).v6(), 80, &pod);
+}

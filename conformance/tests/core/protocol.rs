@@ -198,7 +198,9 @@ fn unknown_cni_args_need_ignore_unknown() {
     {
         failure(add(&node, "host-local", &pod.with_args(args))).assert_is(4, text);
     }
-    add(&node, "host-local", &pod.with_args("IgnoreUnknown=true;COLOUR=red;IP=10.1.0.9")).run().success();
+    add(&node, "host-local", &pod.with_args("IgnoreUnknown=true;COLOUR=red;IP=10.1.0.9;ip=theirs"))
+        .run()
+        .success();
     assert_eq!(node.leases("testnet"), [ip("10.1.0.9")]);
 }
 

@@ -179,3 +179,13 @@ fn a_bad_key_is_code_7_and_its_del_succeeds() {
     }
     assert_eq!(node.iptables(), [""; 0]);
 }
+
+#[test]
+fn a_backend_of_nftables_leaves_the_choice_to_the_plugin() {
+    let node = Iptables::Nft.node();
+    let (outside, pod) = (node.outside(), node.pod("pod"));
+    outside.serve(Tcp, 80);
+    node.run("iptables -P FORWARD DROP");
+    guarded(&node, json!({"backend": "nftables"})).add(&pod).unwrap();
+    pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
+}

@@ -173,3 +173,12 @@ fn check_goes_through_to_the_delegate() {
     pod.run("ip route delete 10.244.0.0/16");
     network.check(&pod).unwrap_err().assert_is(102, "10.244.0.0/16");
 }
+
+#[test]
+fn settings_inside_the_delegate_are_obeyed() {
+    let node = Node::boot();
+    node.write("/run/flannel/subnet.env", include_str!("../../fixtures/subnet.env"));
+    let flannel = json!({"type": "flannel", "delegate": {"ipMasq": true, "cleat": {"backend": "iptables"}}});
+    node.network(cleat_conformance::lists::of([flannel])).with_tools().add(&node.pod("pod")).unwrap();
+    assert!(node.iptables().iter().any(|rule| rule.ends_with("-j MASQUERADE")));
+}

@@ -87,3 +87,15 @@ fn a_pod_needs_an_ipam_and_a_gateway() {
     }
     node.assert_clean();
 }
+
+#[test]
+fn a_route_may_lead_through_another_address_of_the_subnet() {
+    let node = Node::boot();
+    let pod = node.pod("pod");
+    let routes = json!({"ipam": {"routes": [{"dst": "10.9.0.0/24", "gw": "10.1.0.9"}]}});
+    node.network(lists::of([lists::ptp(V4).with(routes)])).add(&pod).unwrap();
+    assert_eq!(
+        pod.routes(),
+        ["10.1.0.0/24 via 10.1.0.1 dev eth0", "10.1.0.1 dev eth0", "10.9.0.0/24 via 10.1.0.9 dev eth0"]
+    );
+}

@@ -145,3 +145,22 @@ fn another_suites_pod_keeps_its_lease_although_its_namespace_has_gone() {
     assert!(!allocate(&scene, "ADD", &scene.pod("rival"), 1));
     scene.assert_room_for(0, &[]);
 }
+
+/// As under Multus, where another plugin's veth gives the namespace a small ID that the next one inherits.
+#[test]
+fn l1_a_dead_pod_of_a_secondary_network_is_reclaimed_although_its_namespace_id_is_reused() {
+    let scene = Scene::small(SMALL_V4);
+    let with_primary = |name: &str| {
+        let pod = scene.pod(name).with_ifname("net1");
+        scene.run(&format!(
+            "ip link add {} type veth peer name eth0 netns {}",
+            unique("uplink"),
+            pod.netns()
+        ));
+        pod
+    };
+    let dead: Vec<Started> = (0..SMALL).map(|_| scene.attach(with_primary(&unique("dead")))).collect();
+    scene.kill_all(&dead);
+    let _heirs: Vec<_> = (0..SMALL).map(|_| with_primary(&unique("heir"))).collect();
+    scene.assert_room_for(SMALL, &[]);
+}

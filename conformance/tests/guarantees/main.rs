@@ -20,6 +20,7 @@ mod restoring;
 mod settings;
 mod status;
 
+mod overlaps;
 mod parallel;
 mod scene;
 mod sender;

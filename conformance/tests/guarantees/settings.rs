@@ -70,3 +70,12 @@ fn a_damaged_file_fails_add_by_name_and_never_a_del() {
         scene.assert_clean_without([&old]);
     }
 }
+
+#[test]
+fn install_refuses_a_node_whose_settings_would_fail_every_add() {
+    let scene = Scene::wide();
+    scene.write(SETTINGS, "{");
+    let reply = scene.cleat(["install", "/run/bin"]).run();
+    assert!(!reply.status.success() && reply.stderr.contains(SETTINGS), "{reply:?}");
+    assert!(!std::path::Path::new("/run/bin").exists());
+}

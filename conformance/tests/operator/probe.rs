@@ -47,7 +47,11 @@ fn every_step_passes_on_a_healthy_node_and_nothing_is_left() {
         ["small DNS answer passed", "large DNS answer skipped"]
     );
     assert!(
-        scene.cli("doctor --probe").success().stdout.contains("ok      gateway: 10.1.0.1, fd00:1::1 answers")
+        scene
+            .cli("doctor --probe")
+            .success()
+            .stdout
+            .contains("ok      gateway: the pod's ping reaches 10.1.0.1, fd00:1::1")
     );
 }
 

@@ -76,6 +76,8 @@ fn without_root_the_commands_say_what_they_could_not_see() {
     }
     let listing = as_nobody("ls").stdout;
     assert!(listing.contains("1 of 253") && listing.contains("10.1.0.2"), "{listing}");
+    scene.run("chmod 700 /var/lib/cni");
+    assert!(!as_nobody("ls").stdout.contains("of 253"), "a store that cannot be listed is not empty");
 }
 
 #[test]

@@ -176,6 +176,14 @@ impl Nft {
         Ok(self.get(GET_CHAIN, &table.message().text(3, chain), |_| Some(()))?.is_some())
     }
 
+    /// The names of a table's chains. The kernel lists those of the whole family.
+    pub fn chains(&self, table: Table) -> io::Result<Vec<String>> {
+        self.dump(GET_CHAIN, &table.message(), |payload| {
+            let attributes = Reader::after(4, payload);
+            (attributes.get(1)?.text() == table.name).then_some(attributes.get(3)?.text())
+        })
+    }
+
     /// Whether a base chain exists and drops what its rules do not accept.
     pub fn drops_by_default(&self, table: Table, chain: &str) -> io::Result<bool> {
         let drops = |payload: &[u8]| Some(Reader::after(4, payload).get(5).and_then(Reader::u32) == Some(0));

@@ -215,6 +215,11 @@ impl Rtnl {
         self.socket.change(RTM_SETLINK, 0, &request).doing(format_args!("configure the link {}", link.name))
     }
 
+    /// Fails unless the caller may change this namespace. It changes nothing on the first link, loopback.
+    pub fn require_privilege(&self) -> io::Result<()> {
+        self.socket.change(RTM_SETLINK, 0, &request(1, [])).doing(format_args!("look into other namespaces"))
+    }
+
     /// Gives a link one more name. Returns false if some link has that name already.
     pub fn add_altname(&self, link: &Link, name: &str) -> io::Result<bool> {
         let request = request(link.index, [LinkAttribute::PropList(vec![Prop::AltIfName(name.into())])]);

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnetwork::IpNetwork;
-use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE};
+use netlink_packet_core::NLM_F_CREATE;
 use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteType};
 use nix::errno::Errno;
 use nix::libc::{self, RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE};
@@ -35,8 +35,6 @@ impl Route {
     pub const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
     pub const LINK_SCOPE: u8 = libc::RT_SCOPE_LINK;
     pub const HOST_SCOPE: u8 = libc::RT_SCOPE_HOST;
-    /// In a deletion, matches every scope.
-    pub const ANY_SCOPE: u8 = libc::RT_SCOPE_NOWHERE;
 
     pub fn new(destination: IpNetwork, link: u32) -> Route {
         let table = Route::MAIN_TABLE;
@@ -112,17 +110,28 @@ fn towards(destination: IpNetwork) -> RouteMessage {
 }
 
 impl Rtnl {
-    /// Adds a route after any others to the same destination. One that exists already is no error.
+    /// Adds a route, in IPv4 before any others to the same destination. One that exists already is no error.
     pub fn add_route(&self, route: &Route) -> io::Result<()> {
         let mut message = route.message();
         (message.header.protocol, message.header.kind) = (RouteProtocol::Boot, RouteType::Unicast);
-        let added = self.socket.change(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_APPEND, &encode(&message));
+        let added = self.socket.change(RTM_NEWROUTE, NLM_F_CREATE, &encode(&message));
         added.tolerate(&[Errno::EEXIST]).map(drop).doing(format_args!("add the route {route}"))
     }
 
     pub fn delete_route(&self, route: &Route) -> io::Result<()> {
-        let deleted =
-            self.socket.change(RTM_DELROUTE, 0, &encode(&route.message())).tolerate(&[Errno::ESRCH]);
+        self.delete(route, route.message())
+    }
+
+    /// Deletes the route that the kernel made for an address, and no other to that subnet.
+    pub fn delete_connected_route(&self, route: &Route) -> io::Result<()> {
+        let mut message = route.message();
+        (message.header.protocol, message.header.scope) =
+            (RouteProtocol::Kernel, libc::RT_SCOPE_NOWHERE.into());
+        self.delete(route, message)
+    }
+
+    fn delete(&self, route: &Route, message: RouteMessage) -> io::Result<()> {
+        let deleted = self.socket.change(RTM_DELROUTE, 0, &encode(&message)).tolerate(&[Errno::ESRCH]);
         deleted.map(drop).doing(format_args!("remove the route {route}"))
     }
 

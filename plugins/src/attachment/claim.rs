@@ -5,11 +5,12 @@
 
 use std::net::IpAddr;
 
-use cleat_cni::Result;
+use cleat_cni::{Error, Result};
 use cleat_net::rtnl::Link;
 use cleat_net::{Errno, Tolerate};
 
-use super::Tag;
+use super::life::Fading;
+use super::{Record, Tag};
 use crate::Node;
 use crate::node::Mark;
 use crate::node::census::FarEnd;
@@ -24,6 +25,8 @@ pub struct Segment {
     /// The bridge's index, or 0.
     pub bridge: u32,
     pub vlan: u16,
+    /// The index of the link by which the node itself is on it, or 0.
+    pub node_link: u32,
 }
 
 impl Segment {
@@ -33,6 +36,28 @@ impl Segment {
 
     pub fn holder(self, node: &Node, ip: IpAddr) -> Result<Option<Link>> {
         Ok(node.rtnl()?.link(&self.name(ip))?)
+    }
+
+    /// Whether the node itself has the address, as it has a former gateway while older pods use that.
+    pub fn is_the_nodes(self, node: &Node, ip: IpAddr) -> Result<bool> {
+        Ok(match (self.bridge, self.node_link) {
+            (0, _) => node.rtnl()?.route_to(ip)?.is_some_and(|route| route.local),
+            (_, 0) => false,
+            (_, link) => node.rtnl()?.addresses(link)?.iter().any(|address| address.network.ip() == ip),
+        })
+    }
+
+    /// Fails if a pod other than the one behind `own` holds the address, and is not just about to go.
+    pub fn await_free(self, node: &Node, ip: IpAddr, own: &Link, remedy: &str) -> Result<()> {
+        let Some(holder) = self.holder(node, ip)?.filter(|holder| holder.index != own.index) else {
+            return Ok(());
+        };
+        if Fading::await_any(node, Fading::of_link(node, &holder)?.as_slice())? {
+            return Ok(());
+        }
+        let record = Tag::of_link(&holder).map(|tag| Record::load(node, &tag)).transpose()?.flatten();
+        let who = record.map_or(format!("the pod behind {}", holder.name), |record| record.describe());
+        Err(Error::conflict(format!("the address {ip} is held by {who}; stop that, or {remedy}")))
     }
 
     /// Returns false if the address is claimed already.
@@ -69,7 +94,7 @@ pub fn adopt_foreign_pods(node: &Node, newest: &Link, all: bool) -> Result<()> {
         for (address, vlan) in
             addresses.iter().flat_map(|address| vlans.iter().take(2).map(move |vlan| (address, *vlan)))
         {
-            let segment = Segment { bridge: link.master.unwrap_or(0), vlan };
+            let segment = Segment { bridge: link.master.unwrap_or(0), vlan, node_link: 0 };
             // The link may be gone by now, or have no room for more names.
             rtnl.add_altname(link, &segment.name(address.ip())).tolerate(&[Errno::ENODEV, Errno::EINVAL])?;
         }

@@ -46,30 +46,30 @@ pub fn is_from_here(node: &Node, lease: &Lease) -> Result<bool> {
     Ok(boot.id == node.boot()?.id && trace.node == node.identity()?)
 }
 
-fn present(node: &Node, tag: &Tag, nsid: i32) -> Result<bool> {
-    Ok(node.rtnl()?.nsid_exists(nsid)? || tag.link(node)?.is_some())
+/// With `wired`, the pod had a link of ours. If another plugin's veth came before that, the nsid is a small one
+/// and the next pod has it by now, so the link alone decides.
+fn present(node: &Node, tag: &Tag, nsid: i32, wired: bool) -> Result<bool> {
+    Ok((!(wired && nsid < CHOSEN) && node.rtnl()?.nsid_exists(nsid)?) || tag.link(node)?.is_some())
 }
 
 /// The life of an attachment made in this boot and this node namespace.
-pub fn of_tag(node: &Node, tag: &Tag, nsid: Option<i32>) -> Life {
+pub fn of_tag(node: &Node, tag: &Tag, nsid: Option<i32>, wired: bool) -> Life {
     let Some(nsid) = nsid else { return Life::Unknown("it has no namespace of its own") };
-    let judged = trace(node, nsid).and_then(|witness| judge(node, tag, &witness));
-    judged.unwrap_or(Life::Unknown("the kernel could not be asked"))
+    trace(node, nsid).and_then(|witness| judge(node, tag, &witness, wired)).unwrap_or(Life::UNASKED)
 }
 
 pub fn of_record(node: &Node, record: &Record) -> Life {
     let foreign = record.foreign_link.map(|index| Ok::<_, Error>(node.rtnl()?.link_at(index)?));
     match foreign {
-        Some(Err(_)) => Life::Unknown("the kernel could not be asked"),
+        Some(Err(_)) => Life::UNASKED,
         Some(Ok(Some(_))) => Life::Alive,
-        // Another plugin's veth came first, so the nsid is a small one, and the next pod has it by now.
         Some(Ok(None)) if record.nsid.is_some_and(|nsid| nsid < CHOSEN) => Life::Dead("its link is gone"),
-        _ => of_tag(node, &record.tag(), record.nsid),
+        _ => of_tag(node, &record.tag(), record.nsid, record.wire.is_some()),
     }
 }
 
-fn judge(node: &Node, tag: &Tag, witness: &Witness) -> Result<Life> {
-    Ok(witness.judge(node.boot()?, node.identity()?, |nsid| present(node, tag, nsid).ok()))
+fn judge(node: &Node, tag: &Tag, witness: &Witness, wired: bool) -> Result<Life> {
+    Ok(witness.judge(node.boot()?, node.identity()?, |nsid| present(node, tag, nsid, wired).ok()))
 }
 
 /// Judges the leases of one network.
@@ -109,7 +109,7 @@ impl<'a> Judge<'a> {
         match (&lease.origin, self.tag(lease)) {
             _ if lease.holder.is_none() => Ok(Life::Dead("the lease file is empty")),
             (Origin::Allocator, _) => Ok(Life::Unknown("its caller has no pod, so only DEL or GC ends it")),
-            (Origin::Pod(witness), Some(tag)) => judge(self.node, &tag, witness),
+            (Origin::Pod(witness), Some(tag)) => judge(self.node, &tag, witness, true),
             // Our link with another program's host-local. A dead record proves nothing about such a lease:
             // the reference may have written it since, under the same names.
             _ if self.wired_record(lease)?.is_some_and(|record| !of_record(self.node, &record).is_dead()) => {
@@ -163,7 +163,10 @@ impl Fading {
         let at_path = Namespace::open(record.netns.as_ref())?
             .map(|namespace| node.rtnl()?.nsid_of(&namespace).map_err(Error::from));
         let pod = Fading {
-            link: Some(record.foreign_link.map_or(HostLink::Ours(record.tag()), HostLink::At)),
+            link: record
+                .foreign_link
+                .map(HostLink::At)
+                .or(record.wire.as_ref().map(|_| HostLink::Ours(record.tag()))),
             nsid,
         };
         Ok((at_path.transpose()?.flatten() != Some(nsid) || pod.is_doomed(node)?).then_some(pod))
@@ -183,7 +186,7 @@ impl Fading {
         match self.link(node)?.map(|link| link.peer_nsid) {
             Some(Some(-1)) => Ok(true),
             Some(far_end) if far_end != Some(self.nsid) => Ok(false),
-            None if matches!(self.link, Some(HostLink::At(_))) && self.nsid < CHOSEN => Ok(true),
+            None if self.link.is_some() && self.nsid < CHOSEN => Ok(true),
             _ => unreferenced(),
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use cleat_cni::{Attachment, Call, Errors, Result};
 use cleat_ipam::Life;
@@ -17,6 +18,9 @@ use crate::rules::flows;
 
 /// How many attachments an ordinary ADD examines. It adds one, so the dead stay a small share.
 const SWEPT: usize = 4;
+
+/// Removing a pod of the reference's runs iptables, which takes long beside many rules. An ADD must end.
+const LONGEST_HARVEST: Duration = Duration::from_secs(10);
 
 /// What became of an attachment that was in the way.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,7 +45,7 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
         };
     };
     let Life::Dead(proof) = life::of_record(node, &record) else { return Ok(Reclaimed::Kept) };
-    flows::forget_addresses(&record.addresses.iter().map(|address| address.ip()).collect())?;
+    flows::forget_addresses(Record::still_with(node, Some(tag), record.ips()))?;
     let reason = if has_foreign_successor(node, &record)? {
         record.without_shared_names().save(node)?;
         Reason::Undo
@@ -115,7 +119,7 @@ pub fn predecessors(node: &Node, owner: &Record) -> Result<()> {
                 .is_some_and(|now| (now.nsid, &now.addresses) == (earlier.nsid, &earlier.addresses))
             {
                 Teardown::new(node, &earlier.owner, Reason::Dead).part(crate::rules::Parts::ALL)?;
-                flows::forget_addresses(&HashSet::from([address.ip()]))?;
+                flows::forget_addresses([address.ip()])?;
                 node.repaired(format!(
                     "removed the rules of {}, which had {} before",
                     earlier.describe(),
@@ -138,6 +142,8 @@ pub struct Harvest {
     pub freed: Vec<IpAddr>,
     /// Attachments that another call was working on.
     pub busy: Vec<Tag>,
+    /// Some dead leases are left for later.
+    pub cut_short: bool,
 }
 
 /// Tears down the attachments of the dead among `leases`, which were read under the store's lock.
@@ -153,17 +159,23 @@ pub fn leases(
     let (mut dead, mut kept, mut harvest, mut errors) =
         (Vec::new(), HashSet::new(), Harvest::default(), Errors::default());
     for lease in leases {
-        match judge.life(lease)? {
-            Life::Dead(proof) => dead.push((lease, proof)),
+        match errors.note(judge.life(lease)) {
+            Some(Life::Dead(proof)) => dead.push((lease, proof)),
             _ => drop(kept.insert(&lease.holder)),
         }
     }
     // One live address keeps all of a pod's leases.
     dead.retain(|(lease, _)| !kept.contains(&lease.holder));
+    let named = dead.iter().filter(|(lease, _)| lease.holder.is_some());
     flows::forget_addresses(
-        &dead.iter().filter(|(lease, _)| lease.holder.is_some()).map(|(lease, _)| lease.ip).collect(),
+        named.flat_map(|(lease, _)| Record::still_with(node, judge.tag(lease).as_ref(), [lease.ip])),
     )?;
+    let started = Instant::now();
     for (lease, proof) in dead {
+        harvest.cut_short = own.is_some() && !harvest.freed.is_empty() && started.elapsed() > LONGEST_HARVEST;
+        if harvest.cut_short {
+            break;
+        }
         let owner = lease.holder.as_ref().and_then(|holder| holder.attachment(network));
         match errors.note(dead_lease(node, judge, store, lease, owner.as_ref(), own)) {
             Some(Reclaimed::Gone) => {

@@ -176,8 +176,24 @@ impl Record {
         store::remove(&path.with_extension("new")).and(store::remove(&path))
     }
 
-    /// The attachment that last made rules for an address.
-    pub fn ruling(node: &Node, ip: IpAddr) -> Result<Option<Tag>> {
+    /// Those of `addresses` that have not gone to another attachment since `tag` had them.
+    pub fn still_with(
+        node: &Node,
+        tag: Option<&Tag>,
+        addresses: impl IntoIterator<Item = IpAddr>,
+    ) -> Vec<IpAddr> {
+        let is_kept = |ip: &IpAddr| {
+            Record::ruling(node, *ip).is_ok_and(|ruling| ruling.is_none() || ruling.as_ref() == tag)
+        };
+        addresses.into_iter().filter(is_kept).collect()
+    }
+
+    pub fn ips(&self) -> Vec<IpAddr> {
+        self.addresses.iter().map(|address| address.ip()).collect()
+    }
+
+    /// The attachment that was last given an address.
+    pub(super) fn ruling(node: &Node, ip: IpAddr) -> Result<Option<Tag>> {
         Ok(fs::read_link(pointer(node, ip)?).ok().and_then(|tag| Tag::parse(tag.to_str()?)))
     }
 

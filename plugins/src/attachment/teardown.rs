@@ -121,13 +121,12 @@ impl<'a> Teardown<'a> {
             }
             _ => flows::Stale::default(),
         };
-        let recorded = record.iter().flat_map(|record| &record.addresses).map(|address| address.ip());
+        let recorded = record.iter().flat_map(Record::ips);
         let previous = self.call.and_then(|call| call.previous().ok().flatten()).unwrap_or_default();
         let reported = previous.addresses_of(&self.owner.ifname).into_iter().map(|address| address.ip());
-        // A late DEL's prevResult names addresses that may be another pod's by now.
-        let reported =
-            reported.filter(|ip| Record::ruling(self.node, *ip).is_ok_and(|ruling| ruling.is_none()));
-        let addresses: Vec<IpAddr> = recorded.chain(leased.iter().copied()).chain(reported).collect();
+        // The addresses of a dead pod, or in a late DEL's prevResult, may be another pod's by now.
+        let known = recorded.chain(leased.iter().copied()).chain(reported);
+        let addresses = Record::still_with(self.node, Some(&Tag::of(self.owner)), known);
         let mut errors = Errors::default();
         let unrecorded = match self.reason {
             Reason::Undo => None,

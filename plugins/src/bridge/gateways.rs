@@ -10,11 +10,11 @@ use cleat_ipam::store::{self, Lease};
 use cleat_net::rtnl::{Address, Link, Route};
 use cleat_net::{Family, sysctl};
 
-use super::device;
 use super::ledger::Ledger;
 use super::retire::{Evidence, Port};
+use super::{device, rivals};
 use crate::Node;
-use crate::attachment::life::Fading;
+
 use crate::attachment::{Record, Tag};
 use crate::node::census::FarEnd;
 use crate::wire::{Ipam, Wiring};
@@ -98,7 +98,14 @@ impl<'a> Gateways<'a> {
         Ok(Gateways { bridge, link, addresses, ledger, evidence })
     }
 
-    pub fn converge(mut self, wiring: &Wiring, outcome: &Outcome, force: bool) -> Result<()> {
+    /// `unclaimed` fails for an address that a pod holds, as one may after the mask has changed.
+    pub fn converge(
+        mut self,
+        wiring: &Wiring,
+        outcome: &Outcome,
+        force: bool,
+        unclaimed: impl Fn(IpAddr) -> Result<()>,
+    ) -> Result<()> {
         let needed: Vec<Cidr> =
             outcome.ips.iter().filter_map(|ip| Some(ip.address.with_ip(ip.gateway?))).collect();
         let mut wanted = needed.clone();
@@ -126,7 +133,8 @@ impl<'a> Gateways<'a> {
         for gateway in
             needed.iter().filter(|gateway| !held.contains(gateway) || !self.ledger.current.contains(gateway))
         {
-            self.take_subnet(node, *gateway)?;
+            unclaimed(gateway.ip())?;
+            rivals::take_subnet(node, self.link, *gateway)?;
         }
         let _lock = node.lock_bridge(&self.bridge.name, true)?;
         let (before, ports) = (Ledger::load(node, self.link)?.unwrap_or_default(), ports(node, self.bridge)?);
@@ -148,9 +156,12 @@ impl<'a> Gateways<'a> {
                 forced.push(cidr);
             }
         }
-        ledger.ours.extend(
-            needed.iter().filter(|gateway| !present.iter().any(|address| address.network == gateway.0)),
-        );
+        for gateway in
+            needed.iter().filter(|gateway| !present.iter().any(|address| address.network == gateway.0))
+        {
+            unclaimed(gateway.ip())?;
+            ledger.ours.push(*gateway);
+        }
         if ledger != before {
             ledger.save(node, self.link)?;
         }
@@ -164,65 +175,6 @@ impl<'a> Gateways<'a> {
         }
         retire(node, self.link, ledger, &ports)
     }
-
-    /// Makes sure that no other interface keeps the route to the gateway's subnet.
-    fn take_subnet(&self, node: &Node, gateway: Cidr) -> Result<()> {
-        let rtnl = node.rtnl()?;
-        let rivals = rtnl
-            .addresses(0)?
-            .into_iter()
-            .filter(|it| it.link != self.link.index && Cidr(it.network).subnet() == gateway.subnet());
-        for (address, cidr) in
-            rivals.filter(|_| gateway.host_bits() > 0).map(|address| (address.clone(), Cidr(address.network)))
-        {
-            // A link that is down has no route, and one in another VRF has its own table.
-            let Some(other) =
-                rtnl.link_at(address.link)?.filter(|other| other.up && other.master == self.link.master)
-            else {
-                continue;
-            };
-            let connected = |route: &Route| {
-                (route.destination, route.link) == (gateway.subnet().0, other.index)
-                    && (other.master.is_some() || route.table == Route::MAIN_TABLE)
-            };
-            if !rtnl.routes()?.iter().any(connected) {
-                continue;
-            }
-            let conflict = |holder: String| {
-                let (subnet, ours) = (gateway.subnet(), &self.link.name);
-                Error::conflict(format!(
-                    "the subnet {subnet} is in use on {holder}, so {ours} cannot be its gateway; change the subnet, or free it there"
-                ))
-            };
-            let ledger = Ledger::load(node, &other)?.unwrap_or_default();
-            if !other.is_bridge() || !(is_ours(&address, &ledger) || cidr == gateway) {
-                return Err(conflict(format!("the interface {} ({cidr})", other.name)));
-            }
-            await_departures(node, &other)?;
-            let _lock = node.lock_bridge(&other.name, true)?;
-            if is_in_use(node, &other, cidr)? {
-                return Err(conflict(format!("the bridge {}, which still has ports", other.name)));
-            }
-            remove(
-                node,
-                &other,
-                cidr,
-                &Ledger::default(),
-                &format!("its subnet has moved to {}", self.link.name),
-            )?;
-        }
-        Ok(())
-    }
-}
-
-/// Gives pods whose namespaces have just been removed the time to leave a bridge.
-fn await_departures(node: &Node, bridge: &Link) -> Result<()> {
-    for port in node.rtnl()?.ports(bridge)? {
-        if !Fading::await_any(node, Fading::of_link(node, &port)?.as_slice())? {
-            break;
-        }
-    }
-    Ok(())
 }
 
 pub(super) fn add(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {

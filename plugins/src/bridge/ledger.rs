@@ -53,3 +53,15 @@ impl Ledger {
         store::remove(&path(node, link)?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn format_1_opens_whole() {
+        let saved = r#"{"current":["10.1.0.1/24"],"ours":["10.1.0.1/24","fd00::1/64"],"mtu":1450}"#;
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<super::Ledger>(saved).unwrap()).unwrap(),
+            saved
+        );
+    }
+}

@@ -5,6 +5,7 @@ mod device;
 mod gateways;
 mod ledger;
 mod retire;
+mod rivals;
 pub mod upkeep;
 mod vlan;
 
@@ -64,12 +65,16 @@ fn attach(wiring: &mut Wiring, keys: &Keys, bridge: &Link, port: &Link) -> Resul
         .then(|| vlan::gateway_link(node, keys, bridge))
         .transpose()?;
     let gateways = gateway_link.as_ref().map(|link| Gateways::survey(wiring, bridge, link)).transpose()?;
-    let mut outcome = wiring.get_addresses(port, Segment { bridge: bridge.index, vlan: keys.vlan })?;
+    let node_link = gateway_link.as_ref().or((keys.vlan == 0).then_some(bridge)).map_or(0, |link| link.index);
+    let segment = Segment { bridge: bridge.index, vlan: keys.vlan, node_link };
+    let mut outcome = wiring.get_addresses(port, segment)?;
     add_default_gateways(keys, &mut outcome);
     let spoof_guard = keys.macspoofchk.then(|| wiring.pod.interface()).transpose()?.map(|link| Mac(link.mac));
     wiring.add_rules(&outcome, spoof_guard)?;
-    if let Some(gateways) = gateways {
-        gateways.converge(wiring, &outcome, keys.force_address)?;
+    if let Some((gateways, link)) = gateways.zip(gateway_link.as_ref()) {
+        let unclaimed = |gateway| segment.await_free(node, gateway, port, "choose another gateway");
+        gateways.converge(wiring, &outcome, keys.force_address, unclaimed)?;
+        outcome.ips.iter().try_for_each(|ip| rivals::take_address(node, link, ip.address))?;
         wiring.enable_forwarding()?;
     }
     device::follow_mtu(node, bridge, wiring.keys.mtu())?;
@@ -148,5 +153,6 @@ fn status(node: &Node, call: &Call) -> Result<()> {
     let keys = Keys::read(call)?;
     // No link has the highest index, so a missing bridge has no claims.
     let bridge = node.rtnl()?.link(keys.name())?.map_or(u32::MAX, |bridge| bridge.index);
-    wire::status(node, call, Segment { bridge, vlan: keys.vlan })
+    let node_link = node.rtnl()?.link(&keys.gateway_link())?.map_or(0, |link| link.index);
+    wire::status(node, call, Segment { bridge, vlan: keys.vlan, node_link })
 }

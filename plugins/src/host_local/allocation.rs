@@ -37,9 +37,10 @@ impl Allocation<'_> {
         for _ in 0..ATTEMPTS {
             let (mut store, mut unleased_holders) = (self.indexed_store()?, Vec::new());
             let in_use = |ip| {
-                let holder =
-                    self.wired.map(|wired| wired.segment.holder(self.node, ip)).transpose()?.flatten();
-                Ok(holder.map(|link| unleased_holders.push(link)).is_some())
+                let Some(Wired { segment, .. }) = self.wired else { return Ok(false) };
+                let claimed =
+                    segment.holder(self.node, ip)?.map(|link| unleased_holders.push(link)).is_some();
+                Ok(claimed || segment.is_the_nodes(self.node, ip)?)
             };
             let blocked =
                 match cleat_ipam::reserve(&mut store, self.config, self.owner, &self.origin, in_use)? {
@@ -112,7 +113,7 @@ impl Allocation<'_> {
             return Ok(false);
         }
         let harvest = self.reclaim(&judge, leases)?;
-        if harvest.freed.iter().any(|ip| in_the_way(*ip)) {
+        if harvest.cut_short || harvest.freed.iter().any(|ip| in_the_way(*ip)) {
             return Ok(true);
         }
         if let Some(busy) = harvest.busy.first() {
@@ -140,9 +141,10 @@ impl Allocation<'_> {
                 return Fading::await_any(self.node, judge.fading_in_census(lease).as_slice());
             }
         }
-        let addresses: Vec<IpAddr> = leases.iter().map(|lease| lease.ip).collect();
+        let addresses =
+            Record::still_with(self.node, Some(&Tag::of(self.owner)), leases.iter().map(|lease| lease.ip));
         rules::remove_unrecorded(self.node, self.owner, None, Parts::ALL, &addresses)?;
-        flows::forget_addresses(&addresses.into_iter().collect())?;
+        flows::forget_addresses(addresses)?;
         Store::create(&self.config.directory, self.node.boot()?)?.release(leases)?;
         self.node
             .repaired(format!("replaced the lease of an earlier container {:.12}", self.owner.container));

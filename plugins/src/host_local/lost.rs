@@ -1,6 +1,5 @@
 //! Leases of running pods that someone has deleted.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use cleat_cni::Result;
@@ -31,8 +30,12 @@ pub fn restore_leases(node: &Node, tag: &Tag) -> Result<()> {
     if !store.is_indexed() {
         store.reindex()?;
     }
-    let ips: Vec<IpAddr> = record.addresses.iter().map(|address| address.ip()).collect();
-    store.lease(&ips, &record.owner, &Origin::Pod(life::trace(node, record.nsid.unwrap_or_default())?))?;
+
+    store.lease(
+        &record.ips(),
+        &record.owner,
+        &Origin::Pod(life::trace(node, record.nsid.unwrap_or_default())?),
+    )?;
     node.repaired(format!("wrote the lost lease of {} again", record.describe()));
     Ok(())
 }

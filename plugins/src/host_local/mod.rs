@@ -49,8 +49,10 @@ fn del(node: &Node, call: &Call) -> Result<()> {
     let (directory, owner) = (config::directory(call)?, call.attachment()?);
     // Behind another vendor's plugin, this may be the last of ours to hear of the pod: if its installer has
     // replaced portmap, our mappings would otherwise be stranded.
-    if Record::load(node, &Tag::of(&owner))?.is_some_and(|record| record.wire.is_none()) {
-        let _lock = node.lock_attachment(&Tag::of(&owner))?;
+    // Whoever has the lock, such as the bridge of another build that called us, sees to it instead.
+    if Record::load(node, &Tag::of(&owner))?.is_some_and(|record| record.wire.is_none())
+        && let Some(_lock) = node.try_lock_attachment(&Tag::of(&owner))?
+    {
         Teardown::new(node, &owner, Reason::Asked).all()?;
     }
     let Some(mut store) = Store::open(&directory, node.boot()?)? else { return Ok(()) };
@@ -114,7 +116,8 @@ pub(crate) fn readiness(node: &Node, call: &Call, segment: Option<Segment>) -> R
     let store = Store::open(&config.directory, node.boot()?)?;
     let free = |ip| {
         let Some(lease) = Lease::read(&config.directory, ip)? else {
-            return Ok(segment.map(|segment| segment.holder(node, ip)).transpose()?.flatten().is_none());
+            return segment
+                .map_or(Ok(true), |it| Ok(it.holder(node, ip)?.is_none() && !it.is_the_nodes(node, ip)?));
         };
         let doomed = || judge.fading(&lease)?.map_or(Ok(false), |pod| pod.is_doomed(node));
         Ok(node.settings.reclaim && (judge.life(&lease)?.is_dead() || doomed()?))

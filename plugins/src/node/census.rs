@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::Life;
 use cleat_net::rtnl::Link;
-use cleat_net::{Namespace, Rtnl, namespace};
+use cleat_net::{Errno, Namespace, Rtnl, Tolerate, namespace};
 
 use super::Node;
 use crate::attachment::{Tag, claim};
@@ -14,7 +14,7 @@ use crate::attachment::{Tag, claim};
 /// What lies at the other end of a link.
 #[derive(Clone, Debug, PartialEq)]
 pub enum FarEnd {
-    /// It is no veth into another namespace.
+    /// It is no veth into a namespace in which a plugin could have put a pod.
     NoPod,
     /// A namespace that the kernel is destroying.
     Dying,
@@ -25,11 +25,21 @@ pub enum FarEnd {
 impl FarEnd {
     pub fn of(node: &Node, link: &Link) -> Result<FarEnd> {
         let Some(nsid) = link.peer_nsid.filter(|_| link.is_veth()) else { return Ok(FarEnd::NoPod) };
-        let addresses = if nsid < 0 { None } else { node.rtnl()?.addresses_in(nsid)? };
+        let asked = if nsid < 0 { Ok(None) } else { node.rtnl()?.addresses_in(nsid) };
+        let Some(addresses) = within_reach(node, asked)? else { return Ok(FarEnd::NoPod) };
         Ok(addresses.map_or(FarEnd::Dying, |addresses| {
             let own = addresses.iter().filter(|address| address.global && Some(address.link) == link.peer);
             FarEnd::Pod(own.map(|address| Cidr(address.network)).collect())
         }))
+    }
+}
+
+/// `None` for a namespace that even the node's root may not look into: on a node that is an unprivileged
+/// container, or under rootless podman, the machine's own. For a lesser user that stays an error.
+fn within_reach<T>(node: &Node, answer: std::io::Result<T>) -> Result<Option<T>> {
+    match answer.tolerate(&[Errno::EACCES, Errno::EPERM])? {
+        None => Ok(node.rtnl()?.require_privilege().map(|()| None)?),
+        answer => Ok(answer),
     }
 }
 
@@ -67,13 +77,15 @@ impl Census {
             let Some(namespace) = Namespace::open(&path)? else { continue };
             match rtnl.nsid_of(&namespace)? {
                 Some(nsid) => drop(referenced.insert(nsid)),
-                None => census.held.extend(
-                    Rtnl::inside(&namespace)?.addresses(0)?.iter().map(|address| address.network.ip()),
-                ),
+                None => {
+                    let addresses =
+                        within_reach(node, Rtnl::inside(&namespace).and_then(|rtnl| rtnl.addresses(0)))?;
+                    census.held.extend(addresses.iter().flatten().map(|address| address.network.ip()));
+                }
             }
         }
         for nsid in rtnl.nsids()? {
-            let addresses = rtnl.addresses_in(nsid)?.unwrap_or_default();
+            let addresses = within_reach(node, rtnl.addresses_in(nsid))?.flatten().unwrap_or_default();
             census.held.extend(addresses.iter().map(|address| address.network.ip()));
             if !referenced.contains(&nsid) {
                 census.unreferenced.extend(addresses.iter().map(|address| (address.network.ip(), nsid)));

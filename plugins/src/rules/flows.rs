@@ -55,7 +55,8 @@ impl Stale {
 }
 
 /// Forgets every flow from or to the addresses of dead pods.
-pub fn forget_addresses(dead: &HashSet<IpAddr>) -> Result<()> {
+pub fn forget_addresses(dead: impl IntoIterator<Item = IpAddr>) -> Result<()> {
+    let dead: HashSet<IpAddr> = dead.into_iter().collect();
     Ok(if dead.is_empty() {
         Ok(())
     } else {

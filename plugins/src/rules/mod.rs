@@ -83,7 +83,7 @@ pub fn remove(node: &Node, record: &mut Record, parts: Parts) -> Result<()> {
     if going.ports.as_ref().is_some_and(Ports::is_conditional) {
         errors.note(conditional::remove(node, &going.tag()));
     }
-    let addresses: Vec<IpAddr> = going.addresses.iter().map(|address| address.ip()).collect();
+    let addresses = going.ips();
     errors.note(iptables::remove(node, &going.owner, going.iptables_parts(), &addresses));
     errors.note(zones::set(&going, false));
     errors.finish()?;

@@ -10,8 +10,8 @@ use cleat_net::rtnl::Link;
 
 use super::Wiring;
 use crate::attachment::claim::{self, Segment};
-use crate::attachment::life::{self, Fading, Judge};
-use crate::attachment::{Record, Tag, reclaim};
+use crate::attachment::life::{self, Judge};
+use crate::attachment::reclaim;
 use crate::delegate::Delegate;
 use crate::host_local::{self, Allocation, Wired};
 
@@ -115,21 +115,19 @@ impl Wiring<'_> {
     }
 
     fn claim(&self, link: &Link, segment: Segment, ip: IpAddr) -> Result<()> {
-        let node = self.node;
-        while !segment.claim(node, link, ip)? {
-            let Some(holder) = segment.holder(node, ip)? else { continue };
-            // The same address twice in one answer, or a pod that is only just gone.
-            if holder.index == link.index {
-                break;
-            }
-            if !Fading::await_any(node, Fading::of_link(node, &holder)?.as_slice())? {
-                let record = Tag::of_link(&holder).map(|tag| Record::load(node, &tag)).transpose()?.flatten();
-                let who =
-                    record.map_or(format!("the pod behind {}", holder.name), |record| record.describe());
-                return Err(Error::conflict(format!(
-                    "the address {ip} is held by {who}; stop that, or have the IPAM give another"
-                )));
-            }
+        // An answer may hold the same address twice.
+        while !segment.claim(self.node, link, ip)?
+            && segment.holder(self.node, ip)?.is_none_or(|holder| holder.index != link.index)
+        {
+            segment.await_free(self.node, ip, link, "have the IPAM give another")?;
+        }
+        // A call that adds a gateway looks for claims under this lock, so one of the two sees the other.
+        let bridge = self.record.wire.as_ref().and_then(|wire| wire.bridge.as_deref());
+        let _lock = bridge.map(|bridge| self.node.lock_bridge(bridge, false)).transpose()?;
+        if segment.is_the_nodes(self.node, ip)? {
+            return Err(Error::conflict(format!(
+                "the address {ip} is the node's own; have the IPAM give another"
+            )));
         }
         Ok(())
     }

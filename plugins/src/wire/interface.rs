@@ -77,6 +77,10 @@ impl<'a> Interface<'a> {
         let prefer =
             |family, setting, value| drop(sysctl::write(&sysctl::of_link(family, name, setting), value));
         prefer(Family::V6, "accept_dad", if detect_duplicates { "1" } else { "0" });
+        if detect_duplicates {
+            // Otherwise a pod in hairpin mode takes its own probe for a rival's.
+            prefer(Family::V6, "enhanced_dad", "1");
+        }
         prefer(Family::V4, "arp_notify", "1");
         if ipv6 {
             ["lo", name].iter().try_for_each(|link| {

@@ -127,9 +127,11 @@ impl Wiring<'_> {
         }
         let earlier = Record::load(node, tag)?;
         if link.is_some() || earlier.is_some() {
-            rules::flows::forget_addresses(
-                &earlier.iter().flat_map(|record| &record.addresses).map(|address| address.ip()).collect(),
-            )?;
+            rules::flows::forget_addresses(Record::still_with(
+                node,
+                Some(tag),
+                earlier.iter().flat_map(Record::ips),
+            ))?;
             Teardown {
                 call: Some(self.call),
                 ipam: self.ipam.delegate(),
@@ -196,7 +198,7 @@ impl Wiring<'_> {
             .map(drop)
         } else {
             node.in_passing(rules::restore_if_flushed(node));
-            record.save(node)
+            record.save(node).and_then(|()| record.point_addresses_here(node))
         }
     }
 

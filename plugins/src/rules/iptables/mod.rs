@@ -46,7 +46,8 @@ impl<'a> Present<'a> {
     }
 
     fn lacks(&self, lines: &Lines) -> Option<String> {
-        let rule = lines.lines.iter().find(|line| line.checked && !self.1.contains(&uncommented(&line.rule)));
+        let mut checked = lines.lines.iter().filter(|line| line.checked && !self.0.is_blind_to(&line.rule));
+        let rule = checked.find(|line| !self.1.contains(&uncommented(&line.rule)));
         let unreached = || lines.own_chains.iter().find(|chain| self.0.jumps_to(chain).is_empty());
         rule.map(|line| format!("the iptables rule `{}`", uncommented(&line.rule)))
             .or_else(|| Some(format!("the jump to the iptables chain {}", unreached()?)))

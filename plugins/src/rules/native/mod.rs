@@ -236,7 +236,7 @@ pub fn orphans(node: &Node) -> Result<BTreeMap<Tag, bool>> {
                 .filter_map(owner)
                 .filter(|(tag, _)| !recorded.contains(tag))
             {
-                orphans.entry(tag.clone()).or_insert_with(|| life::of_tag(node, &tag, nsid).is_dead());
+                orphans.entry(tag.clone()).or_insert_with(|| life::of_tag(node, &tag, nsid, false).is_dead());
             }
         }
     }

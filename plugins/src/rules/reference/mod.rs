@@ -77,7 +77,7 @@ pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &
 
 /// Whether the reference, on either of its backends, has made the rules that `wanted` describes.
 pub(super) fn has(node: &Node, wanted: &Record) -> Result<bool> {
-    let addresses: Vec<IpAddr> = wanted.addresses.iter().map(|address| address.ip()).collect();
+    let addresses = wanted.ips();
     let rules = find(node, &wanted.owner, wanted.parts(), &addresses)?;
     let count = |chain: &str| rules.iter().filter(|(_, rule)| rule.chain.ends_with(chain)).count();
     if wanted.spoof_guard.is_some() && count("PREROUTING") == 0 {
@@ -94,9 +94,16 @@ pub(super) fn has(node: &Node, wanted: &Record) -> Result<bool> {
 
 /// Writes the record's nftables rules again where the reference's DEL will look for them.
 pub fn hand_over(node: &Node, record: &Record) -> Result<()> {
-    let addresses: Vec<IpAddr> = record.addresses.iter().map(|address| address.ip()).collect();
+    let addresses = record.ips();
     remove(node, &record.owner, record.parts(), &addresses)?;
     let mut moved = record.clone();
+    let is_plain = record.owner.ifname.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    if moved.spoof_guard.take_if(|_| !is_plain).is_some() {
+        node.warn(&format!(
+            "{} loses macspoofchk: nft would take its interface's name for syntax",
+            record.describe()
+        ));
+    }
     let to_iptables = |asked: Option<Backend>| {
         asked.map_or_else(iptables::is_installed, |asked| asked == Backend::Iptables)
     };
@@ -141,9 +148,7 @@ fn masquerade_script(record: &Record) -> Vec<String> {
 
 fn spoof_script(record: &Record) -> Vec<String> {
     let id = spoof_id(&record.owner);
-    // An interface name may hold characters that nft would take for syntax.
-    let plain = id.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-    let Some(mac) = record.spoof_guard.filter(|_| plain) else { return Vec::new() };
+    let Some(mac) = record.spoof_guard else { return Vec::new() };
     let (chain, comment) = (format!("cni-br-iface-{id}"), format!("comment \"macspoofchk-{id}\""));
     vec![
         format!("add table {SPOOFING}"),
