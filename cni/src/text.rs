@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use crate::{Code, Error, IoContext, Result};
@@ -19,9 +20,14 @@ pub fn read(source: impl Read) -> Result<String> {
     Ok(decode(&bytes))
 }
 
+/// Opens a file for reading. A FIFO in its place cannot hang the caller.
+pub fn open(path: &Path) -> std::io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
 /// Reads an operator's file. `None` means that it does not exist.
 pub fn read_file(path: &Path) -> Result<Option<String>> {
-    match File::open(path) {
+    match open(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
         opened => read(opened.on("read", path)?).map(Some).map_err(|error| error.within(path.display())),
     }

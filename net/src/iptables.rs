@@ -114,14 +114,25 @@ impl Iptables {
         let chains = Nft::open()?.chains(Table { family: TableFamily::Ip(self.family), name: table })?;
         let (ours, others): (Vec<&String>, Vec<&String>) =
             chains.iter().partition(|chain| chain.starts_with("CNI-"));
-        let built_in =
-            others.iter().filter(|chain| BUILT_IN.contains(&chain.as_str())).map(|chain| vec![*chain]);
+        let list = |group: &[&String]| {
+            self.restore(&script(
+                table,
+                &group.iter().map(|chain| format!("-S {}", quote(chain))).collect::<Vec<_>>(),
+            ))
+            .ok()
+        };
         let (mut listed, mut unread) = (String::new(), chains.iter().cloned().collect::<HashSet<_>>());
-        for group in built_in.chain([ours]) {
-            let commands: Vec<String> = group.iter().map(|chain| format!("-S {}", quote(chain))).collect();
-            if let Ok(rules) = self.restore(&script(table, &commands)) {
-                listed += &rules;
-                unread.retain(|chain| !group.contains(&chain));
+        let mut groups: Vec<&[&String]> =
+            others.chunks(1).filter(|one| BUILT_IN.contains(&one[0].as_str())).chain([&ours[..]]).collect();
+        // Halving finds the chains that cannot be printed in few runs.
+        while let Some(group) = groups.pop() {
+            match (list(group), group.split_at(group.len() / 2)) {
+                (Some(rules), _) => {
+                    listed += &rules;
+                    unread.retain(|chain| !group.contains(&chain));
+                }
+                (None, ([], _)) => {}
+                (None, (first, second)) => groups.extend([first, second]),
             }
         }
         let policies = listed.lines().filter_map(|line| line.strip_prefix("-P ")?.strip_suffix(" DROP"));
@@ -235,9 +246,10 @@ impl Edit {
         self.commands.extend(std::iter::repeat_n(format!("-D {rule}"), copies));
     }
 
-    /// Deletes a chain with its rules and the jumps to it.
+    /// Deletes a chain with its rules and the jumps to it. Where a jump may be hidden, it stays, empty.
     pub fn delete_chain(&mut self, chain: &str) {
-        if self.empty_chain(chain) {
+        let hidden = self.jumps_to(chain).is_empty() && !self.unread.is_empty();
+        if self.empty_chain(chain) && !hidden {
             self.chains.remove(chain);
             self.commands.push(format!("-X {chain}"));
         }

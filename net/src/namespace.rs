@@ -88,3 +88,9 @@ pub fn visible() -> io::Result<Vec<PathBuf>> {
     let paths = mounted.chain(processes.map(|process| process.path().join("ns/net")));
     Ok(paths.filter(|path| fs::metadata(path).is_ok_and(|file| seen.insert(file.ino()))).collect())
 }
+
+/// Whether this process is in the machine's first PID namespace, whose inode is fixed.
+pub fn sees_every_process() -> bool {
+    const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
+    fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() == PROC_PID_INIT_INO)
+}

@@ -7,6 +7,7 @@ use cleat_net::{Family, sysctl};
 use crate::attachment::Wire;
 use crate::attachment::claim::Segment;
 use crate::attachment::teardown::LinkKind;
+use crate::bridge::rivals;
 use crate::pod::Pod;
 use crate::wire::{self, Interface, Ipam, Wiring};
 use crate::{Node, Plugin};
@@ -58,6 +59,7 @@ fn route_both_ways(wiring: &Wiring, outer: &Link, inner: &Link, ip: &IpConfig) -
         Error::config("ipam", format!("{address} has no gateway; ptp needs one for each address"))
     })?;
     Segment::default().await_free(wiring.node, gateway, outer, "choose another gateway")?;
+    rivals::take_address(wiring.node, outer, Cidr::host(address.ip()))?;
     node.add_address(outer, Cidr::host(gateway).0, 0, false)?;
     node.add_route(&Route {
         scope: Route::HOST_SCOPE,

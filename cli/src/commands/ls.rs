@@ -1,7 +1,6 @@
 //! `cleat ls`.
 
 use std::net::IpAddr;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use cleat_ipam::{Life, RangeSet};
 use serde_json::{Value, json};
@@ -158,7 +157,7 @@ fn print_entries(entries: &[&Entry], none: &str) {
     if entries.is_empty() {
         return say(none);
     }
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs());
+
     let mut table =
         Table::new(["POD", "CONTAINER", "NETWORK", "ADDRESSES", "HOST LINK", "PORTS", "AGE", "STATE"]);
     for entry in entries {
@@ -171,7 +170,7 @@ fn print_entries(entries: &[&Entry], none: &str) {
             listed(entry.addresses()),
             entry.link.as_ref().map(|link| link.name.clone()).unwrap_or_default(),
             listed(ports.iter().map(|mapping| format!("{mapping}->{}", mapping.container_port))),
-            entry.created().map(|created| age(now.saturating_sub(created))).unwrap_or_default(),
+            entry.age().map(age).unwrap_or_default(),
             reason.map_or(word.into(), |reason| format!("{word}: {reason}")),
         ];
         table.row(

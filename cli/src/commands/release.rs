@@ -149,13 +149,16 @@ fn release_lease(survey: &Survey, held: &Held) -> Result<()> {
 fn attachment(survey: &Survey, entry: &Entry) -> Result<String> {
     let node = &survey.node;
     ports(node, entry)?;
+    let census = Census::take(node)?;
+    // Another attachment may be using an address. Then the rules and flows that name it are that one's.
+    let unused: Vec<IpAddr> =
+        entry.addresses().into_iter().filter(|ip| census.judge(*ip) != Life::Alive).collect();
     if let Some(owner) = entry.owner() {
         let store = entry.leases.first().map(|held| &*survey.pools[held.pool].directory);
+        let store = store.filter(|_| unused == entry.addresses());
         Teardown { store, ..Teardown::new(node, &owner, Reason::Asked) }.all()?;
     }
-    // Another attachment may be using the address.
-    let census = Census::take(node)?;
-    flows::forget_addresses(entry.addresses().into_iter().filter(|ip| census.judge(*ip) != Life::Alive))?;
+    flows::forget_addresses(unused)?;
     entry.leases.iter().try_for_each(|held| release_lease(survey, held))?;
     Ok(listed(entry.addresses()))
 }

@@ -11,7 +11,7 @@ use crate::output::{listed, shell_word};
 use crate::survey::{Entry, Network, Survey};
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    for network in survey.in_effect() {
+    for network in survey.in_use() {
         let Some(keys) = network.bridge() else { continue };
         let Some(bridge) = survey.link(keys.name()).filter(|link| link.is_bridge()) else { continue };
         if !bridge.up && survey.pods_of(network).next().is_some() {
@@ -36,6 +36,27 @@ fn gateways(network: &Network) -> impl Iterator<Item = Cidr> {
     network.ranges().map(|range| range.subnet.with_ip(range.gateway))
 }
 
+/// The gateways that a pod uses, once its ADD is past the step that adds them.
+fn gateways_of(network: &Network, pod: &Entry) -> Vec<Cidr> {
+    let in_range = |ip| {
+        network.ranges().find(|range| range.contains(ip)).map(|range| range.subnet.with_ip(range.gateway))
+    };
+    match (&pod.link, pod.record.as_ref().and_then(|(record, _)| Some((record, record.wire.as_ref()?)))) {
+        (Some(link), Some((record, wire))) if !link.alias.is_empty() => {
+            let pairs = record.addresses.iter().zip(&wire.gateways);
+            pairs
+                .filter(|(address, gateway)| address.contains(**gateway))
+                .map(|(address, gateway)| address.with_ip(*gateway))
+                .collect()
+        }
+        // The reference's pod may be older than the list, and so have some other gateway.
+        (Some(_), None) if pod.created().is_some_and(|at| at >= network.written) => {
+            pod.addresses().into_iter().filter_map(in_range).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 fn lost_gateways<'a>(
     survey: &'a Survey,
     network: &Network,
@@ -44,18 +65,12 @@ fn lost_gateways<'a>(
 ) -> Result<()> {
     let held = survey.node.rtnl()?.addresses(at.link.index)?;
     let mut lost: BTreeMap<Cidr, Vec<&Entry>> = BTreeMap::new();
-    // The alias is set last, so a pod that has one is past the step that adds its gateway.
-    for pod in
-        survey.pods_of(network).filter(|pod| pod.link.as_ref().is_some_and(|link| !link.alias.is_empty()))
-    {
-        let Some((record, _)) = &pod.record else { continue };
-        for (address, gateway) in
-            record.addresses.iter().zip(record.wire.iter().flat_map(|wire| &wire.gateways))
-        {
-            if address.contains(*gateway) && !held.iter().any(|address| address.network.ip() == *gateway) {
-                lost.entry(address.with_ip(*gateway)).or_default().push(pod);
-            }
-        }
+    for pod in survey.pods_of(network) {
+        let is_lost = |gateway: &Cidr| !held.iter().any(|address| address.network.ip() == gateway.ip());
+        gateways_of(network, pod)
+            .into_iter()
+            .filter(is_lost)
+            .for_each(|gateway| lost.entry(gateway).or_default().push(pod));
     }
     findings.extend(lost.into_iter().map(|(gateway, pods)| Finding {
         check: "lost-gateway",
@@ -75,7 +90,7 @@ fn surplus_addresses<'a>(
 ) -> Result<()> {
     let name = &at.link.name;
     let sharing: Vec<&Network> =
-        survey.in_effect().filter(|other| other.gateway_link().as_ref() == Some(name)).collect();
+        survey.in_use().filter(|other| other.gateway_link().as_ref() == Some(name)).collect();
     // Without every list's ranges, any address may be wanted.
     let Some(store) = network.store.as_ref().filter(|_| sharing.iter().all(|it| it.ipam.is_some())) else {
         return Ok(());

@@ -72,7 +72,11 @@ pub fn reclaim_dead(survey: &Survey) -> Result<()> {
         errors.note(reclaim_leases(&own, pool));
         own.repairs().into_iter().for_each(|repair| node.repaired(repair));
     }
-    errors.note(inherited::remove_dead(node));
+    for entry in
+        survey.entries.iter().filter(|entry| !entry.inherited.is_empty() && entry.reclaimable().is_some())
+    {
+        errors.note(inherited::remove_dead(node, &entry.container));
+    }
     errors.finish()
 }
 

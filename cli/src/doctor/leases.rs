@@ -21,7 +21,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     let living = || survey.entries.iter().filter(|entry| !entry.life().is_dead());
     findings.extend(living().filter_map(|entry| two_leases(survey, entry)));
     let mut holders: BTreeMap<(IpAddr, Option<String>), Vec<&Entry>> = BTreeMap::new();
-    for entry in living() {
+    for entry in living().filter(|entry| entry.life() == Life::Alive) {
         // One address on two bridges that the node does not route is no conflict.
         let network = survey.networks.iter().find(|network| *network.list.name == entry.network);
         let scope =
@@ -50,13 +50,14 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
             }),
         );
     }
-    for entry in living().filter(|entry| entry.leases.is_empty() && entry.link.is_some()) {
+    for entry in living().filter(|entry| entry.leases.len() < entry.addresses().len() && entry.link.is_some())
+    {
         let Some((record, _)) = &entry.record else { continue };
         findings.extend(is_unleased(survey, record)?.then(|| Finding {
             check: "lost-lease",
             what: format!("The lease of {} is lost", entry.name()),
             evidence: format!(
-                "it holds {}, for which {} has no file",
+                "it holds {}, and {} lacks a lease file for that",
                 listed(entry.addresses()),
                 entry.network
             ),
@@ -123,16 +124,12 @@ fn two_leases(survey: &Survey, entry: &Entry) -> Option<Finding<'static>> {
 }
 
 fn two_holders(ip: IpAddr, holders: &[&Entry]) -> Finding<'static> {
-    let doubtful = holders.iter().any(|entry| entry.link.is_none());
     Finding {
         check: "doubled-lease",
         what: format!("The address {ip} has more than one holder"),
         evidence: listed(holders.iter().map(|entry| format!("{} on {}", entry.name(), entry.network))),
         affected: format!("{}, whose traffic may reach each other", names(holders.iter().copied())),
-        remedy: format!(
-            "delete all but one of those pods{}",
-            if doubtful { "; then run `cleat gc`" } else { "" }
-        ),
+        remedy: "delete all but one of those pods".into(),
         ..Finding::default()
     }
 }

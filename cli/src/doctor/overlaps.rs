@@ -9,14 +9,12 @@ use super::{Finding, Findings};
 use crate::survey::{Network, Survey};
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    let in_use =
-        |network: &&Network| survey.shadowing(network).is_none() || survey.pods_of(network).next().is_some();
     // A list that is shadowed today overlaps as soon as someone asks for it by name.
     for (index, network) in survey.networks.iter().enumerate() {
         findings.extend(survey.networks[..index].iter().filter_map(|earlier| between(earlier, network)));
     }
     let routes = survey.node.rtnl()?.routes()?;
-    for network in survey.networks.iter().filter(in_use).filter(|network| network.is_routed()) {
+    for network in survey.in_use().filter(|network| network.is_routed()) {
         let foreign =
             routes.iter().filter(|route| route.table == Route::MAIN_TABLE && !is_for_pods(survey, route));
         findings.extend(foreign.filter_map(|route| with_route(survey, network, route)));

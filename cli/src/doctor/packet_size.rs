@@ -14,7 +14,7 @@ const VXLAN_HEADERS: u32 = 50;
 const LOSES: &str = "large packets, such as long DNS answers";
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    for network in survey.in_effect() {
+    for network in survey.in_use() {
         let Some(wiring) = &network.wiring else { continue };
         let overlays = survey.overlays_of(network)?;
         findings.extend(overlays.iter().filter_map(|overlay| above_underlay(survey, overlay)));

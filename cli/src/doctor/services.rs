@@ -11,7 +11,7 @@ use crate::output::shell_word;
 use crate::survey::{Chooser, Entry, Network, Survey};
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    for network in survey.in_effect().filter(|network| network.is_routed()) {
+    for network in survey.in_use().filter(|network| network.is_routed()) {
         let Some((keys, bridge)) = network.bridge().and_then(|keys| Some((keys, survey.link(keys.name())?)))
         else {
             continue;

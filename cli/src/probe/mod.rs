@@ -7,11 +7,14 @@ mod dns;
 mod reach;
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::OnceLock;
+use std::thread;
+use std::time::Duration;
 
 use cleat_cni::{Args, Code, Error, Outcome, Result, text};
 use cleat_net::Namespace;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::{SigSet, Signal, raise};
+
 use serde::Serialize;
 use serde_json::json;
 
@@ -20,6 +23,8 @@ use crate::runtime::{Runtime, Target};
 use crate::survey::{Chooser, Network, Survey};
 
 const NAME: &str = "cleat-probe";
+/// How long an interrupted probe may take to clean up. After that, some plugin hangs.
+const GRACE: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Probe {
@@ -80,12 +85,14 @@ impl Probe {
     /// An error means that the probe could not be made, or was interrupted.
     pub fn run(&self, survey: &Survey) -> Result<Report> {
         let network = self.choose(survey)?;
-        // The plugins inherit the mask, so Ctrl-C does not stop one half way either.
-        let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
-        let signals = stops
-            .thread_block()
-            .and_then(|()| SignalFd::with_flags(&stops, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC));
-        let (signals, mut interrupted) = (signals.map_err(std::io::Error::from)?, false);
+        if let Some(resource) = fixed_resource(network) {
+            let problem = format!(
+                "{} gives its pod {resource}, which a probe would take; choose another with --network",
+                network.list.name
+            );
+            return Err(Error::conflict(problem));
+        }
+        let interrupted = hold_signals()?;
         let (pod, port) = (Namespace::create()?, reach::HostPort::reserve()?);
         let (runtime, target) = (
             Runtime { list: &network.list, path: &network.plugin_path },
@@ -115,8 +122,7 @@ impl Probe {
             }),
         ];
         for (step, test) in steps {
-            interrupted |= signals.read_signal().is_ok_and(|signal| signal.is_some());
-            if !interrupted && !report.has_failed() {
+            if interrupted.get().is_none() && !report.has_failed() {
                 report.note(step, test());
             }
         }
@@ -125,7 +131,7 @@ impl Probe {
         if report.steps.len() > 1 {
             report.note("detach", detached.map(|()| (Verdict::Passed, "the pod is gone".into())));
         }
-        if interrupted {
+        if interrupted.get().is_some() {
             Err(Error::new(Code::TRY_AGAIN, "the probe was interrupted, and has cleaned up"))
         } else {
             Ok(report)
@@ -143,6 +149,26 @@ impl Probe {
             Error::new(Code::CONFIG, format!("the node has no network{named}; see `cleat ls`"))
         })
     }
+}
+
+/// Returns where a signal to stop is noted. The plugins inherit the mask, so Ctrl-C stops none half way.
+fn hold_signals() -> Result<&'static OnceLock<Signal>> {
+    static RECEIVED: OnceLock<Signal> = OnceLock::new();
+    let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
+    stops.thread_block().map_err(std::io::Error::from)?;
+    thread::Builder::new().spawn(move || {
+        let signal = stops.wait().map(|signal| *RECEIVED.get_or_init(|| signal))?;
+        thread::sleep(GRACE);
+        stops.thread_unblock().and_then(|()| raise(signal))
+    })?;
+    Ok(&RECEIVED)
+}
+
+/// What a second pod on the network would take from the one that it is meant for.
+fn fixed_resource(network: &Network) -> Option<&'static str> {
+    let requested = network.ipam.iter().flat_map(|ipam| &ipam.requested).any(Option::is_some);
+    let address = (requested || network.has_plugin("static")).then_some("a fixed address");
+    address.or(network.has_plugin("host-device").then_some("a device of the node"))
 }
 
 fn skipped(why: &str) -> Tested {

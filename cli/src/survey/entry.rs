@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use cleat_cni::{Attachment, text};
 use cleat_ipam::Life;
@@ -70,10 +70,10 @@ impl Entry {
 
     /// The proof that all of it is dead or, behind another vendor's plugin, that its rules are.
     pub fn reclaimable(&self) -> Option<&'static str> {
-        let recorded = self.record.iter().map(|(_, life)| *life).filter(|_| self.life() != Life::Alive);
+        let recorded = self.record.iter().map(|(_, life)| *life);
         let lives =
             [self.life()].into_iter().chain(recorded).chain(self.inherited.iter().map(|(_, life)| *life));
-        lives.filter(|life| life.is_dead()).find_map(|life| state(life).1)
+        lives.filter(|life| life.is_dead() && self.life() != Life::Alive).find_map(|life| state(life).1)
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -104,6 +104,15 @@ impl Entry {
     pub fn created(&self) -> Option<u64> {
         let leased = || Some(self.leases.first()?.lease.written.duration_since(UNIX_EPOCH).ok()?.as_secs());
         self.record.as_ref().map(|(record, _)| record.created).or_else(leased)
+    }
+
+    pub fn age(&self) -> Option<u64> {
+        Some(SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().saturating_sub(self.created()?))
+    }
+
+    /// Whether the later plugins of its list may be yet to run.
+    pub fn is_starting(&self) -> bool {
+        self.age().is_some_and(|seconds| seconds < 2)
     }
 
     /// The pod, or failing that whatever identifies the entry.

@@ -53,11 +53,17 @@ impl Survey {
         };
         survey.read_lists(places);
         let records = survey.look("which pods Cleat attached", Record::all(&survey.node)).unwrap_or_default();
+        survey.read_links();
         survey.pools = Pool::all(&survey, &records);
-        let links = survey.node.rtnl().and_then(|rtnl| Ok(rtnl.links()?));
-        survey.links = survey.look("the links", links).unwrap_or_default();
+        // Again, so that every lease's link is among them.
+        survey.read_links();
         survey.entries = attachments::gather(&survey, records);
         survey
+    }
+
+    fn read_links(&mut self) {
+        let links = self.node.rtnl().and_then(|rtnl| Ok(rtnl.links()?));
+        self.links = self.look("the links", links).unwrap_or_default();
     }
 
     fn read_lists(&mut self, places: &Places) {
@@ -136,9 +142,21 @@ impl Survey {
         let passed_over = |first: &&Network| {
             let joined_since =
                 self.pods_of(network).any(|pod| pod.created().is_some_and(|at| at >= first.written));
-            network.chooser == Chooser::FirstFile && !first.has_plugin("multus") && !joined_since
+            let delegates = first.stages.iter().any(|stage| stage.name.starts_with("multus"));
+            let taken_first = first.chooser == Chooser::FirstFile || places::has_cri_runtime();
+            network.chooser == Chooser::FirstFile && taken_first && !delegates && !joined_since
         };
         namesake.or(earlier.next().filter(passed_over))
+    }
+
+    /// The networks that have pods, or may get some.
+    pub fn in_use(&self) -> impl Iterator<Item = &Network> {
+        self.networks.iter().filter(|network| {
+            let has_own_pods = |first: &Network| {
+                first.list.name != network.list.name && self.pods_of(network).next().is_some()
+            };
+            self.shadowing(network).is_none_or(has_own_pods)
+        })
     }
 
     /// The networks that new pods may join.

@@ -13,6 +13,7 @@ const USUAL_LISTS: &str = "/etc/cni/net.d";
 const USUAL_PLUGINS: &str = "/opt/cni/bin";
 const K3S_LISTS: &str = "/var/lib/rancher/k3s/agent/etc/cni/net.d";
 const K3S_PLUGINS: [&str; 2] = ["/var/lib/rancher/k3s/data/cni", "/var/lib/rancher/k3s/data/current/bin"];
+const CONTAINERD: &str = "/run/containerd/containerd.sock";
 const NOMAD_LISTS: &str = "/opt/cni/config";
 /// In podman's order. Distributions install into the first four.
 const PODMAN_PLUGINS: [&str; 5] =
@@ -104,10 +105,14 @@ impl Places {
     }
 }
 
+/// Whether containerd or CRI-O runs.
+pub fn has_cri_runtime() -> bool {
+    [CONTAINERD, "/run/crio/crio.sock"].iter().any(|socket| Path::new(socket).exists())
+}
+
 /// What containerd's config says, if containerd runs.
 fn from_containerd(keys: &[&str]) -> Vec<PathBuf> {
-    let runs = Path::new("/run/containerd/containerd.sock").exists();
-    if runs { toml_paths("/etc/containerd/config.toml", keys) } else { Vec::new() }
+    if Path::new(CONTAINERD).exists() { toml_paths("/etc/containerd/config.toml", keys) } else { Vec::new() }
 }
 
 fn toml_paths(file: &str, keys: &[&str]) -> Vec<PathBuf> {

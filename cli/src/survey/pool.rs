@@ -4,19 +4,19 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Call, NetworkName, Result};
+use cleat_cni::{Call, NetworkName, Result, exec};
 use cleat_ipam::RangeSet;
 use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::store::{self, Lease};
-use cleat_plugins::Node;
 use cleat_plugins::attachment::{Record, reclaim};
+use cleat_plugins::{Node, suite};
 
-use super::Survey;
+use super::{Network, Survey};
 
 pub struct Pool {
     pub network: NetworkName,
     pub directory: PathBuf,
-    /// The suite's bridge or ptp serves the network, so the reference's leases can be judged too.
+    /// A lease with no witness is dead if no namespace holds its address.
     pub wired: bool,
     /// Empty if no list describes the store.
     pub sets: Vec<RangeSet>,
@@ -34,7 +34,7 @@ impl Pool {
             Some(Pool {
                 sets: network.ipam.iter().flat_map(|ipam| ipam.sets.clone()).collect(),
                 flannel: network.stage("flannel").map(|stage| stage.call.clone()),
-                ..Pool::new(network.store.clone()?, network.wiring.is_some())?
+                ..Pool::new(network.store.clone()?, is_judgeable(survey, network))?
             })
         });
         let recorded =
@@ -77,4 +77,18 @@ impl Pool {
                 .count(),
         )
     }
+}
+
+/// Whether a census of namespaces can speak for the network's leases that have no witness.
+fn is_judgeable(survey: &Survey, network: &Network) -> bool {
+    // The reference's ptp takes its lease before it makes a link, so a running ADD would look dead.
+    let is_linked_first = network.bridge().is_some()
+        || (network.wiring.is_some()
+            && exec::find("ptp", &network.plugin_path).is_some_and(|file| suite::is_this_build(&file)));
+    // A container that has the store mounted sees no pod at all. A node that is a container has their links.
+    let has_links = match network.bridge() {
+        Some(keys) => survey.link(keys.name()).is_some(),
+        None => survey.links.iter().any(|link| link.is_veth() && link.name.starts_with("veth")),
+    };
+    is_linked_first && (has_links || cleat_net::namespace::sees_every_process())
 }

@@ -54,3 +54,17 @@ fn del_removes_every_copy_of_a_doubled_rule() {
         node.assert_clean();
     }
 }
+
+#[test]
+fn del_succeeds_although_the_chain_that_jumps_to_the_pods_cannot_be_printed() {
+    let node = Iptables::Nft.node();
+    let network = node.network(lists::of([lists::bridge(V4), json!({"type": "firewall"})])).with_tools();
+    let pod = node.pod("pod");
+    network.with_reference().add(&pod).unwrap();
+    for chain in ["nat POSTROUTING", "filter CNI-ADMIN"] {
+        node.run(&format!("nft add rule ip {chain} ct state invalid meta mark set ct mark"));
+    }
+    network.del(&pod).unwrap();
+    assert!(node.leases("testnet").is_empty() && !node.run("nft list table ip filter").contains("10.1.0.2"));
+    assert!(!node.run("nft list table ip nat").contains("masquerade"));
+}

@@ -87,3 +87,14 @@ fn l10_a_dead_pods_teardown_spares_the_pod_that_has_its_address_now() {
     scene.del(&dead);
     assert_reaches(&heir, Node::OUTSIDE_V4, 80, "outside");
 }
+
+#[test]
+fn a_routed_pod_and_a_bridged_one_never_share_an_address() {
+    for [first, second] in [MAKERS, [MAKERS[1], MAKERS[0]]] {
+        let scene = Scene::new(lists::of([first(lists::V4)]));
+        let old = scene.start("old");
+        let other = scene.with_list(lists::of([second(lists::V4)]).with(json!({"name": "other"})));
+        other.try_attach(scene.pod("refused")).unwrap_err().assert_is(100, "10.1.0.");
+        scene.assert_working([&old]);
+    }
+}

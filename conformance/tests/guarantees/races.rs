@@ -105,3 +105,16 @@ fn p2_of_many_pods_that_ask_for_one_port_at_once_exactly_one_gets_it() {
     assert_eq!(winners.len(), 1, "{winners:?}");
     assert_published(&outside, 8080, winners[0].name());
 }
+
+#[test]
+fn p9_an_add_that_is_repairing_a_flush_survives_another() {
+    at_every_step(|step| {
+        let scene = Scene::new(lists::of([lists::bridge(lists::V4)]));
+        let (flush, pod) = (|| scene.run("nft flush ruleset"), scene.pod("slow"));
+        let _first = scene.start("first");
+        flush();
+        interleave(step, |tracer| tracer.add(&scene.network, &pod), flush)
+            .map(|(added, _)| added.unwrap())
+            .is_some()
+    });
+}

@@ -1,8 +1,8 @@
 //! The causes of incident I3 that lie in the node's firewall, whichever kind it has.
 
-use cleat_conformance::Node;
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, V4};
+use cleat_conformance::{Node, eventually};
 use serde_json::json;
 
 use crate::scene::Scene;
@@ -39,7 +39,7 @@ fn a_forward_chain_that_drops_is_no_fault_if_the_firewall_plugin_or_flanneld_ope
 
     let scene = Scene::flannel();
     scene.run("iptables -P FORWARD DROP");
-    scene.assert_finds("forward-drop", &["10.2.1.0/24"]);
+    scene.assert_finds("forward-drop", &["-s 10.2.1.0/24"]);
     for rule in ["-N FLANNEL-FWD", "-A FORWARD -j FLANNEL-FWD", "-A FLANNEL-FWD -s 10.2.0.0/16 -j ACCEPT"] {
         scene.run(&format!("iptables {rule}"));
     }
@@ -85,6 +85,27 @@ fn an_admins_own_nftables_table_is_read_too() {
     load(&scene, "add chain inet admin forward { type filter hook forward priority 0; policy drop; }");
     scene.assert_mended_by_hand(
         &scene.assert_finds("forward-drop", &["inet admin forward"]),
+        "nft insert rule",
+    );
+}
+
+#[test]
+fn pods_that_the_firewall_plugin_did_not_let_through_are_named() {
+    let mut scene = Scene::bridged();
+    let _old = scene.start("old");
+    scene.relist(lists::of([lists::bridge(V4), json!({"type": "firewall"})]));
+    let _new = scene.start("new");
+    scene.run("iptables -P FORWARD DROP");
+    eventually("the old pod no longer counts as starting", || !scene.problems().is_empty());
+    assert_eq!(scene.assert_finds("forward-drop", &["recreate the pods"])["affected"], "pod default/old");
+}
+
+#[test]
+fn a_native_table_with_the_name_of_iptables_own_is_read_too() {
+    let scene = Scene::flannel();
+    load(&scene, "table ip filter { chain input { type filter hook input priority 0; policy drop; }; }");
+    scene.assert_mended_by_hand(
+        &scene.assert_finds("overlay-blocked", &["ip filter input"]),
         "nft insert rule",
     );
 }

@@ -203,3 +203,14 @@ fn i5_the_fingerprint_differs_with_the_config_and_not_with_the_nodes_subnet() {
     scene.relist(with_bridge(json!({"ipMasq": false})));
     assert_ne!(fingerprint(&scene), first);
 }
+
+#[test]
+fn multus_shadows_the_list_that_it_delegates_to_on_purpose() {
+    let scene = Scene::bridged();
+    scene.write(
+        "/etc/cni/net.d/00-multus.conf",
+        &lists::single(json!({"type": "multus-shim", "name": "multus"})).to_string(),
+    );
+    scene.script(&scene.plugin_dir().join("multus-shim"), r#"echo '{"supportedVersions":["1.0.0"]}'"#);
+    scene.assert_healthy();
+}

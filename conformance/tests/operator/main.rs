@@ -4,6 +4,7 @@ mod discovery;
 mod firewalls;
 mod gc;
 mod lists;
+mod live_pods;
 mod log;
 mod ls;
 mod probe;

@@ -51,8 +51,11 @@ fn an_address_that_the_reference_gave_out_twice_is_named() {
 
 #[test]
 fn a_running_pods_lost_lease_is_written_again() {
-    let scene = Scene::bridged();
+    let scene = Scene::of(lists::bridged(lists::DUAL));
     let web = scene.start("web");
+    fs::remove_file(format!("{STORE}/fd00:1::2")).unwrap();
+    scene.assert_finds("lost-lease", &["default/web"]);
+    scene.assert_fixes();
     fs::remove_dir_all(STORE).unwrap();
     scene.assert_finds("lost-lease", &["default/web", "10.1.0.2"]);
     scene.assert_fixes();
@@ -126,6 +129,10 @@ fn a_gateway_that_someone_removed_is_put_back_and_a_bridge_that_is_down_is_named
     scene.assert_finds("lost-gateway", &["10.1.0.1/24", "default/web"]);
     scene.assert_fixes();
     scene.assert_reaches("10.1.0.2", 80, &web);
+    scene.network.with_reference().start(&scene.pod("theirs"));
+    scene.run("ip address flush dev cni0");
+    scene.assert_finds("lost-gateway", &["container theirs"]);
+    scene.assert_fixes();
     scene.run("ip link set cni0 down");
     scene.assert_mended_by_hand(&scene.assert_finds("bridge-down", &["default/web"]), "ip link set");
 }

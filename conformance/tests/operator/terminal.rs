@@ -103,3 +103,14 @@ fn every_command_has_an_example_a_section_of_the_manual_and_a_completion() {
     }
     scene.command("bash").arg("-n").stdin(&*completions[0]).run().success();
 }
+
+#[test]
+fn a_fifo_in_a_files_place_hangs_no_command() {
+    let scene = Scene::bridged();
+    scene.run("mkdir -p /var/lib/cni/networks/odd /var/log/cleat");
+    scene.run("mkfifo /var/lib/cni/networks/odd/lock /var/log/cleat/calls.log /etc/cni/cleat.json");
+    for command in READERS {
+        let limited = scene.command("timeout").args(["20", copy(&scene)]).args(command.split(' '));
+        limited.env("CNI_PATH", scene.plugin_dir()).run().success();
+    }
+}

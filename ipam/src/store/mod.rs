@@ -15,7 +15,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cleat_cni::{Attachment, Errors, IoContext, Result};
+use cleat_cni::{Attachment, Errors, IoContext, Result, text};
 
 pub use lease::{Holder, Lease};
 use note::Note;
@@ -38,7 +38,7 @@ impl Store {
     pub fn create(directory: &Path, boot: &Boot) -> Result<Store> {
         let path = directory.join("lock");
         loop {
-            let file = match File::open(&path) {
+            let file = match text::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     fs::create_dir_all(directory).on("create", directory)?;
                     OpenOptions::new().append(true).create(true).mode(0o640).open(&path)

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cleat_cni::{Attachment, Call, Errors, Result};
-use cleat_ipam::Life;
 use cleat_ipam::store::{self, Lease, Store};
+use cleat_ipam::{Life, Origin};
 
 use super::life::{self, Fading, Judge};
 use super::teardown::{Reason, Teardown};
@@ -45,9 +45,16 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
         };
     };
     let Life::Dead(proof) = life::of_record(node, &record) else { return Ok(Reclaimed::Kept) };
-    flows::forget_addresses(Record::still_with(node, Some(tag), record.ips()))?;
+    let inherited = has_lost_address(&record)?;
+    flows::forget_addresses(
+        Record::still_with(node, Some(tag), record.ips()).into_iter().filter(|_| !inherited),
+    )?;
     let reason = if has_foreign_successor(node, &record)? {
         record.without_shared_names().save(node)?;
+        Reason::Undo
+    } else if inherited {
+        // The firewall's rules name only the address, so they are its next holder's too.
+        Record { firewall: None, ..record.clone() }.save(node)?;
         Reason::Undo
     } else {
         Reason::Dead
@@ -55,6 +62,18 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
     Teardown::new(node, &record.owner, reason).all()?;
     node.repaired(format!("reclaimed {} on {}: {proof}", record.describe(), record.owner.network));
     Ok(Reclaimed::Gone)
+}
+
+/// Whether the reference has leased one of a dead attachment's addresses again, after the store was lost.
+fn has_lost_address(dead: &Record) -> Result<bool> {
+    let Some(store) = dead.wire.as_ref().and_then(|wire| wire.store.as_ref()) else { return Ok(false) };
+    let is_anothers = |lease: Lease| {
+        lease.origin == Origin::Foreign
+            && lease.holder.is_some_and(|holder| holder.container != *dead.owner.container)
+    };
+    dead.ips()
+        .into_iter()
+        .try_fold(false, |any, ip| Ok(any || Lease::read(store, ip)?.is_some_and(is_anothers)))
 }
 
 /// Whether the reference has used the names of a dead attachment again, for a pod that may live.
@@ -226,7 +245,7 @@ fn dead_lease(
             node.container_files
                 .get()
                 .map_or(Ok(()), |files| store::remove(&files.join(&*owner.container)))?;
-        } else if lease.origin == cleat_ipam::Origin::Foreign {
+        } else if lease.origin == Origin::Foreign {
             return Ok(Reclaimed::Kept);
         }
     }

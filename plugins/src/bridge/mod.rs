@@ -5,7 +5,7 @@ mod device;
 mod gateways;
 mod ledger;
 mod retire;
-mod rivals;
+pub(crate) mod rivals;
 pub mod upkeep;
 mod vlan;
 

@@ -18,6 +18,16 @@ pub enum Port {
 }
 
 impl Port {
+    /// Whether it is known to have an address in `subnet`.
+    pub fn lies_in(&self, subnet: Cidr) -> bool {
+        match self {
+            Port::Recorded { addresses, .. } | Port::Seen(addresses) => {
+                addresses.iter().any(|it| subnet.contains(it.ip()))
+            }
+            Port::Opaque | Port::Foreign => false,
+        }
+    }
+
     pub fn may_use(&self, gateway: Cidr) -> bool {
         let on_its_subnet =
             |addresses: &[Cidr]| addresses.iter().any(|address| address.subnet() == gateway.subnet());

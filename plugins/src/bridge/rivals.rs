@@ -5,8 +5,8 @@ use cleat_net::rtnl::{Address, Link, Route};
 
 use super::gateways::{addresses, is_in_use, is_ours, ports, remove};
 use super::ledger::Ledger;
-use super::retire::Port;
 use crate::Node;
+use crate::attachment::claim::Segment;
 use crate::attachment::life::Fading;
 
 /// Makes sure that the gateway's route will be the only one to its subnet, and will cut no pod off.
@@ -33,14 +33,17 @@ pub fn take_subnet(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {
     Ok(())
 }
 
-/// Makes sure that no other bridge's narrower subnet takes the traffic to a new pod's address.
+/// Makes sure that a new pod behind `link` and a pod behind another link do not take each other's traffic.
 pub fn take_address(node: &Node, link: &Link, pod: Cidr) -> Result<()> {
     let rtnl = node.rtnl()?;
     let route = rtnl.route_to(pod.ip())?.filter(|route| route.link != link.index && route.gateway.is_none());
     let other = route.map(|route| rtnl.link_at(route.link)).transpose()?.flatten();
-    let Some(other) = other.filter(|other| other.is_bridge() && other.master == link.master) else {
-        return Ok(());
-    };
+    let Some(other) = other.filter(|other| other.master == link.master) else { return Ok(()) };
+    if !other.is_bridge() {
+        return Segment::default().await_free(node, pod.ip(), link, "give the networks different subnets");
+    }
+    // A routed pod's own route would win over the bridge's.
+    spare_wider(node, link, &other, Cidr::host(pod.ip()))?;
     let is_narrower =
         |address: &&Address| address.network.contains(pod.ip()) && address.network.prefix() > pod.prefix();
     addresses(node, &other)?
@@ -58,13 +61,8 @@ fn conflict(subnet: Cidr, holder: String, ours: &Link) -> Error {
 
 /// A wider subnet on another bridge does no harm, unless one of its pods lies inside ours.
 fn spare_wider(node: &Node, link: &Link, other: &Link, subnet: Cidr) -> Result<()> {
-    let is_inside = |port: &Port| match port {
-        Port::Recorded { addresses, .. } | Port::Seen(addresses) => {
-            addresses.iter().any(|it| subnet.contains(it.ip()))
-        }
-        Port::Opaque | Port::Foreign => false,
-    };
-    let in_use = || Ok::<_, Error>(other.is_bridge() && ports(node, other)?.iter().any(is_inside));
+    let in_use =
+        || Ok::<_, Error>(other.is_bridge() && ports(node, other)?.iter().any(|port| port.lies_in(subnet)));
     if in_use()? && await_departures(node, other).and_then(|()| in_use())? {
         return Err(conflict(subnet, format!("the bridge {}, which has pods inside it", other.name), link));
     }

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use cleat_cni::{Cidr, Result};
+use cleat_cni::{Cidr, Error, Result};
 use cleat_net::rtnl::Link;
 
-use super::gateways;
+use super::{gateways, rivals};
+
 use super::ledger::Ledger;
 use super::retire::{Evidence, Port};
 use crate::Node;
+use crate::attachment::claim;
 
 /// What an address is, that no config calls for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,9 +76,21 @@ impl Upkeep<'_> {
         gateways::remove(node, self.link, gateway, &ledger, "no pod uses this former gateway")
     }
 
-    /// Puts back a gateway that running pods use.
+    /// Puts back a gateway that running pods use, unless a pod or another interface has taken its place. A pod
+    /// whose ADD is running may have claimed it and not yet recorded that.
     pub fn restore(&self, node: &Node, gateway: Cidr) -> Result<()> {
+        rivals::take_subnet(node, self.link, gateway)?;
         let _lock = node.lock_bridge(&self.bridge.name, true)?;
+        let claimed =
+            node.rtnl()?.ports(self.bridge)?.iter().any(|port| claim::held_by(port).contains(&gateway.ip()));
+        if claimed
+            || gateways::ports(node, self.bridge)?.iter().any(|port| port.lies_in(Cidr::host(gateway.ip())))
+        {
+            return Err(Error::conflict(format!(
+                "a pod has {}; recreate the pods that have it as their gateway",
+                gateway.ip()
+            )));
+        }
         gateways::add(node, self.link, gateway)?;
         node.repaired(format!("restored the gateway {gateway} on {}", self.link.name));
         Ok(())

@@ -16,8 +16,20 @@ use crate::node::census::Census;
 use crate::rules::reference::ports::{self, Published};
 use crate::rules::{self, Ports, flows};
 
-/// The life of the pod behind a port of the reference's.
-pub fn life(node: &Node, port: &Published, census: &Census) -> Result<Life> {
+/// The life of the pod behind one of `all` the reference's ports. One live address keeps all of a pod's ports.
+pub fn life(node: &Node, port: &Published, all: &[Published], census: &Census) -> Result<Life> {
+    let same_pod =
+        all.iter().filter(|other| (&other.container, &other.network) == (&port.container, &port.network));
+    for other in one_of_each(same_pod).filter(|other| other.target.is_ipv4() != port.target.is_ipv4()) {
+        match life_of_target(node, other, census)? {
+            Life::Dead(_) => {}
+            kept => return Ok(kept),
+        }
+    }
+    life_of_target(node, port, census)
+}
+
+fn life_of_target(node: &Node, port: &Published, census: &Census) -> Result<Life> {
     let lease = port
         .network
         .as_ref()
@@ -56,12 +68,11 @@ pub fn remove_all<'a>(node: &Node, ports: impl IntoIterator<Item = &'a Published
     one_of_each(ports).try_for_each(|port| remove(node, port))
 }
 
-/// Removes the ports of all dead pods.
-pub fn remove_dead(node: &Node) -> Result<()> {
-    let ports = [unrecorded(node, Family::V4)?, unrecorded(node, Family::V6)?].concat();
-    let census = Census::take(node)?;
-    for port in one_of_each(&ports) {
-        if life(node, port, &census)?.is_dead() {
+/// Removes those of a container's ports that are dead.
+pub fn remove_dead(node: &Node, container: &str) -> Result<()> {
+    let (all, census) = (all_unrecorded(node)?, Census::take(node)?);
+    for port in one_of_each(all.iter().filter(|port| *port.container == *container)) {
+        if life(node, port, &all, &census)?.is_dead() {
             remove_of_dead(node, port)?;
         }
     }
@@ -75,7 +86,11 @@ fn remove_of_dead(node: &Node, port: &Published) -> Result<()> {
 }
 
 /// The reference's ports that no record of ours lists.
-pub fn unrecorded(node: &Node, family: Family) -> Result<Vec<Published>> {
+pub fn all_unrecorded(node: &Node) -> Result<Vec<Published>> {
+    Ok([unrecorded(node, Family::V4)?, unrecorded(node, Family::V6)?].concat())
+}
+
+fn unrecorded(node: &Node, family: Family) -> Result<Vec<Published>> {
     let mut found = ports::list(node, family)?;
     let records = if found.is_empty() { Vec::new() } else { Record::all(node)? };
     let lists = |record: &Record, port: &Published| {
@@ -117,8 +132,9 @@ fn is_dead(node: &Node, port: &Published) -> Result<bool> {
     if !node.settings.reclaim {
         return Ok(false);
     }
-    let census = Census::take(node)?;
+    let (all, census) = (all_unrecorded(node)?, Census::take(node)?);
     let fading = census.fading(port.target).map(Fading::namespace);
-    Ok(life(node, port, &census)?.is_dead()
-        || (Fading::await_any(node, fading.as_slice())? && life(node, port, &Census::take(node)?)?.is_dead()))
+    Ok(life(node, port, &all, &census)?.is_dead()
+        || (Fading::await_any(node, fading.as_slice())?
+            && life(node, port, &all, &Census::take(node)?)?.is_dead()))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use cleat_cni::Result;
 use cleat_net::Family;
-use cleat_net::iptables::Flavour;
+use cleat_net::iptables::{Flavour, flavours_with_chain};
 use cleat_net::nft::Nft;
 use cleat_plugins::rules::iptables::program;
 
@@ -12,12 +12,25 @@ use super::{Action, Base, Hook, Rule, Table, Test, network};
 
 pub const TABLES: [&str; 3] = ["raw", "mangle", "filter"];
 
+pub const HOOKS: [(&str, Hook); 4] = [
+    ("PREROUTING", Hook::Input),
+    ("INPUT", Hook::Input),
+    ("FORWARD", Hook::Forward),
+    ("OUTPUT", Hook::Output),
+];
+
 pub(super) fn read(nft: &Nft) -> Result<Vec<Table>> {
     let mut tables = Vec::new();
     for family in Family::BOTH {
         for (flavour, suffix) in [(Flavour::Nft, "nft"), (Flavour::Legacy, "legacy")] {
-            // Reading a table that is not in use would load it.
-            for name in TABLES.into_iter().filter(|name| flavour.has_table(nft, family, name)) {
+            // Reading a table that is not in use would load it. A native nftables table may have the same name.
+            let is_in_use = |name: &&str| {
+                let has = |(chain, _): &(&str, Hook)| {
+                    flavours_with_chain(nft, family, name, chain).is_ok_and(|it| it.contains(&flavour))
+                };
+                flavour.has_table(nft, family, name) && (flavour == Flavour::Legacy || HOOKS.iter().any(has))
+            };
+            for name in TABLES.into_iter().filter(is_in_use) {
                 let saved = program(family, Some(flavour))?.read(name)?;
                 let command = format!("{}-{suffix}", family.pick("iptables", "ip6tables"));
                 tables.push(table(&command, name, family, saved.chains(), saved.saved(), |chain| {
@@ -47,14 +60,8 @@ pub(super) fn table<'a>(
         let text = format!("the rule `{command} -A {line}`");
         chains.entry((*chain).into()).or_default().push(Rule { tests, action, text });
     }
-    let hooks = [
-        ("PREROUTING", Hook::Input),
-        ("INPUT", Hook::Input),
-        ("FORWARD", Hook::Forward),
-        ("OUTPUT", Hook::Output),
-    ];
     let bases =
-        hooks.into_iter().filter(|(chain, _)| chains.contains_key(*chain)).map(|(chain, hook)| Base {
+        HOOKS.into_iter().filter(|(chain, _)| chains.contains_key(*chain)).map(|(chain, hook)| Base {
             chain: chain.into(),
             hook,
             drop_policy: drops_by_default(chain)

@@ -23,6 +23,7 @@ pub enum Hook {
 }
 
 /// The first of a new flow. `None` is a part that is not known.
+#[derive(Clone)]
 pub struct Packet {
     pub family: Family,
     pub source: Option<IpAddr>,

@@ -19,10 +19,8 @@ pub(super) fn read() -> Result<Vec<Table>> {
         let (kind, name) = (word(&item["family"]), word(&item["table"]));
         let family = match kind {
             "inet" => None,
-            // iptables reads its own tables better.
-            "ip" | "ip6" if !iptables::TABLES.contains(&name) => {
-                Some(if kind == "ip" { Family::V4 } else { Family::V6 })
-            }
+            "ip" => Some(Family::V4),
+            "ip6" => Some(Family::V6),
             _ => continue,
         };
         let fresh = || Table { family, is_iptables: false, chains: Default::default(), bases: Vec::new() };
@@ -33,16 +31,22 @@ pub(super) fn read() -> Result<Vec<Table>> {
         rules.extend(item["expr"].as_array().map(|it| {
             rule(it, format!("the rule with handle {} in `nft -a list chain {place}`", item["handle"]))
         }));
+        // iptables reads its own chains better.
+        let is_iptables = family.is_some()
+            && iptables::TABLES.contains(&name)
+            && iptables::HOOKS.iter().any(|(it, _)| *it == chain);
         let hooks = [("input", Hook::Input), ("forward", Hook::Forward), ("output", Hook::Output)];
-        table.bases.extend(hooks.into_iter().filter(|(hook, _)| item["hook"] == *hook).map(|(_, hook)| {
-            Base {
-                chain: chain.into(),
-                hook,
-                drop_policy: (item["policy"] == "drop")
-                    .then(|| format!("the policy of the nftables chain {place} is drop")),
-                insert: format!("nft insert rule {place}"),
-            }
-        }));
+        table.bases.extend(hooks.into_iter().filter(|(hook, _)| item["hook"] == *hook && !is_iptables).map(
+            |(_, hook)| {
+                Base {
+                    chain: chain.into(),
+                    hook,
+                    drop_policy: (item["policy"] == "drop")
+                        .then(|| format!("the policy of the nftables chain {place} is drop")),
+                    insert: format!("nft insert rule {place}"),
+                }
+            },
+        ));
     }
     Ok(tables.into_values().collect())
 }

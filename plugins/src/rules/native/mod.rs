@@ -33,6 +33,9 @@ const TABLES: [Table; 3] = [
 /// Host ports have been used, so `route_localnet` may be on and the guard must stay.
 const GUARD_USED: u64 = 1 << 3;
 
+/// Our lock does not stop another tool from flushing a table between our reading and our writing.
+const ATTEMPTS: usize = 3;
+
 fn bit(table: Table) -> u64 {
     TABLES.iter().position(|known| known.family == table.family).map_or(0, |index| 1 << index)
 }
@@ -98,16 +101,20 @@ pub(super) fn add(node: &Node, record: &Record, shared: bool) -> Result<bool> {
     {
         return Ok(true);
     }
-    if !converge(node, None)? {
-        return Ok(false);
+    let mut absent = None;
+    for _ in 0..ATTEMPTS {
+        if !converge(node, None)? {
+            return Ok(false);
+        }
+        absent = missing(node, record)?;
+        if absent.is_none() {
+            break;
+        }
     }
-    match missing(node, record)? {
-        // The pod's namespace went during the call, or a live pod whose record was lost has the key.
-        Some(rule) => Err(Error::conflict(format!(
-            "{rule} cannot be made: another pod has it, or this one is gone; see `cleat ls`"
-        ))),
-        None => Ok(true),
-    }
+    // The pod's namespace went during the call, or a live pod whose record was lost has the key.
+    let problem =
+        |rule| format!("{rule} cannot be made: another pod has it, or this one is gone; see `cleat ls`");
+    absent.map_or(Ok(true), |rule| Err(Error::conflict(problem(rule))))
 }
 
 /// Removes the elements of `going`. Where another attachment of its container wants them, that one takes over.
@@ -250,6 +257,10 @@ pub(super) fn converge_all(node: &Node) -> Result<()> {
 /// Makes the tables agree with the live records, of which `replacement` stands in for its owner's. Elements
 /// of a live pod that has lost its record stay. Returns false if the kernel cannot hold the rules.
 fn converge(node: &Node, replacement: Option<&Record>) -> Result<bool> {
+    (0..ATTEMPTS).try_fold(false, |done, _| Ok(done || try_to_converge(node, replacement)?))
+}
+
+fn try_to_converge(node: &Node, replacement: Option<&Record>) -> Result<bool> {
     let mut records = super::living(node)?;
     records.retain(|record| replacement.is_none_or(|replacement| replacement.owner != record.owner));
     records.extend(replacement.cloned());
