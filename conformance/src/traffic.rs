@@ -107,7 +107,9 @@ impl Host {
             socket.write_all(b"?")?;
         }
         let mut line = String::new();
-        BufReader::new(socket).read_line(&mut line)?;
+        BufReader::new(&socket).read_line(&mut line)?;
+        // A child that another thread is starting holds the socket too, and would delay its close.
+        let _ = socket.shutdown(Shutdown::Write);
         Answer::parse(&line)
     }
 

@@ -112,7 +112,8 @@ fn a_dead_reference_pods_rule_never_shadows_a_new_pods_port() {
     for kind in Iptables::PRESENT {
         let node = kind.node();
         let outside = node.outside();
-        let (network, dead, new) = (ours(&node, lists::bridge(V4)), web(&node, "dead"), web(&node, "new"));
+        let (network, dead, new) =
+            (ours(&node, lists::bridge("10.71.0.0/24")), web(&node, "dead"), web(&node, "new"));
         network.with_reference().add(&dead).unwrap();
         dead.vanish();
         network.start(&new);

@@ -20,7 +20,7 @@ fn inherited(subnets: &str) -> (Scene, Vec<Started>) {
 
 #[test]
 fn a_range_that_the_reference_filled_with_dead_pods_heals() {
-    at_once([SMALL_V4, SMALL_V6], |subnets| {
+    at_once(["10.71.0.0/29", "fd00:71::/125"], |subnets| {
         let (scene, pods) = inherited(subnets);
         let (live, dead) = pods.split_at(2);
         scene.kill_all(dead);
@@ -31,7 +31,7 @@ fn a_range_that_the_reference_filled_with_dead_pods_heals() {
 
 #[test]
 fn a_healed_address_does_not_inherit_the_references_port() {
-    let scene = Scene::new(sized(SMALL_V4, 1));
+    let scene = Scene::new(sized("10.72.0.0/29", 1));
     let outside = scene.outside();
     scene.kill(&scene.with_reference().start_on("dead", 8080));
     let heir = scene.start("heir");
@@ -50,7 +50,7 @@ fn the_references_dead_leases_stay_while_the_range_has_room() {
 
 #[test]
 fn a_reference_pod_with_no_address_on_eth0_casts_doubt_on_every_lease() {
-    let (scene, pods) = inherited(SMALL_V4);
+    let (scene, pods) = inherited("10.73.0.0/29");
     pods[0].become_a_vm();
     scene.kill_all(&pods[1..]);
     scene.assert_room_for(0, &[]);

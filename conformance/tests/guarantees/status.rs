@@ -41,7 +41,7 @@ fn status_counts_empty_leases_as_free() {
 
 #[test]
 fn status_counts_the_references_dead_leases_as_free() {
-    let scene = Scene::new(sized(SMALL_V4, 1));
+    let scene = Scene::new(sized("10.74.0.0/29", 1));
     let pod = scene.with_reference().start("pod");
     assert_not_ready(&scene);
     scene.kill(&pod);

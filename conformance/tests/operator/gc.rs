@@ -1,7 +1,7 @@
 //! `cleat gc` and `cleat release`.
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::lists::{self, Patch, V4};
+use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::{Node, Pod, ip};
 use serde_json::json;
 
@@ -9,14 +9,15 @@ use crate::scene::Scene;
 
 /// A lease whose caller has no pod, so that nothing proves its death.
 fn allocate(scene: &Scene, name: &str) -> Pod {
-    let (caller, config) = (scene.pod(name).with_netns("dummy"), json!({"ipam": lists::host_local(V4)}));
+    let (caller, config) =
+        (scene.pod(name).with_netns("dummy"), json!({"ipam": scene.network.list()["plugins"][0]["ipam"]}));
     scene.plugin("host-local").pod(&caller).request("ADD", &lists::single(config)).run().success();
     caller
 }
 
 #[test]
 fn gc_reclaims_the_dead_of_both_makers_and_says_why_it_keeps_the_doubtful() {
-    let scene = Scene::bridged();
+    let scene = Scene::of(lists::bridged("10.71.0.0/24"));
     scene.write("/etc/cni/cleat.json", r#"{"reclaim": false}"#);
     let [web, ours, theirs] = [("web", 8080), ("ours", 8081), ("theirs", 8082)]
         .map(|(name, port)| scene.named(name).publish(Tcp, port, 80));
@@ -30,26 +31,27 @@ fn gc_reclaims_the_dead_of_both_makers_and_says_why_it_keeps_the_doubtful() {
     let before = scene.leftovers();
     let plan = scene.cli("gc --dry-run").success().stdout;
     assert!(
-        plan.contains("Would reclaim 10.1.0.3 (pod default/ours)") && plan.contains("Would reclaim 10.1.0.4"),
+        plan.contains("Would reclaim 10.71.0.3 (pod default/ours)")
+            && plan.contains("Would reclaim 10.71.0.4"),
         "{plan}"
     );
-    assert!(plan.contains("Kept 10.1.0.5 (container tunnel) on testnet: its caller has no pod"), "{plan}");
+    assert!(plan.contains("Kept 10.71.0.5 (container tunnel) on testnet: its caller has no pod"), "{plan}");
     assert_eq!(scene.leftovers(), before);
 
     let report = scene.json("gc");
     assert_eq!([0, 1].map(|index| report["reclaimed"][index]["container"].clone()), ["ours", "theirs"]);
-    assert_eq!(report["kept"][0]["addresses"], json!(["10.1.0.5"]));
+    assert_eq!(report["kept"][0]["addresses"], json!(["10.71.0.5"]));
     scene.assert_reaches("127.0.0.1", 8080, &web);
-    assert!(scene.cli("log").stdout.contains("reclaimed 10.1.0.4"));
+    assert!(scene.cli("log").stdout.contains("reclaimed 10.71.0.4"));
     scene.network.del(&web).unwrap();
-    scene.cli("release 10.1.0.5").success();
+    scene.cli("release 10.71.0.5").success();
     scene.assert_clean();
     assert_eq!(scene.cli("gc").success().stdout, "Nothing to reclaim.\n");
 }
 
 #[test]
 fn gc_keeps_the_references_leases_while_some_pod_shows_no_address() {
-    let scene = Scene::bridged();
+    let scene = Scene::of(lists::bridged("10.72.0.0/24"));
     let [vm, gone] = ["vm", "gone"].map(|name| scene.pod(name));
     for pod in [&vm, &gone] {
         scene.network.with_reference().start(pod);
@@ -60,14 +62,17 @@ fn gc_keeps_the_references_leases_while_some_pod_shows_no_address() {
     assert_eq!((report["reclaimed"].clone(), scene.leases("testnet").len()), (json!([]), 2));
     assert!(report["kept"][1]["reason"].as_str().unwrap().contains("shows no address"));
 
-    scene.cli("release 10.1.0.3").success();
-    assert_eq!(scene.leases("testnet"), [ip("10.1.0.2")]);
-    assert_eq!(scene.iptables().iter().filter(|rule| rule.contains("10.1.0.3")).count(), 0);
+    scene.cli("release 10.72.0.3").success();
+    assert_eq!(scene.leases("testnet"), [ip("10.72.0.2")]);
+    assert_eq!(scene.iptables().iter().filter(|rule| rule.contains("10.72.0.3")).count(), 0);
 }
 
 #[test]
 fn gc_removes_a_dead_pods_ports_that_the_reference_left_without_a_lease() {
-    let scene = Scene::of(lists::of([lists::bridge(V4).with(json!({"ipMasq": false})), lists::portmap()]));
+    let scene = Scene::of(lists::of([
+        lists::bridge("10.73.0.0/24").with(json!({"ipMasq": false})),
+        lists::portmap(),
+    ]));
     let gone = scene.pod("gone").publish(Tcp, 8080, 80);
     scene.network.with_reference().start(&gone);
     scene.kill(&gone);

@@ -36,7 +36,7 @@ fn an_address_leads_to_its_pod_link_and_ports() {
 
 #[test]
 fn the_references_pods_are_listed_with_the_names_in_the_runtimes_cache() {
-    let scene = Scene::bridged();
+    let scene = Scene::of(lists::bridged("10.74.0.0/24"));
     let [old, gone] = ["old", "gone"].map(|name| scene.pod(name));
     let added = scene.network.with_reference().start(&old.publish(Udp, 53, 53));
     scene.network.with_reference().start(&gone);
@@ -48,7 +48,7 @@ fn the_references_pods_are_listed_with_the_names_in_the_runtimes_cache() {
     let [old, gone] = [0, 1].map(|index| &listing["attachments"][index]);
     assert_eq!((&old["pod"], &old["state"]), (&json!("kube-system/dns"), &json!("alive")));
     assert_eq!((&old["hostLink"], &old["ports"][0]["hostPort"]), (&json!(added.host_link()), &json!(53)));
-    assert_eq!((&gone["addresses"], &gone["state"]), (&json!(["10.1.0.3"]), &json!("dead")));
+    assert_eq!((&gone["addresses"], &gone["state"]), (&json!(["10.74.0.3"]), &json!("dead")));
 }
 
 #[test]

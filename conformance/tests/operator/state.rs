@@ -30,13 +30,13 @@ fn i4_dead_and_empty_leases_go_and_the_live_pod_keeps_its_own() {
 
 #[test]
 fn a_doubled_lease_is_named_and_only_the_spare_can_be_released() {
-    let scene = Scene::bridged();
+    let scene = Scene::of(lists::bridged("10.75.0.0/24"));
     let _web = scene.start("web");
-    scene.write(format!("{STORE}/10.1.0.9"), "web\r\neth0");
-    scene.assert_finds("doubled-lease", &["10.1.0.2, 10.1.0.9", "cleat release 10.1.0.9"]);
-    assert!(scene.cli("release 10.1.0.2").stderr.contains("is alive"));
-    scene.cli("release 10.1.0.9").success();
-    assert_eq!(scene.leases("testnet"), [ip("10.1.0.2")]);
+    scene.write(format!("{STORE}/10.75.0.9"), "web\r\neth0");
+    scene.assert_finds("doubled-lease", &["10.75.0.2, 10.75.0.9", "cleat release 10.75.0.9"]);
+    assert!(scene.cli("release 10.75.0.2").stderr.contains("is alive"));
+    scene.cli("release 10.75.0.9").success();
+    assert_eq!(scene.leases("testnet"), [ip("10.75.0.2")]);
     scene.assert_healthy();
 }
 

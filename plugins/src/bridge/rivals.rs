@@ -42,14 +42,15 @@ pub fn take_address(node: &Node, link: &Link, pod: Cidr) -> Result<()> {
     if !other.is_bridge() {
         return Segment::default().await_free(node, pod.ip(), link, "give the networks different subnets");
     }
-    // A routed pod's own route would win over the bridge's.
-    spare_wider(node, link, &other, Cidr::host(pod.ip()))?;
+
     let is_narrower =
         |address: &&Address| address.network.contains(pod.ip()) && address.network.prefix() > pod.prefix();
     addresses(node, &other)?
         .iter()
         .filter(is_narrower)
-        .try_for_each(|address| evict(node, link, &other, address, false))
+        .try_for_each(|address| evict(node, link, &other, address, false))?;
+    // A routed pod's own route would win over the bridge's.
+    spare_wider(node, link, &other, Cidr::host(pod.ip()))
 }
 
 fn conflict(subnet: Cidr, holder: String, ours: &Link) -> Error {
