@@ -1,5 +1,6 @@
 //! `cleat gc`.
 
+use std::collections::HashSet;
 use std::process::ExitCode;
 
 use cleat_cni::Result;
@@ -38,14 +39,12 @@ impl Gc {
             after = Some(Survey::take(&self.places));
         }
         let left = &after.as_ref().unwrap_or(&before).entries;
-        let stays = |entry: &Entry| {
-            let same = |other: &Entry| {
-                (&other.container, other.addresses()) == (&entry.container, entry.addresses())
-            };
-            !self.dry_run && left.iter().any(|other| other.reclaimable().is_some() && same(other))
-        };
+        let identity = |entry: &Entry| (entry.container.clone(), entry.addresses());
+        let still_dead = left.iter().filter(|entry| !self.dry_run && entry.reclaimable().is_some());
+        let still_dead: HashSet<_> = still_dead.map(identity).collect();
         let dead = before.entries.iter().filter_map(|entry| Some((entry, entry.reclaimable()?)));
-        let (failed, reclaimed): (Vec<Verdict>, Vec<Verdict>) = dead.partition(|(entry, _)| stays(entry));
+        let (failed, reclaimed): (Vec<Verdict>, Vec<Verdict>) =
+            dead.partition(|(entry, _)| still_dead.contains(&identity(entry)));
         let doubtful = left.iter().filter_map(|entry| match entry.life() {
             Life::Unknown(doubt) => Some((entry, doubt)),
             _ => None,

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use cleat_cni::{Attachment, Result};
 use cleat_ipam::Life;
 use cleat_ipam::store::Lease;
-
 use cleat_net::rtnl::Link;
 use cleat_plugins::attachment::life::{self, Judge};
 use cleat_plugins::attachment::{Record, Tag};

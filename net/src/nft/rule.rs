@@ -151,9 +151,4 @@ impl Rule {
     pub fn jump(self, chain: &str) -> Rule {
         self.verdict(-3, Some(chain))
     }
-
-    #[must_use]
-    pub fn leave_chain(self) -> Rule {
-        self.verdict(-5, None)
-    }
 }

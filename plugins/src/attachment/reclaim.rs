@@ -103,10 +103,12 @@ pub fn sweep(node: &Node, own: &Tag) -> Result<()> {
     let mut tags = if node.settings.reclaim { Record::tags(node)? } else { Vec::new() };
     tags.retain(|tag| tag != own);
     if tags.len() > SWEPT {
-        let last = node.hints()?.get(Mark::Swept)?;
-        tags.sort_by_cached_key(|tag| tag.rank().wrapping_sub(last).wrapping_sub(1));
-        tags.truncate(SWEPT);
-        node.hints()?.set(Mark::Swept, tags[SWEPT - 1].rank())?;
+        let next = node.hints()?.get(Mark::Swept)?.wrapping_add(1);
+        let mut turns: Vec<(u64, Tag)> =
+            tags.into_iter().map(|tag| (tag.rank().wrapping_sub(next), tag)).collect();
+        let (_, (_, last), _) = turns.select_nth_unstable(SWEPT - 1);
+        node.hints()?.set(Mark::Swept, last.rank())?;
+        tags = turns.into_iter().take(SWEPT).map(|(_, tag)| tag).collect();
     }
     let mut errors = Errors::default();
     for tag in tags {

@@ -7,7 +7,6 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use cleat_cni::{Attachment, Call, Errors, Result, Verb};
-
 use cleat_ipam::store::{self, Lease, Store};
 
 use super::foreign_link::{self, Clues};

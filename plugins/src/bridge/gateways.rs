@@ -14,7 +14,6 @@ use super::ledger::Ledger;
 use super::retire::{Evidence, Port};
 use super::{device, rivals};
 use crate::Node;
-
 use crate::attachment::{Record, Tag};
 use crate::node::census::FarEnd;
 use crate::wire::{Ipam, Wiring};

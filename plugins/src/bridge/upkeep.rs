@@ -5,10 +5,9 @@ use std::path::Path;
 use cleat_cni::{Cidr, Error, Result};
 use cleat_net::rtnl::Link;
 
-use super::{gateways, rivals};
-
 use super::ledger::Ledger;
 use super::retire::{Evidence, Port};
+use super::{gateways, rivals};
 use crate::Node;
 use crate::attachment::claim;
 
@@ -76,19 +75,17 @@ impl Upkeep<'_> {
         gateways::remove(node, self.link, gateway, &ledger, "no pod uses this former gateway")
     }
 
-    /// Puts back a gateway that running pods use, unless a pod or another interface has taken its place. A pod
-    /// whose ADD is running may have claimed it and not yet recorded that.
+    /// Puts back a gateway that running pods use, unless a pod or another interface has taken its place.
     pub fn restore(&self, node: &Node, gateway: Cidr) -> Result<()> {
         rivals::take_subnet(node, self.link, gateway)?;
         let _lock = node.lock_bridge(&self.bridge.name, true)?;
-        let claimed =
-            node.rtnl()?.ports(self.bridge)?.iter().any(|port| claim::held_by(port).contains(&gateway.ip()));
-        if claimed
-            || gateways::ports(node, self.bridge)?.iter().any(|port| port.lies_in(Cidr::host(gateway.ip())))
-        {
+        let (ip, links, ports) =
+            (gateway.ip(), node.rtnl()?.ports(self.bridge)?, gateways::ports(node, self.bridge)?);
+        // A pod whose ADD is running has claimed its address before it records it.
+        let claimed = links.iter().any(|port| claim::held_by(port).contains(&ip));
+        if claimed || ports.iter().any(|port| port.lies_in(Cidr::host(ip))) {
             return Err(Error::conflict(format!(
-                "a pod has {}; recreate the pods that have it as their gateway",
-                gateway.ip()
+                "a pod has {ip}; recreate the pods that have it as their gateway"
             )));
         }
         gateways::add(node, self.link, gateway)?;

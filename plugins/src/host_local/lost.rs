@@ -10,7 +10,7 @@ use cleat_ipam::store::{Lease, Store};
 use crate::Node;
 use crate::attachment::{Record, Tag, claim, life};
 
-/// A wired pod's record and store, and its addresses that have no lease, if there are any. The caller holds its lock.
+/// A wired pod's record, store and addresses that have no lease, if any. The caller holds its lock.
 pub fn lost_leases(node: &Node, tag: &Tag) -> Result<Option<(Record, PathBuf, Vec<IpAddr>)>> {
     let Some(record) = Record::load(node, tag)? else { return Ok(None) };
     let Some(store) = record.wire.as_ref().and_then(|wire| wire.store.clone()) else { return Ok(None) };
@@ -28,7 +28,6 @@ pub fn restore_leases(node: &Node, tag: &Tag) -> Result<()> {
     if !store.is_indexed() {
         store.reindex()?;
     }
-
     store.lease(&lost, &record.owner, &Origin::Pod(life::trace(node, record.nsid.unwrap_or_default())?))?;
     node.repaired(format!("wrote the lost lease of {} again", record.describe()));
     Ok(())

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Call, Error, Outcome, Result, Verb, json};
-
 use cleat_ipam::{HostLocal, Origin, config};
 use cleat_net::rtnl::Link;
 
@@ -45,7 +44,8 @@ impl Ipam {
             .flatten()
             .map(|name| Delegate::find("ipam.type", &name, &call.env.path))
             .transpose()?;
-        Ok(delegate.filter(|delegate| !matches!(delegate, Delegate::BuiltIn(plugin) if plugin.name == host_local::PLUGIN.name)))
+        let is_own = |it: &Delegate| matches!(it, Delegate::BuiltIn(plugin) if plugin.name == "host-local");
+        Ok(delegate.filter(|delegate| !is_own(delegate)))
     }
 
     pub(super) fn store_of(call: &Call) -> Option<PathBuf> {
