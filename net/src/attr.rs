@@ -10,24 +10,44 @@ use netlink_packet_core::{NLA_F_NESTED, NlasIterator, parse_ip};
 pub(crate) struct Writer(pub Vec<u8>);
 
 impl Writer {
-    pub fn bytes(mut self, kind: u16, value: &[u8]) -> Writer {
-        self.0.extend((value.len() as u16).wrapping_add(4).to_ne_bytes());
-        self.0.extend(kind.to_ne_bytes());
-        self.0.extend(value);
-        self.0.resize(self.0.len().next_multiple_of(4), 0);
-        self
+    pub fn bytes(self, kind: u16, value: &[u8]) -> Writer {
+        self.attribute(kind, |mut writer| {
+            writer.0.extend_from_slice(value);
+            writer
+        })
     }
 
     pub fn text(self, kind: u16, value: &str) -> Writer {
-        self.bytes(kind, &[value.as_bytes(), &[0]].concat())
+        self.attribute(kind, |mut writer| {
+            writer.0.extend_from_slice(value.as_bytes());
+            writer.0.push(0);
+            writer
+        })
+    }
+
+    /// Writes the value in place, and its length afterwards.
+    fn attribute(mut self, kind: u16, fill: impl FnOnce(Writer) -> Writer) -> Writer {
+        let (start, [low, high]) = (self.0.len(), kind.to_ne_bytes());
+        self.0.reserve(256);
+        self.0.extend_from_slice(&[0, 0, low, high]);
+        let Writer(mut bytes) = fill(self);
+        let length = (bytes.len() - start) as u16;
+        bytes[start..start + 2].copy_from_slice(&length.to_ne_bytes());
+        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        Writer(bytes)
     }
 
     pub fn be32(self, kind: u16, value: u32) -> Writer {
         self.bytes(kind, &value.to_be_bytes())
     }
 
+    pub fn nested(self, kind: u16, attributes: &Writer) -> Writer {
+        self.bytes(kind | NLA_F_NESTED, &attributes.0)
+    }
+
+    /// `fill` appends to the writer that it is given.
     pub fn nest(self, kind: u16, fill: impl FnOnce(Writer) -> Writer) -> Writer {
-        self.bytes(kind | NLA_F_NESTED, &fill(Writer::default()).0)
+        self.attribute(kind | NLA_F_NESTED, fill)
     }
 }
 

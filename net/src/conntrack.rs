@@ -60,7 +60,7 @@ pub fn forget(stale: impl Fn(&Flow) -> bool) -> io::Result<()> {
         let attributes = Reader::after(4, payload);
         let tuple = Writer(attributes.get(CTA_TUPLE_ORIG)?.0.into());
         let request =
-            Writer(vec![Family::of(flow.source.ip()).number(), 0, 0, 0]).nest(CTA_TUPLE_ORIG, |_| tuple);
+            Writer(vec![Family::of(flow.source.ip()).number(), 0, 0, 0]).nested(CTA_TUPLE_ORIG, &tuple);
         let identity = attributes.iter().filter(|(kind, _)| matches!(*kind, CTA_ID | CTA_ZONE));
         Some(identity.fold(request, |request, (kind, value)| request.bytes(kind, value.0)))
     };

@@ -107,11 +107,8 @@ impl Batch {
     }
 
     pub fn add_rule(&mut self, table: Table, chain: &str, rule: &Rule, comment: &str) {
-        let message = table
-            .message()
-            .text(2, chain)
-            .nest(4, |_| rule.expressions.clone())
-            .bytes(7, &comment_data(comment));
+        let message =
+            table.message().text(2, chain).nested(4, &rule.expressions).bytes(7, &comment_data(comment));
         self.push(NEW_RULE, NLM_F_CREATE | NLM_F_APPEND, &message);
     }
 

@@ -22,6 +22,8 @@ const IFLA_BR_NF_CALL_IPTABLES: u16 = 36;
 const IFLA_BR_NF_CALL_IP6TABLES: u16 = 37;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
+const IFLA_INET_CONF: u16 = 1;
+const IPV4_DEVCONF_ROUTE_LOCALNET: usize = 26;
 const BR_STATE_FORWARDING: u8 = 3;
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +47,8 @@ pub struct Link {
     pub peer: Option<u32>,
     /// The id of that namespace, if it is another one. Negative while it is being destroyed.
     pub peer_nsid: Option<i32>,
+    /// The sysctl `route_localnet`.
+    pub routes_loopback: bool,
     /// Of a bridge port.
     pub forwarding: bool,
     pub hairpin: bool,
@@ -81,6 +85,12 @@ impl Link {
                 libc::IFLA_LINK_NETNSID => link.peer_nsid = value.i32(),
                 libc::IFLA_PROP_LIST => link.altnames = value.iter().map(|(_, name)| name.text()).collect(),
                 libc::IFLA_LINKINFO => link.read_details(value),
+                libc::IFLA_AF_SPEC => {
+                    let settings = value.get(libc::AF_INET as u16).and_then(|inet| inet.get(IFLA_INET_CONF));
+                    let setting =
+                        Reader::after(4 * (IPV4_DEVCONF_ROUTE_LOCALNET - 1), settings.unwrap_or_default().0);
+                    link.routes_loopback = setting.u32() == Some(1);
+                }
                 _ => {}
             }
         }

@@ -12,7 +12,7 @@ use nix::libc::{self, RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE};
 
 use super::{Rtnl, encode};
 use crate::Family;
-use crate::attr::Reader;
+use crate::attr::{Reader, Writer};
 use crate::error::{Doing, Tolerate};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -133,6 +133,16 @@ impl Rtnl {
     fn delete(&self, route: &Route, message: RouteMessage) -> io::Result<()> {
         let deleted = self.socket.change(RTM_DELROUTE, 0, &encode(&message)).tolerate(&[Errno::ESRCH]);
         deleted.map(drop).doing(format_args!("remove the route {route}"))
+    }
+
+    /// Whether the namespace is a router. Opening the sysctl would cost more with every namespace on the machine.
+    pub fn forwards(&self, family: Family) -> io::Result<bool> {
+        let (link, forwarding, all_links) = (1, 2, -1i32);
+        let query = Writer(vec![family.number(), 0, 0, 0]).bytes(link, &all_links.to_ne_bytes());
+        let setting = self
+            .socket
+            .get(libc::RTM_GETNETCONF, &query.0, |reply| Reader::after(4, reply).get(forwarding)?.u32());
+        setting.map(|setting| setting != 0).doing(format_args!("read whether forwarding is on"))
     }
 
     /// The routes of both families, in all tables.

@@ -12,6 +12,7 @@ use cleat_net::rtnl::Link;
 
 use super::{Record, Tag};
 use crate::Node;
+use crate::node::Mark;
 use crate::node::census::Census;
 
 /// A namespace outlives its last user by a few RCU grace periods; one that lasts longer is pinned.
@@ -23,10 +24,10 @@ const UNTIL_DESTROYED: Duration = Duration::from_secs(8);
 const CHOSEN: i32 = 1 << 30;
 
 /// Gives the pod's namespace an id, unless it has one. The kernel reuses its own small ids at once, which
-/// would make the dead look alive; a large random one can be chosen, but only before the first veth.
+/// would make the dead look alive; a large fresh one can be chosen, but only before the first veth.
 pub fn witness(node: &Node, namespace: &Namespace) -> Result<i32> {
     loop {
-        let wanted = (RandomState::new().hash_one(()) >> 35) as i32 | CHOSEN;
+        let wanted = next_nsid(node)?;
         if node.rtnl()?.assign_nsid(namespace, wanted)? {
             return Ok(wanted);
         }
@@ -34,6 +35,17 @@ pub fn witness(node: &Node, namespace: &Namespace) -> Result<i32> {
             return Ok(nsid);
         }
     }
+}
+
+/// They count up from a random start. The kernel walks its tree of ids whenever it describes a veth, and
+/// scattered ones would make that tree large, and every `ip link` on the node slow.
+fn next_nsid(node: &Node) -> Result<i32> {
+    let (_lock, hints) = (node.lock_nsids()?, node.hints()?);
+    let next = match hints.get(Mark::LastNsid)? {
+        0 => RandomState::new().hash_one(()) >> 36 | 1,
+        last => last.wrapping_add(1),
+    };
+    hints.set(Mark::LastNsid, next).map(|()| (next % (CHOSEN as u64 - 1)) as i32 | CHOSEN)
 }
 
 pub fn trace(node: &Node, nsid: i32) -> Result<Witness> {

@@ -22,6 +22,8 @@ pub enum Mark {
     RoutedLinksSeen,
     /// Whether the iptables backend has published a port in this boot.
     IptablesPortsUsed,
+    /// The number from which the latest pod's namespace id was made.
+    LastNsid,
 }
 
 /// After the marks comes one byte for each protocol and port: at least how many mappings the records hold.

@@ -37,6 +37,11 @@ impl Node {
         self.lock("rules", libc::F_WRLCK)
     }
 
+    /// Held only while a number is counted up.
+    pub fn lock_nsids(&self) -> Result<Lock> {
+        self.lock("nsids", libc::F_WRLCK)
+    }
+
     /// Adding a port takes the lock shared. Whoever must know all the ports takes it `exclusive`.
     pub fn lock_bridge(&self, name: &str, exclusive: bool) -> Result<Lock> {
         self.lock(&format!("bridge {name}"), if exclusive { libc::F_WRLCK } else { libc::F_RDLCK })

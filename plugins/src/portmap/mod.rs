@@ -80,7 +80,7 @@ fn open_loopback(node: &Node, ports: &Ports) -> Result<()> {
     let Some(route) = rtnl.route_to(target.ip())? else { return Ok(()) };
     // A route through a gateway on a network card is the node's uplink, which stays as it is.
     let link = rtnl.link_at(route.link)?.filter(|link| route.gateway.is_none() || link.is_veth());
-    Ok(link.map_or(Ok(()), |link| {
+    Ok(link.filter(|link| !link.routes_loopback).map_or(Ok(()), |link| {
         sysctl::ensure(&sysctl::of_link(Family::V4, &link.name, "route_localnet"), "1")
     })?)
 }

@@ -248,7 +248,7 @@ impl Record {
         self.firewall.as_ref()?.opening.as_ref()
     }
 
-    pub(super) fn addresses_in(&self, wanted: Family) -> impl Iterator<Item = Cidr> {
+    pub(crate) fn addresses_in(&self, wanted: Family) -> impl Iterator<Item = Cidr> {
         self.addresses.iter().copied().filter(move |address| family(*address) == wanted)
     }
 

@@ -204,10 +204,14 @@ impl Wiring<'_> {
 
     /// Makes the node a router for the pod's address families.
     pub fn enable_forwarding(&self) -> Result<()> {
-        let mut used = Family::BOTH
-            .into_iter()
-            .filter(|family| self.record.addresses.iter().any(|address| Family::of(address.ip()) == *family));
-        Ok(used.try_for_each(|family| sysctl::ensure(sysctl::forwarding(family), "1"))?)
+        for family in
+            Family::BOTH.into_iter().filter(|family| self.record.addresses_in(*family).next().is_some())
+        {
+            if !self.node.rtnl()?.forwards(family)? {
+                sysctl::write(sysctl::forwarding(family), "1")?;
+            }
+        }
+        Ok(())
     }
 
     /// Completes the outcome, and marks the link as finished.
