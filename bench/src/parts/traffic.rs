@@ -15,7 +15,7 @@ use crate::report::{Comparison, Report, Target};
 use crate::rig::{POD_PORT, Rig};
 
 /// The contenders take turns, so that a change in the machine's speed meets them all.
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 61;
 const CONNECTIONS: usize = 1000;
 const BLOCK: usize = 64 * 1024;
 const BLOCKS: usize = 2000;
@@ -46,9 +46,11 @@ pub fn run(report: &mut Report, contenders: &[Contender], disk: &Path) {
 
 fn in_turns<'a>(services: &[Service<'a>], measure: fn(&Service<'a>) -> io::Result<f64>) -> Vec<f64> {
     let mut samples = vec![vec![]; services.len()];
-    for _ in 0..ROUNDS {
-        for (service, samples) in services.iter().zip(&mut samples) {
-            samples.push(service.rig.outside.enter(|| measure(service)).expect("the host port works"));
+    for round in 0..ROUNDS {
+        // Nobody is always first.
+        for turn in (0..services.len()).map(|turn| (turn + round) % services.len()) {
+            let service = &services[turn];
+            samples[turn].push(service.rig.outside.enter(|| measure(service)).expect("the host port works"));
         }
     }
     samples.iter().map(|samples| median(samples)).collect()

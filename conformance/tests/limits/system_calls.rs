@@ -7,7 +7,7 @@ use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, V4};
 
 /// A little above today's count, for other kernels and C libraries. Lower it when the count falls.
-const CEILING: usize = 420;
+const CEILING: usize = 400;
 /// How often a link is asked whether it is up yet depends on the scheduler, so the best of several counts.
 const TRIES: u16 = 5;
 
