@@ -34,16 +34,22 @@ fn a_pod_of_the_references_that_turned_ipv6_off_keeps_its_host_port() {
 }
 
 #[test]
-fn reclaiming_a_dead_pod_spares_the_references_pod_that_has_its_address() {
-    let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "firewall"})]));
-    let (outside, heir) = (scene.outside(), scene.pod("heir"));
-    outside.serve(Tcp, 80);
-    scene.run("iptables -P FORWARD DROP");
-    scene.kill(&scene.start("dead"));
-    fs::remove_dir_all(STORE).unwrap();
-    assert_eq!(scene.network.with_reference().start(&heir).v4(), ip("10.1.0.2"));
-    assert!(scene.cli("gc").success().stdout.contains("default/dead"));
-    heir.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
+fn a_dead_pods_gc_or_late_del_spares_the_references_pod_that_has_its_address() {
+    for late_del in [false, true] {
+        let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "firewall"})]));
+        let (outside, dead, heir) = (scene.outside(), scene.start("dead"), scene.pod("heir"));
+        outside.serve(Tcp, 80);
+        scene.run("iptables -P FORWARD DROP");
+        scene.kill(&dead);
+        fs::remove_dir_all(STORE).unwrap();
+        assert_eq!(scene.network.with_reference().start(&heir).v4(), ip("10.1.0.2"));
+        if late_del {
+            scene.network.del(&dead).unwrap();
+        } else {
+            assert!(scene.cli("gc").success().stdout.contains("default/dead"));
+        }
+        heir.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
+    }
 }
 
 /// It takes the lease first, and makes the link afterwards.

@@ -45,16 +45,11 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
         };
     };
     let Life::Dead(proof) = life::of_record(node, &record) else { return Ok(Reclaimed::Kept) };
-    let inherited = has_lost_address(&record)?;
-    flows::forget_addresses(
-        Record::still_with(node, Some(tag), record.ips()).into_iter().filter(|_| !inherited),
-    )?;
+    if !record.has_lost_address() {
+        flows::forget_addresses(Record::still_with(node, Some(tag), record.ips()))?;
+    }
     let reason = if has_foreign_successor(node, &record)? {
         record.without_shared_names().save(node)?;
-        Reason::Undo
-    } else if inherited {
-        // The firewall's rules name only the address, so they are its next holder's too.
-        Record { firewall: None, ..record.clone() }.save(node)?;
         Reason::Undo
     } else {
         Reason::Dead
@@ -62,18 +57,6 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
     Teardown::new(node, &record.owner, reason).all()?;
     node.repaired(format!("reclaimed {} on {}: {proof}", record.describe(), record.owner.network));
     Ok(Reclaimed::Gone)
-}
-
-/// Whether the reference has leased one of a dead attachment's addresses again, after the store was lost.
-fn has_lost_address(dead: &Record) -> Result<bool> {
-    let Some(store) = dead.wire.as_ref().and_then(|wire| wire.store.as_ref()) else { return Ok(false) };
-    let is_anothers = |lease: Lease| {
-        lease.origin == Origin::Foreign
-            && lease.holder.is_some_and(|holder| holder.container != *dead.owner.container)
-    };
-    dead.ips()
-        .into_iter()
-        .try_fold(false, |any, ip| Ok(any || Lease::read(store, ip)?.is_some_and(is_anothers)))
 }
 
 /// Whether the reference has used the names of a dead attachment again, for a pod that may live.

@@ -11,7 +11,8 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cleat_cni::{Attachment, Call, Cidr, IoContext, Mac, Result};
-use cleat_ipam::store;
+use cleat_ipam::Origin;
+use cleat_ipam::store::{self, Lease};
 use serde::{Deserialize, Serialize};
 
 use super::Tag;
@@ -186,6 +187,16 @@ impl Record {
             Record::ruling(node, *ip).is_ok_and(|ruling| ruling.is_none() || ruling.as_ref() == tag)
         };
         addresses.into_iter().filter(is_kept).collect()
+    }
+
+    /// Whether the reference has leased one of its addresses to another container, after the store was lost.
+    pub(super) fn has_lost_address(&self) -> bool {
+        let Some(store) = self.wire.as_ref().and_then(|wire| wire.store.as_ref()) else { return false };
+        let mut leases = self.ips().into_iter().filter_map(|ip| Lease::read(store, ip).ok()?);
+        leases.any(|lease| {
+            lease.origin == Origin::Foreign
+                && lease.holder.is_some_and(|it| it.container != *self.owner.container)
+        })
     }
 
     pub fn ips(&self) -> Vec<IpAddr> {

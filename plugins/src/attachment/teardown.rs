@@ -111,9 +111,13 @@ impl<'a> Teardown<'a> {
     fn remove_rules(
         &self,
         record: &mut Option<Record>,
-        parts: Parts,
+        mut parts: Parts,
         leased: &[IpAddr],
     ) -> Result<flows::Stale> {
+        // The firewall's rules name only the address, so they are its next holder's too.
+        if let Some(record) = record.as_mut().filter(|record| parts.firewall && record.has_lost_address()) {
+            (record.firewall, parts.firewall) = (None, false);
+        }
         let stale = match record {
             Some(record) if matches!(self.reason, Reason::Asked | Reason::Undo) => {
                 flows::Stale::after_removal(record, parts)
