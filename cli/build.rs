@@ -21,7 +21,10 @@ fn main() -> io::Result<()> {
     for library in ["c", "m", "dl", "pthread", "rt", "util", "gcc_s"] {
         let archives =
             "-l:libc.a -l:libm.a -l:libdl.a -l:libpthread.a -l:librt.a -l:libutil.a -lgcc_eh -lgcc";
-        fs::write(directory.join(format!("lib{library}.so")), format!("GROUP({archives})\n"))?;
+        fs::write(
+            directory.join(format!("lib{library}.so")),
+            format!("GROUP({archives})\n"),
+        )?;
     }
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
     println!("cargo::rustc-link-arg-bins=-no-pie");

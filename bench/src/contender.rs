@@ -46,17 +46,31 @@ impl Step {
             ("CNI_CONTAINERID", pod.container_id.clone()),
             ("CNI_NETNS", pod.cni_netns.clone()),
             ("CNI_IFNAME", pod.ifname.clone()),
-            ("CNI_ARGS", format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={}", pod.name())),
+            (
+                "CNI_ARGS",
+                format!(
+                    "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={}",
+                    pod.name()
+                ),
+            ),
             ("CNI_PATH", plugins.display().to_string()),
         ];
         let program = plugins.join(config["type"].as_str().expect("a plugin has a type"));
-        Step { program, args: vec![], env, input: lists::single(config).to_string() }
+        Step {
+            program,
+            args: vec![],
+            env,
+            input: lists::single(config).to_string(),
+        }
     }
 }
 
 impl Contender {
     pub fn cleat() -> Contender {
-        Contender { kind: Kind::Cleat, name: "Cleat".into() }
+        Contender {
+            kind: Kind::Cleat,
+            name: "Cleat".into(),
+        }
     }
 
     /// Cleat, and then the peers among `kinds` that this machine has.
@@ -85,12 +99,16 @@ impl Contender {
         };
         let mut configs = vec![
             lists::bridge(SUBNET).with(json!({"ipMasqBackend": backend})),
-            lists::portmap().with(json!({"backend": backend, "runtimeConfig": {"portMappings": mappings}})),
+            lists::portmap()
+                .with(json!({"backend": backend, "runtimeConfig": {"portMappings": mappings}})),
         ];
         if verb == "DEL" {
             configs.reverse();
         }
-        configs.into_iter().map(|config| Step::plugin(&plugins, verb, pod, config)).collect()
+        configs
+            .into_iter()
+            .map(|config| Step::plugin(&plugins, verb, pod, config))
+            .collect()
     }
 }
 
@@ -115,8 +133,20 @@ fn netavark_step(verb: &str, index: u16, pod: &Pod, mappings: &Value) -> Step {
         }},
     });
     let action = if verb == "ADD" { "setup" } else { "teardown" };
-    let args = ["--firewall-driver", "nftables", "--config", "/run/netavark", action, &pod.cni_netns];
-    Step { program: netavark(), args: args.map(String::from).into(), env: vec![], input: input.to_string() }
+    let args = [
+        "--firewall-driver",
+        "nftables",
+        "--config",
+        "/run/netavark",
+        action,
+        &pod.cni_netns,
+    ];
+    Step {
+        program: netavark(),
+        args: args.map(String::from).into(),
+        env: vec![],
+        input: input.to_string(),
+    }
 }
 
 fn netavark() -> PathBuf {
@@ -127,18 +157,27 @@ fn netavark() -> PathBuf {
 fn reference_name() -> String {
     let about = first_line(&mut Command::new(paths::reference_dir().join("bridge")));
     match about.rsplit_once(" v") {
-        Some((_, version)) if version.starts_with(char::is_numeric) => format!("reference {version}"),
+        Some((_, version)) if version.starts_with(char::is_numeric) => {
+            format!("reference {version}")
+        }
         _ => "reference".into(),
     }
 }
 
 /// An older reference would ignore the key and use iptables.
 fn reference_has_nftables() -> bool {
-    let binary = fs::read(paths::reference_dir().join("bridge")).expect("the reference has a bridge plugin");
+    let binary =
+        fs::read(paths::reference_dir().join("bridge")).expect("the reference has a bridge plugin");
     String::from_utf8_lossy(&binary).contains("ipMasqBackend")
 }
 
 fn first_line(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).lines().next().unwrap_or("").into()
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        .lines()
+        .next()
+        .unwrap_or("")
+        .into()
 }

@@ -9,11 +9,18 @@ use nix::sys::time::TimeValLike;
 
 /// Runs a program that must succeed, and returns what it printed on stdout and stderr.
 pub fn execute(command: &mut Command, input: &[u8]) -> (Vec<u8>, String) {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command
+        .spawn()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     // Every contender reads all of its input before it writes much, so this cannot deadlock.
     let written = child.stdin.take().expect("stdin is piped").write_all(input);
-    let output = child.wait_with_output().expect("the child's pipes are readable");
+    let output = child
+        .wait_with_output()
+        .expect("the child's pipes are readable");
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(
         output.status.success() && written.is_ok(),
@@ -35,7 +42,10 @@ impl Cost {
     pub fn of(work: impl FnOnce()) -> Cost {
         let (cpu_before, started) = (children_cpu_ms(), Instant::now());
         work();
-        Cost { wall_ms: milliseconds(started.elapsed()), cpu_ms: children_cpu_ms() - cpu_before }
+        Cost {
+            wall_ms: milliseconds(started.elapsed()),
+            cpu_ms: children_cpu_ms() - cpu_before,
+        }
     }
 }
 

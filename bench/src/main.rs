@@ -92,5 +92,9 @@ fn main() -> std::io::Result<()> {
 }
 
 fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
-    if chosen.is_empty() { T::value_variants() } else { chosen }
+    if chosen.is_empty() {
+        T::value_variants()
+    } else {
+        chosen
+    }
 }

@@ -43,18 +43,44 @@ impl<'a> Rig<'a> {
     pub fn new(contender: &'a Contender, disk: &Path) -> Rig<'a> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         let kind = statfs(disk).unwrap_or_else(|error| panic!("{}: {error}", disk.display()));
-        assert!(kind.filesystem_type() != TMPFS_MAGIC, "{} is in memory: give --disk", disk.display());
-        let name = format!("cleat-bench-{}-{}", process::id(), SERIAL.fetch_add(1, Ordering::Relaxed));
+        assert!(
+            kind.filesystem_type() != TMPFS_MAGIC,
+            "{} is in memory: give --disk",
+            disk.display()
+        );
+        let name = format!(
+            "cleat-bench-{}-{}",
+            process::id(),
+            SERIAL.fetch_add(1, Ordering::Relaxed)
+        );
         let node = Node::another("node");
-        let rig = Rig { contender, outside: node.outside(), node, disk: disk.join(name) };
+        let rig = Rig {
+            contender,
+            outside: node.outside(),
+            node,
+            disk: disk.join(name),
+        };
         rig.node.enter(|| {
             for (name, target) in [("state", "/var/lib/cni"), ("log", "/var/log")] {
                 let source = rig.disk.join(name);
-                fs::create_dir_all(&source).and_then(|()| fs::create_dir_all(target)).expect("room on disk");
-                mount(Some(&source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).expect("a mount");
+                fs::create_dir_all(&source)
+                    .and_then(|()| fs::create_dir_all(target))
+                    .expect("room on disk");
+                mount(
+                    Some(&source),
+                    target,
+                    None::<&str>,
+                    MsFlags::MS_BIND,
+                    None::<&str>,
+                )
+                .expect("a mount");
             }
         });
-        rig.node.cleat(["install"]).arg(rig.cleat_dir()).run().success();
+        rig.node
+            .cleat(["install"])
+            .arg(rig.cleat_dir())
+            .run()
+            .success();
         // podman makes this for netavark.
         rig.node.write("/run/netavark/.keep", "");
         sleep(SETTLING);
@@ -72,13 +98,21 @@ impl<'a> Rig<'a> {
 
     pub fn job(&self, index: u16, ports: u16) -> Job {
         let host_ports = FIRST_HOST_PORT + index..FIRST_HOST_PORT + index + ports;
-        let mapping =
-            |port| serde_json::json!({"hostPort": port, "containerPort": POD_PORT, "protocol": "tcp"});
-        let pod = self.node.pod(&format!("pod-{index}")).with_id(&format!("{index:04x}").repeat(16));
+        let mapping = |port| serde_json::json!({"hostPort": port, "containerPort": POD_PORT, "protocol": "tcp"});
+        let pod = self
+            .node
+            .pod(&format!("pod-{index}"))
+            .with_id(&format!("{index:04x}").repeat(16));
         let pod = pod.with_capability("portMappings", host_ports.clone().map(mapping).collect());
         let [add, del] =
             ["ADD", "DEL"].map(|verb| self.contender.steps(verb, index, &pod, &self.cleat_dir()));
-        Job { pod, host_ports, add, del, result: Vec::new() }
+        Job {
+            pod,
+            host_ports,
+            add,
+            del,
+            result: Vec::new(),
+        }
     }
 
     /// Times work on the node.
@@ -94,17 +128,29 @@ impl<'a> Rig<'a> {
         }
         job.pod.stop_serving();
         self.outside.serve(Tcp, POD_PORT);
-        let seen = job.pod.assert_reaches(Node::OUTSIDE_V4, POD_PORT, &self.outside);
+        let seen = job
+            .pod
+            .assert_reaches(Node::OUTSIDE_V4, POD_PORT, &self.outside);
         self.outside.stop_serving();
-        assert_eq!(seen.to_string(), Node::V4, "{} does not masquerade", self.contender.name);
+        assert_eq!(
+            seen.to_string(),
+            Node::V4,
+            "{} does not masquerade",
+            self.contender.name
+        );
     }
 
     /// Asserts that the node itself refuses the pod's host port. A rule left behind would swallow the packet.
     pub fn assert_detached(&self, job: &Job) {
         let answer = self.outside.ask(Tcp, Node::V4, job.host_ports.start);
-        let refused =
-            answer.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused);
-        assert!(refused, "{} left a host port behind: {answer:?}", self.contender.name);
+        let refused = answer
+            .as_ref()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused);
+        assert!(
+            refused,
+            "{} left a host port behind: {answer:?}",
+            self.contender.name
+        );
     }
 }
 
@@ -119,11 +165,16 @@ impl Drop for Rig<'_> {
 impl Job {
     /// Runs on the calling thread, which must be on the node.
     pub fn add(&mut self) {
-        self.result = self.add.iter().fold(Vec::new(), |previous, step| run(step, &previous));
+        self.result = self
+            .add
+            .iter()
+            .fold(Vec::new(), |previous, step| run(step, &previous));
     }
 
     pub fn del(&self) {
-        self.del.iter().for_each(|step| drop(run(step, &self.result)));
+        self.del
+            .iter()
+            .for_each(|step| drop(run(step, &self.result)));
     }
 
     /// Adds and deletes the pod, and returns the peak resident size of the largest process, in bytes.
@@ -135,7 +186,11 @@ impl Job {
             let mut time = Command::new(paths::tool("time"));
             time.arg("--format=%M").arg(&step.program);
             let (stdout, stderr) = run_through(time, step, &result);
-            let kibibytes: f64 = stderr.lines().last().and_then(|line| line.parse().ok()).expect("a size");
+            let kibibytes: f64 = stderr
+                .lines()
+                .last()
+                .and_then(|line| line.parse().ok())
+                .expect("a size");
             peak = f64::max(peak, kibibytes * 1024.0);
             if !stdout.is_empty() {
                 result = stdout;
@@ -150,10 +205,17 @@ pub fn run(step: &Step, previous: &[u8]) -> Vec<u8> {
 }
 
 fn run_through(mut command: Command, step: &Step, previous: &[u8]) -> (Vec<u8>, String) {
-    command.args(&step.args).env_clear().env("PATH", paths::TOOLS).envs(step.env.iter().cloned());
+    command
+        .args(&step.args)
+        .env_clear()
+        .env("PATH", paths::TOOLS)
+        .envs(step.env.iter().cloned());
     let input = step.input.as_bytes();
     if previous.is_empty() {
         return execute(&mut command, input);
     }
-    execute(&mut command, &[br#"{"prevResult":"#, previous, b",", &input[1..]].concat())
+    execute(
+        &mut command,
+        &[br#"{"prevResult":"#, previous, b",", &input[1..]].concat(),
+    )
 }

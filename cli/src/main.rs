@@ -1,5 +1,8 @@
 //! The one binary. Under a plugin's file name it is that plugin; under any other it is the `cleat` command.
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
 
 mod commands;
 mod doctor;
@@ -14,7 +17,10 @@ use std::{env, io};
 
 fn main() -> ExitCode {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
-    match program.file_name().and_then(|name| cleat_plugins::plugin(name.to_str()?)) {
+    match program
+        .file_name()
+        .and_then(|name| cleat_plugins::plugin(name.to_str()?))
+    {
         Some(plugin) => {
             let served = cleat_plugins::dispatch::serve(
                 plugin,
@@ -22,7 +28,11 @@ fn main() -> ExitCode {
                 io::stdin().lock(),
                 io::stdout().lock(),
             );
-            if served { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+            if served {
+                ExitCode::SUCCESS
+            } else {
+                ExitCode::FAILURE
+            }
         }
         None => commands::run(),
     }

@@ -34,37 +34,58 @@ impl Args {
         self.validate()?;
         let items = self.get(key).into_iter().flat_map(|value| value.split(','));
         items
-            .map(|item| item.trim().parse().map_err(|problem| invalid(format!("{key}: {problem}"))))
+            .map(|item| {
+                item.trim()
+                    .parse()
+                    .map_err(|problem| invalid(format!("{key}: {problem}")))
+            })
             .collect()
     }
 
     fn validate(&self) -> Result<()> {
-        let ignore_unknown = match self.get(IGNORE_UNKNOWN).map(str::to_ascii_lowercase).as_deref() {
+        let ignore_unknown = match self
+            .get(IGNORE_UNKNOWN)
+            .map(str::to_ascii_lowercase)
+            .as_deref()
+        {
             Some("1" | "true") => true,
             Some("0" | "false") | None => false,
-            Some(other) => return Err(invalid(format!("{IGNORE_UNKNOWN} is {}; use 1 or 0", quoted(other)))),
-        };
-        self.pairs().try_for_each(|pair| match pair.split_once('=') {
-            None => Err(invalid(format!("{} has no '='; write KEY=value", quoted(pair)))),
-            Some((key, _)) if ignore_unknown || KNOWN.contains(&key) => Ok(()),
-            Some((key, _)) => {
-                Err(invalid(format!("unknown key {}; remove it or add {IGNORE_UNKNOWN}=1", quoted(key))))
+            Some(other) => {
+                return Err(invalid(format!(
+                    "{IGNORE_UNKNOWN} is {}; use 1 or 0",
+                    quoted(other)
+                )));
             }
-        })
+        };
+        self.pairs()
+            .try_for_each(|pair| match pair.split_once('=') {
+                None => Err(invalid(format!(
+                    "{} has no '='; write KEY=value",
+                    quoted(pair)
+                ))),
+                Some((key, _)) if ignore_unknown || KNOWN.contains(&key) => Ok(()),
+                Some((key, _)) => Err(invalid(format!(
+                    "unknown key {}; remove it or add {IGNORE_UNKNOWN}=1",
+                    quoted(key)
+                ))),
+            })
     }
 
     /// `namespace/name` of the Kubernetes pod, or the container's name, cut to 320 characters.
     pub fn pod(&self) -> Option<String> {
         let name = self.get("K8S_POD_NAME")?;
-        let full =
-            self.get("K8S_POD_NAMESPACE").map_or(name.into(), |namespace| format!("{namespace}/{name}"));
+        let full = self
+            .get("K8S_POD_NAMESPACE")
+            .map_or(name.into(), |namespace| format!("{namespace}/{name}"));
         Some(full.chars().take(320).collect())
     }
 
     /// podman also sets `K8S_POD_NAME` and `K8S_POD_NAMESPACE`, both to the container's name.
     pub fn is_kubernetes(&self) -> bool {
         let (name, namespace) = (self.get("K8S_POD_NAME"), self.get("K8S_POD_NAMESPACE"));
-        name.is_some() && namespace.is_some() && (name != namespace || self.get("K8S_POD_UID").is_some())
+        name.is_some()
+            && namespace.is_some()
+            && (name != namespace || self.get("K8S_POD_UID").is_some())
     }
 }
 
@@ -78,7 +99,13 @@ mod tests {
 
     #[test]
     fn unknown_keys_pass_only_when_asked_to_in_any_position() {
-        assert_eq!(Args("A=b=c;IP=1,2;IgnoreUnknown=1".into()).list::<u8>("IP"), Ok(vec![1, 2]));
-        assert_eq!(Args("A=b;IP=1".into()).list::<u8>("IP").unwrap_err().code, Code::ENVIRONMENT);
+        assert_eq!(
+            Args("A=b=c;IP=1,2;IgnoreUnknown=1".into()).list::<u8>("IP"),
+            Ok(vec![1, 2])
+        );
+        assert_eq!(
+            Args("A=b;IP=1".into()).list::<u8>("IP").unwrap_err().code,
+            Code::ENVIRONMENT
+        );
     }
 }

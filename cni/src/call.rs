@@ -23,7 +23,14 @@ pub enum Verb {
 }
 
 impl Verb {
-    const ALL: [Verb; 6] = [Verb::Add, Verb::Del, Verb::Check, Verb::Gc, Verb::Status, Verb::Version];
+    const ALL: [Verb; 6] = [
+        Verb::Add,
+        Verb::Del,
+        Verb::Check,
+        Verb::Gc,
+        Verb::Status,
+        Verb::Version,
+    ];
 
     pub fn as_str(self) -> &'static str {
         ["ADD", "DEL", "CHECK", "GC", "STATUS", "VERSION"][self as usize]
@@ -68,14 +75,21 @@ impl Environment {
         let raw = |name: &str| variable(name).filter(|value| !value.is_empty());
         let text = |name: &str| raw(name).unwrap_or_default().to_string_lossy().into_owned();
         let command = text("CNI_COMMAND");
-        let verb = Verb::ALL.into_iter().find(|verb| verb.as_str() == command).ok_or_else(|| {
-            invalid(format!(
-                "unknown CNI_COMMAND {}; use ADD, DEL, CHECK, GC, STATUS or VERSION",
-                quoted(&command)
-            ))
-        })?;
-        let missing: Vec<&str> =
-            verb.required_variables().iter().copied().filter(|name| raw(name).is_none()).collect();
+        let verb = Verb::ALL
+            .into_iter()
+            .find(|verb| verb.as_str() == command)
+            .ok_or_else(|| {
+                invalid(format!(
+                    "unknown CNI_COMMAND {}; use ADD, DEL, CHECK, GC, STATUS or VERSION",
+                    quoted(&command)
+                ))
+            })?;
+        let missing: Vec<&str> = verb
+            .required_variables()
+            .iter()
+            .copied()
+            .filter(|name| raw(name).is_none())
+            .collect();
         if !missing.is_empty() {
             return Err(invalid(format!(
                 "required env variables [{}] missing; set them for {command}",
@@ -83,7 +97,8 @@ impl Environment {
             )));
         }
         fn checked<T: FromStr<Err = String>>(name: &str, text: &str) -> Result<T> {
-            text.parse().map_err(|problem| Error::new(Code::ENVIRONMENT, format!("{name}: {problem}")))
+            text.parse()
+                .map_err(|problem| Error::new(Code::ENVIRONMENT, format!("{name}: {problem}")))
         }
         let interface = match verb {
             Verb::Add | Verb::Del | Verb::Check => Some((
@@ -101,7 +116,10 @@ impl Environment {
             path: std::env::split_paths(&path)
                 .filter(|directory| !directory.as_os_str().is_empty())
                 .collect(),
-            netns_override: matches!(text("CNI_NETNS_OVERRIDE").to_ascii_lowercase().as_str(), "1" | "true"),
+            netns_override: matches!(
+                text("CNI_NETNS_OVERRIDE").to_ascii_lowercase().as_str(),
+                "1" | "true"
+            ),
         })
     }
 }
@@ -119,22 +137,37 @@ impl Call {
     pub fn new(env: Environment, config: Value) -> Result<Call> {
         let text = |key: &str| match json::get(&config, key) {
             None => Ok(""),
-            Some(value) => value.as_str().ok_or_else(|| Error::config(key, "expected a string, in quotes")),
+            Some(value) => value
+                .as_str()
+                .ok_or_else(|| Error::config(key, "expected a string, in quotes")),
         };
         let version = match text("cniVersion")? {
             "" => Version::V0_1_0,
             given => given.parse()?,
         };
         let network = match text("name")? {
-            "" => return Err(Error::config("name", "missing network name; give the network one")),
-            given => given.parse().map_err(|problem| Error::config("name", problem))?,
+            "" => {
+                return Err(Error::config(
+                    "name",
+                    "missing network name; give the network one",
+                ));
+            }
+            given => given
+                .parse()
+                .map_err(|problem| Error::config("name", problem))?,
         };
         let (verb, since) = (env.verb.as_str(), env.verb.since());
         if version < since {
-            let problem = format!("cniVersion {version} does not allow {verb}; use {since} or later");
+            let problem =
+                format!("cniVersion {version} does not allow {verb}; use {since} or later");
             return Err(Error::new(Code::VERSION, problem));
         }
-        Ok(Call { env, version, network, config })
+        Ok(Call {
+            env,
+            version,
+            network,
+            config,
+        })
     }
 
     /// The config as a plugin's own type.
@@ -144,13 +177,25 @@ impl Call {
 
     /// The value at a path of keys, such as `args.cni.mac`.
     pub fn nested<'a, T: Deserialize<'a>>(&'a self, path: &[&str]) -> Result<Option<T>> {
-        let value = path.iter().try_fold(&self.config, |value, key| json::get(value, key));
-        value.map_or(Ok(None), json::typed).map_err(|error| error.within(path.join(".")))
+        let value = path
+            .iter()
+            .try_fold(&self.config, |value, key| json::get(value, key));
+        value
+            .map_or(Ok(None), json::typed)
+            .map_err(|error| error.within(path.join(".")))
     }
 
     pub fn attachment(&self) -> Result<Attachment> {
-        let (container, ifname) = self.env.interface.clone().ok_or_else(|| unset("CNI_CONTAINERID"))?;
-        Ok(Attachment { network: self.network.clone(), container, ifname })
+        let (container, ifname) = self
+            .env
+            .interface
+            .clone()
+            .ok_or_else(|| unset("CNI_CONTAINERID"))?;
+        Ok(Attachment {
+            network: self.network.clone(),
+            container,
+            ifname,
+        })
     }
 
     pub fn netns(&self) -> Result<&Path> {
@@ -167,7 +212,8 @@ impl Call {
             Verb::Check => "missing; CHECK needs the result of the ADD",
             _ => "missing; this plugin is chained, so list it after one that makes the interface",
         };
-        self.previous()?.ok_or_else(|| Error::config("prevResult", remedy))
+        self.previous()?
+            .ok_or_else(|| Error::config("prevResult", remedy))
     }
 
     /// What GC must keep, as (container ID, interface name). `None` means that nothing may go.
@@ -180,14 +226,21 @@ impl Call {
         }
         // The second key is the spelling in the first edition of 1.1.0.
         for key in ["cni.dev/valid-attachments", "cni.dev/attachments"] {
-            let Some(value) = json::get_nullable(&self.config, key) else { continue };
+            let Some(value) = json::get_nullable(&self.config, key) else {
+                continue;
+            };
             // Go writes an empty list as null.
             let valid: Vec<Valid> = if value.is_null() {
                 Vec::new()
             } else {
                 json::typed(value).map_err(|error| error.within(key))?
             };
-            return Ok(Some(valid.into_iter().map(|valid| (valid.container, valid.ifname)).collect()));
+            return Ok(Some(
+                valid
+                    .into_iter()
+                    .map(|valid| (valid.container, valid.ifname))
+                    .collect(),
+            ));
         }
         Ok(None)
     }

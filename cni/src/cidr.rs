@@ -68,7 +68,10 @@ impl Cidr {
 
     /// The subnet's highest address.
     pub fn last(self) -> IpAddr {
-        numbered_address(self.ip(), address_number(self.ip()) | !address_number(self.0.mask()))
+        numbered_address(
+            self.ip(),
+            address_number(self.ip()) | !address_number(self.0.mask()),
+        )
     }
 }
 
@@ -97,7 +100,10 @@ impl FromStr for Cidr {
             .and_then(|(ip, prefix)| IpNetwork::new(ip.parse().ok()?, prefix.parse().ok()?).ok())
             .map(Cidr)
             .ok_or_else(|| {
-                format!("{} is not in CIDR notation; write it like 10.1.0.0/24 or fd00::/64", quoted(text))
+                format!(
+                    "{} is not in CIDR notation; write it like 10.1.0.0/24 or fd00::/64",
+                    quoted(text)
+                )
             })
     }
 }
@@ -119,9 +125,14 @@ mod tests {
 
     #[test]
     fn only_cidr_notation_is_accepted() {
-        for text in
-            ["10.0.0.1", "10.0.0.0/255.255.255.0", "10.0.0.0/+8", "10.0.0.0/33", "10.0.0.0/", "::/129"]
-        {
+        for text in [
+            "10.0.0.1",
+            "10.0.0.0/255.255.255.0",
+            "10.0.0.0/+8",
+            "10.0.0.0/33",
+            "10.0.0.0/",
+            "::/129",
+        ] {
             assert!(text.parse::<Cidr>().is_err(), "{text}");
         }
     }

@@ -34,7 +34,10 @@ pub struct Error {
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Error {
-        Error { code, message: message.into() }
+        Error {
+            code,
+            message: message.into(),
+        }
     }
 
     /// An invalid value at the config's `key`. The problem gives the cause and the remedy.
@@ -47,7 +50,10 @@ impl Error {
     }
 
     pub fn mismatch(difference: impl Display) -> Error {
-        Error::new(Code::MISMATCH, format!("{difference}; run `cleat doctor`, or recreate the pod"))
+        Error::new(
+            Code::MISMATCH,
+            format!("{difference}; run `cleat doctor`, or recreate the pod"),
+        )
     }
 
     #[must_use]
@@ -79,7 +85,11 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Error {
-        let code = if error.kind() == std::io::ErrorKind::TimedOut { Code::TRY_AGAIN } else { Code::IO };
+        let code = if error.kind() == std::io::ErrorKind::TimedOut {
+            Code::TRY_AGAIN
+        } else {
+            Code::IO
+        };
         Error::new(code, error.to_string())
     }
 }
@@ -100,7 +110,10 @@ impl<T> IoContext<T> for std::io::Result<T> {
                 _ => "",
             };
             let Error { code, message } = error.into();
-            Error::new(code, format!("cannot {action} {}: {message}{remedy}", path.display()))
+            Error::new(
+                code,
+                format!("cannot {action} {}: {message}{remedy}", path.display()),
+            )
         })
     }
 }
@@ -120,7 +133,9 @@ impl Errors {
 
     /// All the messages, under the first error's code.
     pub fn finish(self) -> Result<()> {
-        let Some(first) = self.0.first() else { return Ok(()) };
+        let Some(first) = self.0.first() else {
+            return Ok(());
+        };
         let messages: Vec<&str> = self.0.iter().map(|error| error.message.as_str()).collect();
         Err(Error::new(first.code, messages.join("; ")))
     }

@@ -12,7 +12,9 @@ pub const MAX_DEPTH: usize = 128;
 pub fn parse(text: &str) -> Result<Value> {
     let undecodable = |problem: String| Error::new(Code::UNDECODABLE, problem);
     if too_deep(text) {
-        return Err(undecodable(format!("the JSON is nested more than {MAX_DEPTH} levels deep; flatten it")));
+        return Err(undecodable(format!(
+            "the JSON is nested more than {MAX_DEPTH} levels deep; flatten it"
+        )));
     }
     let mut reader = serde_json::Deserializer::from_str(text);
     reader.disable_recursion_limit();
@@ -20,7 +22,9 @@ pub fn parse(text: &str) -> Result<Value> {
         .and_then(|value| reader.end().map(|()| value))
         .map_err(|error| undecodable(format!("invalid JSON: {error}; correct the syntax there")))?;
     if !value.is_object() {
-        return Err(undecodable("the JSON is not an object; enclose its keys in { }".into()));
+        return Err(undecodable(
+            "the JSON is not an object; enclose its keys in { }".into(),
+        ));
     }
     Ok(value)
 }
@@ -58,8 +62,16 @@ pub fn get<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
 /// The value of `key`, null included. The exact spelling wins over another letter case.
 pub fn get_nullable<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
     let map = object.as_object()?;
-    let spellings = || map.iter().filter(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value);
-    map.get(key).into_iter().chain(spellings()).find(|value| !value.is_null()).or_else(|| spellings().next())
+    let spellings = || {
+        map.iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(key))
+            .map(|(_, value)| value)
+    };
+    map.get(key)
+        .into_iter()
+        .chain(spellings())
+        .find(|value| !value.is_null())
+        .or_else(|| spellings().next())
 }
 
 /// Sets `key`, in place of any other spelling of it.
@@ -87,16 +99,22 @@ impl<'a> IntoDeserializer<'a, serde_json::Error> for Lenient<'a> {
 type Fields<'a> = Vec<(&'a str, Lenient<'a>)>;
 
 /// The object's values under the spelling that `fields` gives them.
-fn known_fields<'a>(map: &'a Map<String, Value>, fields: &[&'static str]) -> serde_json::Result<Fields<'a>> {
+fn known_fields<'a>(
+    map: &'a Map<String, Value>,
+    fields: &[&'static str],
+) -> serde_json::Result<Fields<'a>> {
     let mut found: Fields = Vec::new();
     for (key, value) in map.iter().filter(|(_, value)| !value.is_null()) {
-        let Some(field) = fields.iter().find(|field| field.eq_ignore_ascii_case(key)) else { continue };
+        let Some(field) = fields.iter().find(|field| field.eq_ignore_ascii_case(key)) else {
+            continue;
+        };
         match found.iter().find(|(name, _)| name == field) {
             None => found.push((field, Lenient(value))),
             Some((_, earlier)) if earlier.0 == value => {}
             Some(_) => {
-                let problem =
-                    format!("{field} is given twice, in two letter cases with two values; remove one");
+                let problem = format!(
+                    "{field} is given twice, in two letter cases with two values; remove one"
+                );
                 return Err(serde_json::Error::custom(problem));
             }
         }
@@ -109,7 +127,9 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
 
     fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> serde_json::Result<V::Value> {
         match self.0 {
-            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient))),
+            Value::Array(items) => {
+                visitor.visit_seq(SeqDeserializer::new(items.iter().map(Lenient)))
+            }
             Value::Object(map) => {
                 let present = map.iter().filter(|(_, value)| !value.is_null());
                 visitor.visit_map(MapDeserializer::new(
@@ -121,7 +141,11 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
     }
 
     fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        if self.0.is_null() || self.0 == "" { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.0.is_null() || self.0 == "" {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_struct<V: Visitor<'a>>(
@@ -130,8 +154,10 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        let map =
-            self.0.as_object().ok_or_else(|| serde_json::Error::custom("expected an object, in { }"))?;
+        let map = self
+            .0
+            .as_object()
+            .ok_or_else(|| serde_json::Error::custom("expected an object, in { }"))?;
         visitor.visit_map(MapDeserializer::new(known_fields(map, fields)?.into_iter()))
     }
 
@@ -141,11 +167,11 @@ impl<'a> Deserializer<'a> for Lenient<'a> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        match self
-            .0
-            .as_str()
-            .and_then(|text| variants.iter().find(|variant| variant.eq_ignore_ascii_case(text)))
-        {
+        match self.0.as_str().and_then(|text| {
+            variants
+                .iter()
+                .find(|variant| variant.eq_ignore_ascii_case(text))
+        }) {
             Some(variant) => visitor.visit_enum((*variant).into_deserializer()),
             None => self.0.deserialize_enum(name, variants, visitor),
         }
@@ -183,10 +209,17 @@ mod tests {
     #[test]
     fn keys_match_in_any_case_and_null_is_absent() {
         let read: Sample =
-            typed(&json!({"INNER": [{"HostPort": 80, "inner": null}], "name": "", "x": 1})).unwrap();
+            typed(&json!({"INNER": [{"HostPort": 80, "inner": null}], "name": "", "x": 1}))
+                .unwrap();
         assert_eq!(
             read,
-            Sample { inner: vec![Sample { host_port: 80, ..Sample::default() }], ..Sample::default() }
+            Sample {
+                inner: vec![Sample {
+                    host_port: 80,
+                    ..Sample::default()
+                }],
+                ..Sample::default()
+            }
         );
     }
 
@@ -200,14 +233,21 @@ mod tests {
     fn two_spellings_with_two_values_are_refused() {
         assert!(typed::<Sample>(&json!({"hostPort": 1, "HostPort": 1})).is_ok());
         assert!(
-            typed::<Sample>(&json!({"hostPort": 1, "HostPort": 2})).unwrap_err().message.contains("twice")
+            typed::<Sample>(&json!({"hostPort": 1, "HostPort": 2}))
+                .unwrap_err()
+                .message
+                .contains("twice")
         );
     }
 
     #[test]
     fn the_depth_limit_is_exact_and_ignores_strings() {
         let nested = |levels: usize| {
-            format!(r#"{{"s":"\"[[[","a":{}{}}}"#, "[".repeat(levels - 1), "]".repeat(levels - 1))
+            format!(
+                r#"{{"s":"\"[[[","a":{}{}}}"#,
+                "[".repeat(levels - 1),
+                "]".repeat(levels - 1)
+            )
         };
         assert!(parse(&nested(128)).is_ok());
         assert_eq!(parse(&nested(129)).unwrap_err().code, Code::UNDECODABLE);

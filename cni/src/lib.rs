@@ -1,5 +1,8 @@
 //! The CNI protocol: requests, versions, results, errors and delegation. Nothing here speaks netlink.
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
 
 mod args;
 mod call;

@@ -18,7 +18,9 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
     };
@@ -34,7 +36,11 @@ macro_rules! checked_name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                if $valid(text) { Ok(Self(text.into())) } else { Err(format!("{} {}", quoted(text), $rule)) }
+                if $valid(text) {
+                    Ok(Self(text.into()))
+                } else {
+                    Err(format!("{} {}", quoted(text), $rule))
+                }
             }
         }
 
@@ -75,7 +81,9 @@ checked_name!(
 fn is_identifier(text: &str) -> bool {
     text.len() <= 255
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
 /// The kernel's rule, and no `%`, which it would expand into another name.
@@ -108,15 +116,21 @@ impl FromStr for Mac {
 
     /// Accepts the three spellings that Go does, of an address that an interface can have.
     fn from_str(text: &str) -> Result<Mac, String> {
-        let grouped = |separator: char, width: usize| text.split(separator).all(|group| group.len() == width);
+        let grouped =
+            |separator: char, width: usize| text.split(separator).all(|group| group.len() == width);
         let digits: String = text.chars().filter(char::is_ascii_hexdigit).collect();
         let well_formed = (text.len() == 17 && (grouped(':', 2) || grouped('-', 2)))
             || (text.len() == 14 && grouped('.', 4));
         match u64::from_str_radix(&digits, 16).map(u64::to_be_bytes) {
-            Ok([_, _, mac @ ..]) if well_formed && digits.len() == 12 && mac[0] & 1 == 0 && mac != [0; 6] => {
+            Ok([_, _, mac @ ..])
+                if well_formed && digits.len() == 12 && mac[0] & 1 == 0 && mac != [0; 6] =>
+            {
                 Ok(Mac(mac))
             }
-            _ => Err(format!("{} is no unicast MAC address; write one like 02:00:00:00:00:01", quoted(text))),
+            _ => Err(format!(
+                "{} is no unicast MAC address; write one like 02:00:00:00:00:01",
+                quoted(text)
+            )),
         }
     }
 }
@@ -137,7 +151,10 @@ mod tests {
     #[test]
     fn no_name_can_leave_its_directory() {
         for text in ["", ".", "..", "a/b", "a\nb", "a\0"] {
-            assert!(text.parse::<ContainerId>().is_err() && text.parse::<IfName>().is_err(), "{text:?}");
+            assert!(
+                text.parse::<ContainerId>().is_err() && text.parse::<IfName>().is_err(),
+                "{text:?}"
+            );
         }
     }
 
@@ -146,7 +163,12 @@ mod tests {
         for text in ["02:AB:00:00:00:01", "02-ab-00-00-00-01", "02ab.0000.0001"] {
             assert_eq!(text.parse(), Ok(Mac([2, 0xab, 0, 0, 0, 1])));
         }
-        for text in ["01:00:00:00:00:01", "00:00:00:00:00:00", "02:00:00:00:01", "02:00:00:00:00:0g"] {
+        for text in [
+            "01:00:00:00:00:01",
+            "00:00:00:00:00:00",
+            "02:00:00:00:01",
+            "02:00:00:00:00:0g",
+        ] {
             assert!(text.parse::<Mac>().is_err(), "{text}");
         }
     }

@@ -68,7 +68,15 @@ pub struct Route {
 
 impl Route {
     pub fn new(dst: Cidr, gw: Option<IpAddr>) -> Route {
-        Route { dst, gw, mtu: 0, advmss: 0, priority: 0, table: None, scope: None }
+        Route {
+            dst,
+            gw,
+            mtu: 0,
+            advmss: 0,
+            priority: 0,
+            table: None,
+            scope: None,
+        }
     }
 }
 
@@ -107,22 +115,32 @@ impl Outcome {
         let mut outcome: Outcome = json::typed(value)?;
         let old: OldOutcome = json::typed(value)?;
         for family in [old.ip4, old.ip6].into_iter().flatten() {
-            outcome.ips.push(IpConfig { interface: None, address: family.ip, gateway: family.gateway });
+            outcome.ips.push(IpConfig {
+                interface: None,
+                address: family.ip,
+                gateway: family.gateway,
+            });
             outcome.routes.extend(family.routes);
         }
         Ok(outcome)
     }
 
     pub fn to_json(&self, version: Version) -> Result<Value> {
-        let mut value = if version < Version::V0_3_0 { self.old_shape(version)? } else { json!(self) };
+        let mut value = if version < Version::V0_3_0 {
+            self.old_shape(version)?
+        } else {
+            json!(self)
+        };
         value["cniVersion"] = version.as_str().into();
         if (Version::V0_3_0..Version::V1_0_0).contains(&version) {
             for (index, ip) in self.ips.iter().enumerate() {
-                value["ips"][index]["version"] = if ip.address.is_ipv4() { "4" } else { "6" }.into();
+                value["ips"][index]["version"] =
+                    if ip.address.is_ipv4() { "4" } else { "6" }.into();
             }
         }
-        if let Some(map) =
-            value.as_object_mut().filter(|_| version >= Version::V1_0_0 && is_default(&self.dns))
+        if let Some(map) = value
+            .as_object_mut()
+            .filter(|_| version >= Version::V1_0_0 && is_default(&self.dns))
         {
             map.remove("dns");
         }
@@ -131,16 +149,28 @@ impl Outcome {
 
     fn old_shape(&self, version: Version) -> Result<Value> {
         if self.ips.is_empty() {
-            let problem =
-                format!("a cniVersion {version} result needs an address; add an ipam, or use 0.3.0 or later");
+            let problem = format!(
+                "a cniVersion {version} result needs an address; add an ipam, or use 0.3.0 or later"
+            );
             return Err(Error::new(Code::VERSION, problem));
         }
         let mut value = json!({ "dns": self.dns });
         for (key, ipv4) in [("ip4", true), ("ip6", false)] {
-            let Some(ip) = self.ips.iter().find(|ip| ip.address.is_ipv4() == ipv4) else { continue };
-            let routes = self.routes.iter().filter(|route| route.dst.is_ipv4() == ipv4);
-            let routes = routes.map(|route| Route::new(route.dst, route.gw)).collect();
-            value[key] = json!(OldFamily { ip: ip.address, gateway: ip.gateway, routes });
+            let Some(ip) = self.ips.iter().find(|ip| ip.address.is_ipv4() == ipv4) else {
+                continue;
+            };
+            let routes = self
+                .routes
+                .iter()
+                .filter(|route| route.dst.is_ipv4() == ipv4);
+            let routes = routes
+                .map(|route| Route::new(route.dst, route.gw))
+                .collect();
+            value[key] = json!(OldFamily {
+                ip: ip.address,
+                gateway: ip.gateway,
+                routes
+            });
         }
         Ok(value)
     }
@@ -148,15 +178,25 @@ impl Outcome {
     /// The addresses of the pod's interface `ifname`, and those that name no interface.
     pub fn addresses_of(&self, ifname: &str) -> Vec<Cidr> {
         let belongs = |ip: &&IpConfig| {
-            let interface = ip.interface.and_then(|index| self.interfaces.get(usize::try_from(index).ok()?));
-            interface.is_none_or(|interface| interface.name == ifname && interface.sandbox.is_some())
+            let interface = ip
+                .interface
+                .and_then(|index| self.interfaces.get(usize::try_from(index).ok()?));
+            interface
+                .is_none_or(|interface| interface.name == ifname && interface.sandbox.is_some())
         };
-        self.ips.iter().filter(belongs).map(|ip| ip.address).collect()
+        self.ips
+            .iter()
+            .filter(belongs)
+            .map(|ip| ip.address)
+            .collect()
     }
 
     /// The gateway of the first address of a family that has one.
     pub fn gateway(&self, ipv4: bool) -> Option<IpAddr> {
-        self.ips.iter().filter_map(|ip| ip.gateway).find(|gateway| gateway.is_ipv4() == ipv4)
+        self.ips
+            .iter()
+            .filter_map(|ip| ip.gateway)
+            .find(|gateway| gateway.is_ipv4() == ipv4)
     }
 }
 

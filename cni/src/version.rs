@@ -24,7 +24,9 @@ impl Version {
     };
 
     pub fn as_str(self) -> &'static str {
-        ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"][self as usize]
+        [
+            "0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0",
+        ][self as usize]
     }
 }
 
@@ -32,13 +34,18 @@ impl FromStr for Version {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Version, Error> {
-        Version::ALL.into_iter().find(|version| version.as_str() == text).ok_or_else(|| {
-            let known = Version::ALL.map(Version::as_str).join(", ");
-            Error::new(
-                Code::VERSION,
-                format!("incompatible CNI versions: cniVersion is {text:?}; use one of {known}"),
-            )
-        })
+        Version::ALL
+            .into_iter()
+            .find(|version| version.as_str() == text)
+            .ok_or_else(|| {
+                let known = Version::ALL.map(Version::as_str).join(", ");
+                Error::new(
+                    Code::VERSION,
+                    format!(
+                        "incompatible CNI versions: cniVersion is {text:?}; use one of {known}"
+                    ),
+                )
+            })
     }
 }
 

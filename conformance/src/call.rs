@@ -34,7 +34,14 @@ impl Call {
     /// `program` inside `host`, with nothing in its environment but an empty `PATH`.
     pub fn new(host: &Host, program: PathBuf) -> Self {
         let env = BTreeMap::from([("PATH".into(), OsString::new())]);
-        Self { host: host.clone(), wrapper: vec![], program, args: vec![], env, stdin: vec![] }
+        Self {
+            host: host.clone(),
+            wrapper: vec![],
+            program,
+            args: vec![],
+            env,
+            stdin: vec![],
+        }
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Self {
@@ -42,7 +49,8 @@ impl Call {
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self.args
+            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
@@ -95,14 +103,30 @@ impl Call {
             None => Command::new(&self.program),
         };
         command.args(&self.args).env_clear().envs(&self.env);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let started = self.host.enter(|| command.spawn());
-        let mut child = started.unwrap_or_else(|error| panic!("{}: {error}", self.program.display()));
-        let (mut pipe, input) = (child.stdin.take().expect("stdin is piped"), self.stdin.clone());
+        let mut child =
+            started.unwrap_or_else(|error| panic!("{}: {error}", self.program.display()));
+        let (mut pipe, input) = (
+            child.stdin.take().expect("stdin is piped"),
+            self.stdin.clone(),
+        );
         // A program may exit without reading everything, so a broken pipe is no failure.
         thread::spawn(move || pipe.write_all(&input));
-        let program = self.program.file_name().unwrap_or_default().to_string_lossy().into();
-        Running { program, pid: child.id(), child: Some(child) }
+        let program = self
+            .program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into();
+        Running {
+            program,
+            pid: child.id(),
+            child: Some(child),
+        }
     }
 }
 
@@ -123,7 +147,10 @@ impl Running {
     }
 
     pub fn wait(mut self) -> Reply {
-        let child = self.child.take().expect("only wait and drop take the child");
+        let child = self
+            .child
+            .take()
+            .expect("only wait and drop take the child");
         let (done, finished) = mpsc::channel();
         thread::spawn(move || done.send(child.wait_with_output()));
         let Ok(output) = finished.recv_timeout(HANG) else {
@@ -133,7 +160,12 @@ impl Running {
         let output = output.expect("the child's pipes are readable");
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
-        Reply { program: self.program.clone(), status: output.status, stdout, stderr }
+        Reply {
+            program: self.program.clone(),
+            status: output.status,
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -185,11 +217,18 @@ impl Reply {
             return Ok(self.json());
         }
         let error: Value = serde_json::from_str(&self.stdout).unwrap_or_default();
-        let parts: Vec<_> = ["msg", "details"].iter().filter_map(|key| error[key].as_str()).collect();
+        let parts: Vec<_> = ["msg", "details"]
+            .iter()
+            .filter_map(|key| error[key].as_str())
+            .collect();
         Err(Failure {
             plugin: self.program.clone(),
             code: error["code"].as_u64().unwrap_or(0),
-            message: if parts.is_empty() { format!("{self:?}") } else { parts.join("; ") },
+            message: if parts.is_empty() {
+                format!("{self:?}")
+            } else {
+                parts.join("; ")
+            },
         })
     }
 }
@@ -208,12 +247,19 @@ impl Failure {
     /// Asserts the code, and that the message contains `text`.
     #[track_caller]
     pub fn assert_is(&self, code: u64, text: &str) {
-        assert!(self.code == code && self.message.contains(text), "wanted code {code} and {text:?}: {self}");
+        assert!(
+            self.code == code && self.message.contains(text),
+            "wanted code {code} and {text:?}: {self}"
+        );
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} failed with code {}: {}", self.plugin, self.code, self.message)
+        write!(
+            f,
+            "{} failed with code {}: {}",
+            self.plugin, self.code, self.message
+        )
     }
 }

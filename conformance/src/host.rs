@@ -27,7 +27,8 @@ pub struct Host {
 impl Host {
     /// The namespaces of the calling thread, kept alive by this value.
     pub(crate) fn current(name: &str) -> Self {
-        let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}")).expect("/proc is mounted");
+        let open =
+            |kind| File::open(format!("/proc/thread-self/ns/{kind}")).expect("/proc is mounted");
         let net = open("net");
         Self {
             name: name.into(),
@@ -41,7 +42,13 @@ impl Host {
     /// The network namespace at `netns`, seen with this host's mounts. Nothing is held open.
     pub fn at(&self, name: &str, netns: impl Into<PathBuf>) -> Self {
         let mounts = self.mounts.clone();
-        Self { name: name.into(), netns: netns.into(), mounts, _pin: None, servers: Arc::default() }
+        Self {
+            name: name.into(),
+            netns: netns.into(),
+            mounts,
+            _pin: None,
+            servers: Arc::default(),
+        }
     }
 
     /// The name that this host's servers answer with.
@@ -51,7 +58,9 @@ impl Host {
 
     /// A path that opens the network namespace.
     pub fn netns(&self) -> &str {
-        self.netns.to_str().expect("the harness makes only UTF-8 paths")
+        self.netns
+            .to_str()
+            .expect("the harness makes only UTF-8 paths")
     }
 
     /// Runs `work` on a thread inside this host.
@@ -64,8 +73,10 @@ impl Host {
 
     pub(crate) fn move_thread_in(&self) {
         join_mounts(&self.mounts);
-        let net = File::open(&self.netns).unwrap_or_else(|error| panic!("{}: {error}", self.netns()));
-        setns(net, CloneFlags::CLONE_NEWNET).unwrap_or_else(|error| panic!("{}: {error}", self.netns()));
+        let net =
+            File::open(&self.netns).unwrap_or_else(|error| panic!("{}: {error}", self.netns()));
+        setns(net, CloneFlags::CLONE_NEWNET)
+            .unwrap_or_else(|error| panic!("{}: {error}", self.netns()));
     }
 
     /// A program of the machine (or any absolute path), to run here with the usual `PATH`.
@@ -77,20 +88,29 @@ impl Host {
     #[track_caller]
     pub fn run(&self, line: &str) -> String {
         let mut words = line.split_whitespace();
-        self.command(words.next().expect("a program")).args(words).run().success().stdout
+        self.command(words.next().expect("a program"))
+            .args(words)
+            .run()
+            .success()
+            .stdout
     }
 
     /// Reads a sysctl, named by its path: `net/ipv4/ip_forward`.
     #[track_caller]
     pub fn sysctl(&self, name: &str) -> String {
         let text = self.enter(|| fs::read_to_string(Path::new("/proc/sys").join(name)));
-        text.unwrap_or_else(|error| panic!("{name}: {error}")).trim().into()
+        text.unwrap_or_else(|error| panic!("{name}: {error}"))
+            .trim()
+            .into()
     }
 
     /// Writes a sysctl. Only those under `net/` belong to the namespace, so no other is allowed.
     #[track_caller]
     pub fn set_sysctl(&self, name: &str, value: &str) {
-        assert!(name.starts_with("net/"), "{name} would change the whole machine");
+        assert!(
+            name.starts_with("net/"),
+            "{name} would change the whole machine"
+        );
         let written = self.enter(|| fs::write(Path::new("/proc/sys").join(name), value));
         written.unwrap_or_else(|error| panic!("{name}: {error}"));
     }
@@ -108,11 +128,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// Namespaces belong to a thread, so work that changes them gets one to itself.
 pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|cause| panic::resume_unwind(cause))
+    thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
 pub(crate) fn join_mounts(mounts: &File) {
     // The kernel refuses a thread that shares its root and working directory with others.
     unshare(CloneFlags::CLONE_FS).expect("a thread can have its own root");
-    setns(mounts, CloneFlags::CLONE_NEWNS).expect("the tests need root, to make and enter namespaces");
+    setns(mounts, CloneFlags::CLONE_NEWNS)
+        .expect("the tests need root, to make and enter namespaces");
 }

@@ -12,17 +12,34 @@ impl Node {
     #[track_caller]
     pub fn assert_clean(&self) {
         let leftovers = self.leftovers();
-        assert!(leftovers.is_empty(), "the node is not clean: {leftovers:#?}");
+        assert!(
+            leftovers.is_empty(),
+            "the node is not clean: {leftovers:#?}"
+        );
     }
 
     /// Every link, lease, record and rule that belongs to some pod, ours or the reference's.
     pub fn leftovers(&self) -> Vec<String> {
-        let links = ["veth", "ifb"].into_iter().flat_map(|kind| self.links_of_kind(kind));
-        let files = self.enter(|| [files_under("/var/lib".as_ref()), files_under("/run".as_ref())].concat());
-        let files =
-            files.into_iter().filter(|path| is_pod_state(path)).map(|path| path.display().to_string());
+        let links = ["veth", "ifb"]
+            .into_iter()
+            .flat_map(|kind| self.links_of_kind(kind));
+        let files = self.enter(|| {
+            [
+                files_under("/var/lib".as_ref()),
+                files_under("/run".as_ref()),
+            ]
+            .concat()
+        });
+        let files = files
+            .into_iter()
+            .filter(|path| is_pod_state(path))
+            .map(|path| path.display().to_string());
         let iptables = self.iptables().into_iter().filter(|line| is_pod_rule(line));
-        links.chain(files).chain(self.nftables_leftovers()).chain(iptables).collect()
+        links
+            .chain(files)
+            .chain(self.nftables_leftovers())
+            .chain(iptables)
+            .collect()
     }
 
     /// The leased addresses of a network in host-local's default store, in order.
@@ -41,7 +58,8 @@ impl Node {
             set.is_some_and(|set| set["table"] == "cleat" && !set["elem"].is_null())
                 || text(&object["table"]["name"]).starts_with("cleat-")
                 || text(&chain["name"]).starts_with("cni-br-iface-")
-                || (text(&rule["table"]).starts_with("cni_") && has_pod_comment(&text(&rule["chain"]), rule))
+                || (text(&rule["table"]).starts_with("cni_")
+                    && has_pod_comment(&text(&rule["chain"]), rule))
         });
         objects.map(|object| object.to_string()).collect()
     }
@@ -49,7 +67,13 @@ impl Node {
 
 /// In the reference's nftables tables, these chains hold one commented rule for each pod.
 fn has_pod_comment(chain: &str, rule: &serde_json::Value) -> bool {
-    ["hostports", "hostip_hostports", "masquerading", "masq_checks"].contains(&chain)
+    [
+        "hostports",
+        "hostip_hostports",
+        "masquerading",
+        "masq_checks",
+    ]
+    .contains(&chain)
         && rule["comment"].is_string()
 }
 

@@ -45,15 +45,22 @@ pub fn bridge(subnets: &str) -> Value {
 
 /// A routed veth with a default route in each family of `subnets`.
 pub fn ptp(subnets: &str) -> Value {
-    let routes =
-        subnets.split_whitespace().map(|subnet| if subnet.contains(':') { "::/0" } else { "0.0.0.0/0" });
+    let routes = subnets.split_whitespace().map(|subnet| {
+        if subnet.contains(':') {
+            "::/0"
+        } else {
+            "0.0.0.0/0"
+        }
+    });
     let routes: Value = routes.map(|dst| json!({"dst": dst})).collect();
     json!({"type": "ptp", "ipam": host_local(subnets).with(json!({"routes": routes}))})
 }
 
 /// One range set for each of the subnets, which are separated by spaces.
 pub fn host_local(subnets: &str) -> Value {
-    let ranges = subnets.split_whitespace().map(|subnet| json!([{"subnet": subnet}]));
+    let ranges = subnets
+        .split_whitespace()
+        .map(|subnet| json!([{"subnet": subnet}]));
     json!({"type": "host-local", "ranges": ranges.collect::<Value>()})
 }
 
@@ -79,8 +86,14 @@ pub trait Patch {
 
 impl Patch for Value {
     fn with(self, patch: Value) -> Value {
-        let Value::Object(changes) = patch else { return patch };
-        let mut merged = if let Value::Object(keys) = self { keys } else { Default::default() };
+        let Value::Object(changes) = patch else {
+            return patch;
+        };
+        let mut merged = if let Value::Object(keys) = self {
+            keys
+        } else {
+            Default::default()
+        };
         for (key, change) in changes {
             let old = merged.remove(&key).unwrap_or_default();
             if !change.is_null() {

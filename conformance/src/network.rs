@@ -42,12 +42,18 @@ impl Network {
     }
 
     pub fn with_list(&self, list: Value) -> Self {
-        Self { list, ..self.clone() }
+        Self {
+            list,
+            ..self.clone()
+        }
     }
 
     /// Replaces `CNI_PATH`.
     pub fn with_path(&self, dirs: &[impl AsRef<Path>]) -> Self {
-        Self { dirs: dirs.iter().map(|dir| dir.as_ref().into()).collect(), ..self.clone() }
+        Self {
+            dirs: dirs.iter().map(|dir| dir.as_ref().into()).collect(),
+            ..self.clone()
+        }
     }
 
     pub fn with_env(&self, name: &str, value: &str) -> Self {
@@ -68,7 +74,10 @@ impl Network {
 
     /// Runs every plugin under another program, such as `["strace", "-f"]`.
     pub fn with_wrapper(&self, wrapper: &[impl AsRef<str>]) -> Self {
-        Self { wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(), ..self.clone() }
+        Self {
+            wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(),
+            ..self.clone()
+        }
     }
 
     /// Stops at the first error. Like libcni, it does not clean up: that is the caller's DEL.
@@ -99,7 +108,9 @@ impl Network {
 
     /// Runs the list backwards and stops at the first error. `prevResult` comes from 0.4.0 on.
     pub fn del(&self, pod: &Pod) -> Result<(), Failure> {
-        let cached = self.cached(pod).filter(|_| self.list["cniVersion"].as_str() >= Some("0.4.0"));
+        let cached = self
+            .cached(pod)
+            .filter(|_| self.list["cniVersion"].as_str() >= Some("0.4.0"));
         self.in_turn("DEL", (0..self.plugins().len()).rev(), pod, cached)?;
         self.forget(pod);
         Ok(())
@@ -108,7 +119,9 @@ impl Network {
     /// Sends GC to every plugin, even after an error. Unlike libcni, it sends no DEL for cached
     /// attachments first, so that what is tested is the plugins' own work.
     pub fn gc(&self, valid: &[&Pod]) -> Result<(), Failure> {
-        let valid = valid.iter().map(|pod| json!({"containerID": pod.container_id, "ifname": pod.ifname}));
+        let valid = valid
+            .iter()
+            .map(|pod| json!({"containerID": pod.container_id, "ifname": pod.ifname}));
         self.gc_with(&json!({"cni.dev/valid-attachments": valid.collect::<Value>()}))
     }
 
@@ -121,8 +134,10 @@ impl Network {
     }
 
     pub fn status(&self) -> Result<(), Failure> {
-        (0..self.plugins().len())
-            .try_for_each(|index| self.finish(self.call("STATUS", index, json!({}))?).map(drop))
+        (0..self.plugins().len()).try_for_each(|index| {
+            self.finish(self.call("STATUS", index, json!({}))?)
+                .map(drop)
+        })
     }
 
     /// The result of the pod's last ADD, until its DEL.
@@ -163,17 +178,29 @@ impl Network {
 
     /// The call to one plugin of the list, with `keys` added to its config and no pod.
     pub fn call(&self, verb: &str, index: usize, keys: Value) -> Result<Call, Failure> {
-        let mut config = self.plugins()[index].as_object().cloned().expect("a plugin is an object");
+        let mut config = self.plugins()[index]
+            .as_object()
+            .cloned()
+            .expect("a plugin is an object");
         config.insert("name".into(), self.list["name"].clone());
         // libcni passes an empty version on when the list has none.
-        config.insert("cniVersion".into(), self.list["cniVersion"].as_str().unwrap_or_default().into());
+        config.insert(
+            "cniVersion".into(),
+            self.list["cniVersion"].as_str().unwrap_or_default().into(),
+        );
         config.extend(keys.as_object().cloned().unwrap_or_else(Map::new));
         let program = self.find(config["type"].as_str().expect("a plugin has a type"))?;
         let call = Call::new(&self.node, program)
-            .env("CNI_PATH", env::join_paths(&self.dirs).expect("no colon in a directory's name"))
+            .env(
+                "CNI_PATH",
+                env::join_paths(&self.dirs).expect("no colon in a directory's name"),
+            )
             .wrapped(&self.wrapper)
             .request(verb, &config.into());
-        Ok(self.env.iter().fold(call, |call, (name, value)| call.env(name, value)))
+        Ok(self
+            .env
+            .iter()
+            .fold(call, |call, (name, value)| call.env(name, value)))
     }
 
     fn in_turn(
@@ -183,18 +210,28 @@ impl Network {
         pod: &Pod,
         previous: Option<Value>,
     ) -> Result<(), Failure> {
-        order.try_for_each(|index| self.finish(self.step(verb, index, pod, previous.as_ref())?).map(drop))
+        order.try_for_each(|index| {
+            self.finish(self.step(verb, index, pod, previous.as_ref())?)
+                .map(drop)
+        })
     }
 
     fn finish(&self, call: Call) -> Result<Value, Failure> {
         let reply = call.run();
-        self.stderr.lock().expect("no holder panics").push_str(&reply.stderr);
+        self.stderr
+            .lock()
+            .expect("no holder panics")
+            .push_str(&reply.stderr);
         reply.outcome()
     }
 
     fn find(&self, plugin: &str) -> Result<PathBuf, Failure> {
-        let found =
-            self.node.enter(|| self.dirs.iter().map(|dir| dir.join(plugin)).find(|path| path.is_file()));
+        let found = self.node.enter(|| {
+            self.dirs
+                .iter()
+                .map(|dir| dir.join(plugin))
+                .find(|path| path.is_file())
+        });
         found.ok_or_else(|| Failure {
             plugin: plugin.into(),
             code: 0,

@@ -41,9 +41,15 @@ impl Node {
         if let Some(plugin_dir) = paths::plugin_dir() {
             return Self { host, plugin_dir };
         }
-        let node = Self { host, plugin_dir: Path::new(SCRATCH).join("bin") };
+        let node = Self {
+            host,
+            plugin_dir: Path::new(SCRATCH).join("bin"),
+        };
         node.directory("bin");
-        node.cleat(["install"]).arg(&node.plugin_dir).run().success();
+        node.cleat(["install"])
+            .arg(&node.plugin_dir)
+            .run()
+            .success();
         node
     }
 
@@ -55,7 +61,8 @@ impl Node {
     /// Makes a directory for the test's own use.
     pub fn directory(&self, name: &str) -> PathBuf {
         let path = Path::new(SCRATCH).join(name);
-        self.enter(|| fs::create_dir_all(&path)).expect("the node's tmpfs is writable");
+        self.enter(|| fs::create_dir_all(&path))
+            .expect("the node's tmpfs is writable");
         path
     }
 
@@ -71,15 +78,23 @@ impl Node {
     /// Writes a shell script, to stand in a list as a third party's plugin or on `PATH` as a tool.
     pub fn script(&self, path: &Path, body: &str) {
         let source = path.with_extension("source");
-        self.write(&source, &format!("#!/bin/sh\nPATH={}\n{body}\n", paths::TOOLS));
+        self.write(
+            &source,
+            &format!("#!/bin/sh\nPATH={}\n{body}\n", paths::TOOLS),
+        );
         self.install_program(&source, path);
-        self.enter(|| fs::remove_file(&source)).expect("the file was just written");
+        self.enter(|| fs::remove_file(&source))
+            .expect("the file was just written");
     }
 
     /// Copies a program from a child process. Had this process opened it for writing, another
     /// test's fork could hold the descriptor, and executing it would fail with "Text file busy".
     pub fn install_program(&self, from: &Path, to: &Path) {
-        self.command("install").args(["-m", "755"]).args([from, to]).run().success();
+        self.command("install")
+            .args(["-m", "755"])
+            .args([from, to])
+            .run()
+            .success();
     }
 
     /// Writes a file on the node, with its directories.
@@ -99,7 +114,13 @@ impl Node {
         self.write(&path, "");
         self.enter(|| {
             unshare(CloneFlags::CLONE_NEWNET).expect("a new network namespace");
-            attach("/proc/thread-self/ns/net", &path, None, MsFlags::MS_BIND, None);
+            attach(
+                "/proc/thread-self/ns/net",
+                &path,
+                None,
+                MsFlags::MS_BIND,
+                None,
+            );
         });
         Pod::new(self.at(name, path))
     }
@@ -116,14 +137,19 @@ impl Node {
 
     /// The `cleat` command, with `CNI_PATH` and the usual `PATH` set.
     pub fn cleat<'a>(&self, args: impl IntoIterator<Item = &'a str>) -> Call {
-        self.command(paths::cleat()).args(args).env("CNI_PATH", &self.plugin_dir)
+        self.command(paths::cleat())
+            .args(args)
+            .env("CNI_PATH", &self.plugin_dir)
     }
 
     /// A machine beyond the node's `uplink`, and its default route. It has no route to the pods.
     pub fn outside(&self) -> Host {
         let outside = isolated_host("outside");
         let near = [&*format!("{}/24", Self::V4), &format!("{}/64", Self::V6)];
-        let far = [&*format!("{}/24", Self::OUTSIDE_V4), &format!("{}/64", Self::OUTSIDE_V6)];
+        let far = [
+            &*format!("{}/24", Self::OUTSIDE_V4),
+            &format!("{}/64", Self::OUTSIDE_V6),
+        ];
         self.join("uplink", &near, &outside, &far);
         self.run(&format!("ip route add default via {}", Self::OUTSIDE_V4));
         self.run(&format!("ip route add default via {}", Self::OUTSIDE_V6));
@@ -133,7 +159,10 @@ impl Node {
     /// Joins the node to another host by a veth, named `link` at both ends, with these CIDRs.
     /// [`Node::leftovers`] passes over links whose name begins with `uplink`.
     pub fn join(&self, link: &str, near: &[&str], other: &Host, far: &[&str]) {
-        self.run(&format!("ip link add {link} type veth peer name {link} netns {}", other.netns()));
+        self.run(&format!(
+            "ip link add {link} type veth peer name {link} netns {}",
+            other.netns()
+        ));
         for (host, addresses) in [(&self.host, near), (other, far)] {
             // Until its link-local address has passed DAD, a router cannot solicit neighbours.
             host.set_sysctl(&format!("net/ipv6/conf/{link}/accept_dad"), "0");
@@ -142,10 +171,16 @@ impl Node {
                 let flag = if address.contains(':') { "nodad" } else { "" };
                 batch += &format!("address add {address} dev {link} {flag}\n");
             }
-            host.command("ip").args(["-batch", "-"]).stdin(batch).run().success();
+            host.command("ip")
+                .args(["-batch", "-"])
+                .stdin(batch)
+                .run()
+                .success();
         }
         eventually("the link is up", || {
-            [&self.host, other].iter().all(|host| host.link(link)["operstate"] == "UP")
+            [&self.host, other]
+                .iter()
+                .all(|host| host.link(link)["operstate"] == "UP")
         });
     }
 }
@@ -163,7 +198,13 @@ fn isolated_host(name: &str) -> Host {
         // A copy of another node's mounts would keep that node's pods alive.
         join_mounts(&File::open("/proc/self/ns/mnt").expect("/proc is mounted"));
         unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).expect("new namespaces");
-        attach("none", "/", None, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None);
+        attach(
+            "none",
+            "/",
+            None,
+            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+            None,
+        );
         attach("sysfs", "/sys", Some("sysfs"), MsFlags::empty(), None);
         for dir in ["/run", "/var/lib", "/var/log"] {
             tmpfs(dir);
@@ -186,13 +227,25 @@ fn private_etc_cni() {
             fs::create_dir_all(dir).expect("the node's tmpfs is writable");
         }
         let layers = format!("lowerdir=/etc,upperdir={upper},workdir={work}");
-        attach("overlay", "/etc", Some("overlay"), MsFlags::empty(), Some(&layers));
+        attach(
+            "overlay",
+            "/etc",
+            Some("overlay"),
+            MsFlags::empty(),
+            Some(&layers),
+        );
     }
     tmpfs("/etc/cni");
 }
 
 fn tmpfs(dir: &str) {
-    attach("tmpfs", dir, Some("tmpfs"), MsFlags::empty(), Some("mode=755"));
+    attach(
+        "tmpfs",
+        dir,
+        Some("tmpfs"),
+        MsFlags::empty(),
+        Some("mode=755"),
+    );
 }
 
 fn attach(source: &str, target: &str, kind: Option<&str>, flags: MsFlags, options: Option<&str>) {

@@ -20,30 +20,40 @@ pub fn plugin_dir() -> Option<PathBuf> {
 /// The reference's plugins: `CLEAT_REFERENCE_DIR`, or Debian's.
 pub fn reference_dir() -> PathBuf {
     let path = variable("CLEAT_REFERENCE_DIR").unwrap_or_else(|| "/usr/lib/cni".into());
-    existing(path, "install containernetworking-plugins, or set CLEAT_REFERENCE_DIR")
+    existing(
+        path,
+        "install containernetworking-plugins, or set CLEAT_REFERENCE_DIR",
+    )
 }
 
 /// A file of the conda-forge prefix `CLEAT_PEERS`, such as `bin/cnitool`.
 pub fn peer(file: &str) -> PathBuf {
     let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let prefix = variable("CLEAT_PEERS").unwrap_or_else(|| cache.unwrap_or_default().join("cleat/peers"));
+    let prefix =
+        variable("CLEAT_PEERS").unwrap_or_else(|| cache.unwrap_or_default().join("cleat/peers"));
     existing(prefix.join(file), "run scripts/setup, or set CLEAT_PEERS")
 }
 
 /// A program of the machine, such as `nft`. A name with a slash is taken as it is.
 pub fn tool(name: impl AsRef<Path>) -> PathBuf {
     let name = name.as_ref();
-    let found = env::split_paths(TOOLS).map(|dir| dir.join(name)).find(|path| path.is_file());
+    let found = env::split_paths(TOOLS)
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{} is not installed: run scripts/setup", name.display()))
 }
 
 fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the package lies in the workspace")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the package lies in the workspace")
 }
 
 /// Cargo starts tests in the package's directory, but people give paths from the workspace's.
 fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(|value| workspace().join(value))
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(|value| workspace().join(value))
 }
 
 fn existing(path: PathBuf, remedy: &str) -> PathBuf {

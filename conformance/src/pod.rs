@@ -34,20 +34,32 @@ impl Pod {
     }
 
     pub fn with_id(&self, container_id: &str) -> Self {
-        Self { container_id: container_id.into(), ..self.clone() }
+        Self {
+            container_id: container_id.into(),
+            ..self.clone()
+        }
     }
 
     pub fn with_ifname(&self, ifname: &str) -> Self {
-        Self { ifname: ifname.into(), ..self.clone() }
+        Self {
+            ifname: ifname.into(),
+            ..self.clone()
+        }
     }
 
     /// Sends this text as `CNI_NETNS`, instead of the namespace's path.
     pub fn with_netns(&self, cni_netns: &str) -> Self {
-        Self { cni_netns: cni_netns.into(), ..self.clone() }
+        Self {
+            cni_netns: cni_netns.into(),
+            ..self.clone()
+        }
     }
 
     pub fn with_args(&self, cni_args: &str) -> Self {
-        Self { cni_args: cni_args.into(), ..self.clone() }
+        Self {
+            cni_args: cni_args.into(),
+            ..self.clone()
+        }
     }
 
     /// Sets a capability argument, which plugins that declare it get in `runtimeConfig`.
@@ -62,13 +74,22 @@ impl Pod {
         self.publish_on("", protocol, host_port, container_port)
     }
 
-    pub fn publish_on(&self, host_ip: &str, protocol: Protocol, host_port: u16, container_port: u16) -> Self {
+    pub fn publish_on(
+        &self,
+        host_ip: &str,
+        protocol: Protocol,
+        host_port: u16,
+        container_port: u16,
+    ) -> Self {
         let mut pod = self.clone();
         let mappings = pod.capabilities.entry("portMappings").or_insert(json!([]));
-        mappings.as_array_mut().expect("portMappings is a list").push(json!({
-            "hostPort": host_port, "containerPort": container_port,
-            "protocol": protocol.name(), "hostIP": host_ip,
-        }));
+        mappings
+            .as_array_mut()
+            .expect("portMappings is a list")
+            .push(json!({
+                "hostPort": host_port, "containerPort": container_port,
+                "protocol": protocol.name(), "hostIP": host_ip,
+            }));
         pod
     }
 

@@ -14,8 +14,15 @@ pub struct Added(Value);
 impl Added {
     /// The pod's addresses with their prefix lengths.
     pub fn cidrs(&self) -> Vec<&str> {
-        let current = self["ips"].as_array().into_iter().flatten().map(|entry| &entry["address"]);
-        current.chain([&self["ip4"]["ip"], &self["ip6"]["ip"]]).filter_map(Value::as_str).collect()
+        let current = self["ips"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|entry| &entry["address"]);
+        current
+            .chain([&self["ip4"]["ip"], &self["ip6"]["ip"]])
+            .filter_map(Value::as_str)
+            .collect()
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -24,21 +31,30 @@ impl Added {
 
     #[track_caller]
     pub fn v4(&self) -> IpAddr {
-        self.addresses().into_iter().find(IpAddr::is_ipv4).expect("the result has an IPv4 address")
+        self.addresses()
+            .into_iter()
+            .find(IpAddr::is_ipv4)
+            .expect("the result has an IPv4 address")
     }
 
     #[track_caller]
     pub fn v6(&self) -> IpAddr {
-        self.addresses().into_iter().find(IpAddr::is_ipv6).expect("the result has an IPv6 address")
+        self.addresses()
+            .into_iter()
+            .find(IpAddr::is_ipv6)
+            .expect("the result has an IPv6 address")
     }
 
     /// The name of the veth's end on the node. Results have it from 0.3.0 on.
     #[track_caller]
     pub fn host_link(&self) -> &str {
         let links = self["interfaces"].as_array().into_iter().flatten();
-        let mut names =
-            links.filter(|link| link["sandbox"].is_null()).filter_map(|link| link["name"].as_str());
-        names.find(|name| name.starts_with("veth")).expect("the result names a host veth")
+        let mut names = links
+            .filter(|link| link["sandbox"].is_null())
+            .filter_map(|link| link["name"].as_str());
+        names
+            .find(|name| name.starts_with("veth"))
+            .expect("the result names a host veth")
     }
 }
 

@@ -42,8 +42,14 @@ pub struct Answer {
 impl Answer {
     /// Reads a server's line, for a test that keeps a socket of its own.
     pub fn parse(line: &str) -> io::Result<Self> {
-        let (server, peer) = line.trim().rsplit_once(' ').ok_or(ErrorKind::UnexpectedEof)?;
-        Ok(Self { server: server.into(), peer: ip(peer) })
+        let (server, peer) = line
+            .trim()
+            .rsplit_once(' ')
+            .ok_or(ErrorKind::UnexpectedEof)?;
+        Ok(Self {
+            server: server.into(),
+            peer: ip(peer),
+        })
     }
 }
 
@@ -52,7 +58,9 @@ impl Answer {
 pub fn ip(text: impl Display) -> IpAddr {
     let text = text.to_string();
     let address = text.split('/').next().unwrap_or_default();
-    address.parse().unwrap_or_else(|_| panic!("{text:?} is no address"))
+    address
+        .parse()
+        .unwrap_or_else(|_| panic!("{text:?} is no address"))
 }
 
 impl Host {
@@ -64,7 +72,8 @@ impl Host {
     pub fn serve_on(&self, address: impl Display, protocol: Protocol, port: u16) {
         let address = SocketAddr::new(ip(address), port);
         let server = Server::start(self, protocol, address);
-        let server = server.unwrap_or_else(|error| panic!("{} cannot serve {address}: {error}", self.name()));
+        let server = server
+            .unwrap_or_else(|error| panic!("{} cannot serve {address}: {error}", self.name()));
         self.servers.lock().expect("no holder panics").push(server);
     }
 
@@ -83,7 +92,11 @@ impl Host {
         let answer = self.ask(Protocol::Tcp, &address, port);
         match answer {
             Ok(answer) if answer.server == server.name() => answer.peer,
-            _ => panic!("{} asked {address} port {port} for {}: {answer:?}", self.name(), server.name()),
+            _ => panic!(
+                "{} asked {address} port {port} for {}: {answer:?}",
+                self.name(),
+                server.name()
+            ),
         }
     }
 
@@ -116,15 +129,29 @@ impl Host {
     /// Sends one ICMP echo request, and says whether the reply came.
     pub fn pings(&self, address: impl Display) -> bool {
         let (kind, request, reply) = match ip(&address) {
-            IpAddr::V4(_) => (socket2::Protocol::ICMPV4, [8, 0, 0xf7, 0xff, 0, 0, 0, 0], (20, 0)),
+            IpAddr::V4(_) => (
+                socket2::Protocol::ICMPV4,
+                [8, 0, 0xf7, 0xff, 0, 0, 0, 0],
+                (20, 0),
+            ),
             // The kernel fills in ICMPv6's checksum, and strips the IPv6 header.
-            IpAddr::V6(_) => (socket2::Protocol::ICMPV6, [128, 0, 0, 0, 0, 0, 0, 0], (0, 129)),
+            IpAddr::V6(_) => (
+                socket2::Protocol::ICMPV6,
+                [128, 0, 0, 0, 0, 0, 0, 0],
+                (0, 129),
+            ),
         };
         let target = SocketAddr::new(ip(address), 0);
         let socket = self.enter(|| Socket::new(Domain::for_address(target), Type::RAW, Some(kind)));
         let mut socket = socket.expect("root can open a raw socket");
-        socket.set_read_timeout(Some(PATIENCE)).expect("a valid timeout");
-        if socket.connect(&target.into()).and_then(|()| socket.write_all(&request)).is_err() {
+        socket
+            .set_read_timeout(Some(PATIENCE))
+            .expect("a valid timeout");
+        if socket
+            .connect(&target.into())
+            .and_then(|()| socket.write_all(&request))
+            .is_err()
+        {
             return false;
         }
         let mut packet = [0; 128];
@@ -138,8 +165,16 @@ impl Host {
 
     /// An unbound socket of this host, in the family of `address`. It keeps the namespace alive.
     pub fn socket(&self, protocol: Protocol, address: IpAddr) -> io::Result<Socket> {
-        let domain = if address.is_ipv4() { Domain::IPV4 } else { Domain::IPV6 };
-        let kind = if protocol == Protocol::Tcp { Type::STREAM } else { Type::DGRAM };
+        let domain = if address.is_ipv4() {
+            Domain::IPV4
+        } else {
+            Domain::IPV6
+        };
+        let kind = if protocol == Protocol::Tcp {
+            Type::STREAM
+        } else {
+            Type::DGRAM
+        };
         let socket = self.enter(|| Socket::new(domain, kind, None))?;
         // A connection that closes slowly would keep a vanished pod's namespace alive.
         socket.set_linger(Some(Duration::ZERO))?;
@@ -164,7 +199,9 @@ impl Server {
                 socket.listen(128)?;
                 let listener = TcpListener::from(socket.try_clone()?);
                 Box::new(move || {
-                    listener.accept().and_then(|(stream, peer)| answer_stream(stream, &name, peer))
+                    listener
+                        .accept()
+                        .and_then(|(stream, peer)| answer_stream(stream, &name, peer))
                 })
             }
             Protocol::Udp => {
@@ -180,7 +217,11 @@ impl Server {
                 let _ = answer_one();
             }
         });
-        Ok(Self { socket, stopped, thread: Some(thread) })
+        Ok(Self {
+            socket,
+            stopped,
+            thread: Some(thread),
+        })
     }
 }
 
@@ -204,7 +245,9 @@ fn answer_datagram(socket: &UdpSocket, name: &str) -> io::Result<()> {
     let sender = socket2::SockRef::from(socket).peek_sender()?;
     let peer = sender.as_socket().ok_or(ErrorKind::NotConnected)?;
     socket.recv(&mut [0; 16])?;
-    socket.send_to(answer(name, peer).as_bytes(), peer).map(drop)
+    socket
+        .send_to(answer(name, peer).as_bytes(), peer)
+        .map(drop)
 }
 
 fn answer(name: &str, peer: SocketAddr) -> String {

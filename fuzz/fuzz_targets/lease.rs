@@ -6,7 +6,8 @@ use cleat_ipam::store::Holder;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let network = "pods".parse().unwrap();
-    let Some(owner) = Holder::parse(&text::decode(bytes)).and_then(|holder| holder.attachment(&network))
+    let Some(owner) =
+        Holder::parse(&text::decode(bytes)).and_then(|holder| holder.attachment(&network))
     else {
         return;
     };

@@ -4,12 +4,16 @@
 use cleat_cni::{Outcome, Version, json, text};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(outcome) = json::parse(&text::decode(bytes)).and_then(|value| Outcome::from_json(&value)) else {
+    let Ok(outcome) =
+        json::parse(&text::decode(bytes)).and_then(|value| Outcome::from_json(&value))
+    else {
         return;
     };
     let _ = (outcome.addresses_of("eth0"), outcome.gateway(true));
     for version in Version::ALL {
-        let again = outcome.to_json(version).map(|shaped| Outcome::from_json(&shaped).unwrap());
+        let again = outcome
+            .to_json(version)
+            .map(|shaped| Outcome::from_json(&shaped).unwrap());
         assert!(version < Version::V0_3_0 || again.as_ref() == Ok(&outcome));
     }
 });

@@ -26,7 +26,8 @@ pub fn choose(
 ) -> Result<Result<Vec<IpConfig>, Blocked>> {
     let mut chosen = Vec::new();
     // Ranges may share a subnet, so one range's gateway can lie in another.
-    let gateways: std::collections::HashSet<IpAddr> = config.ranges().map(|range| range.gateway).collect();
+    let gateways: std::collections::HashSet<IpAddr> =
+        config.ranges().map(|range| range.gateway).collect();
     let mut usable = |ip| -> Result<bool> { Ok(!gateways.contains(&ip) && free(ip)?) };
     for (index, (set, requested)) in config.sets.iter().zip(&config.requested).enumerate() {
         let mut keep = |ip| usable(ip).map(|usable| usable.then_some(ip)).transpose();
@@ -34,7 +35,10 @@ pub fn choose(
             Some(ip) => keep(*ip),
             None => set.after(last(index)).find_map(keep),
         };
-        let Some((ip, range)) = found.transpose()?.and_then(|ip| Some((ip, set.range_of(ip)?))) else {
+        let Some((ip, range)) = found
+            .transpose()?
+            .and_then(|ip| Some((ip, set.range_of(ip)?)))
+        else {
             return Ok(Err(requested.map_or(Blocked::Full(index), Blocked::Taken)));
         };
         chosen.push(IpConfig {
@@ -55,13 +59,23 @@ pub fn reserve(
     mut in_use: impl FnMut(IpAddr) -> Result<bool>,
 ) -> Result<Result<Vec<IpConfig>, Blocked>> {
     let earlier = store.owned_by(owner)?;
-    if let Some(lease) = earlier.iter().find(|lease| config.ranges().any(|range| range.contains(lease.ip))) {
+    if let Some(lease) = earlier
+        .iter()
+        .find(|lease| config.ranges().any(|range| range.contains(lease.ip)))
+    {
         return Ok(Err(Blocked::Repeated(lease.ip)));
     }
-    let chosen =
-        choose(config, |index| store.last_reserved(index), |ip| Ok(!store.is_leased(ip)? && !in_use(ip)?))?;
+    let chosen = choose(
+        config,
+        |index| store.last_reserved(index),
+        |ip| Ok(!store.is_leased(ip)? && !in_use(ip)?),
+    )?;
     if let Ok(ips) = &chosen {
-        store.lease(&ips.iter().map(|ip| ip.address.ip()).collect::<Vec<_>>(), owner, origin)?;
+        store.lease(
+            &ips.iter().map(|ip| ip.address.ip()).collect::<Vec<_>>(),
+            owner,
+            origin,
+        )?;
     }
     Ok(chosen)
 }

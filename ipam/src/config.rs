@@ -43,7 +43,10 @@ struct Runtime {
 /// The addresses that a runtime asks for under `args.cni.ips` and under `runtimeConfig.ips`.
 pub(crate) fn requested_in_config<T: for<'a> Deserialize<'a>>(call: &Call) -> Result<[Vec<T>; 2]> {
     let list = |path: &[&str]| call.nested(path).map(Option::unwrap_or_default);
-    Ok([list(&["args", "cni", "ips"])?, list(&["runtimeConfig", "ips"])?])
+    Ok([
+        list(&["args", "cni", "ips"])?,
+        list(&["runtimeConfig", "ips"])?,
+    ])
 }
 
 /// An address, with or without a prefix length.
@@ -56,8 +59,12 @@ impl FromStr for Requested {
 
     fn from_str(text: &str) -> Result<Requested, String> {
         let ip = text.parse().or_else(|_| text.parse().map(Cidr::ip));
-        let problem =
-            |_| format!("{} is no IP address; write one like 10.1.0.5", cleat_cni::text::quoted(text));
+        let problem = |_| {
+            format!(
+                "{} is no IP address; write one like 10.1.0.5",
+                cleat_cni::text::quoted(text)
+            )
+        };
         ip.map(|ip| Requested(ip.to_canonical())).map_err(problem)
     }
 }
@@ -84,20 +91,37 @@ pub struct HostLocal {
 impl HostLocal {
     pub fn read(call: &Call) -> Result<HostLocal> {
         let config: Config = call.typed()?;
-        let keys = config.ipam.ok_or_else(|| Error::config("ipam", "missing; give it a subnet or ranges"))?;
+        let keys = config
+            .ipam
+            .ok_or_else(|| Error::config("ipam", "missing; give it a subnet or ranges"))?;
         let sets = range_sets(&keys, &config.runtime_config)?;
         one_per_family_in_old_versions(
             call.version,
             "ipam.ranges",
-            sets.iter().flat_map(|set| set.0.first()).map(|range| range.subnet),
+            sets.iter()
+                .flat_map(|set| set.0.first())
+                .map(|range| range.subnet),
         )?;
         let mut requested = vec![None; sets.len()];
         let [in_args, in_runtime] = requested_in_config(call)?;
-        for Requested(ip) in call.env.args.list("IP")?.into_iter().chain(in_args).chain(in_runtime) {
-            let refused =
-                |problem: &str| Err(Error::config("ips", format!("the requested address {ip} {problem}")));
-            let found =
-                sets.iter().zip(&mut requested).find_map(|(set, slot)| Some((set.range_of(ip)?, slot)));
+        for Requested(ip) in call
+            .env
+            .args
+            .list("IP")?
+            .into_iter()
+            .chain(in_args)
+            .chain(in_runtime)
+        {
+            let refused = |problem: &str| {
+                Err(Error::config(
+                    "ips",
+                    format!("the requested address {ip} {problem}"),
+                ))
+            };
+            let found = sets
+                .iter()
+                .zip(&mut requested)
+                .find_map(|(set, slot)| Some((set.range_of(ip)?, slot)));
             match found {
                 None => return refused("is in none of the ranges; request one that is"),
                 Some((range, _)) if range.gateway == ip => {
@@ -120,10 +144,14 @@ impl HostLocal {
 
     /// For a look before any ADD. `None` means that the ranges come only with an ADD, from the runtime.
     pub fn read_ahead(call: &Call) -> Result<Option<HostLocal>> {
-        let listed =
-            call.typed::<Config>()?.ipam.is_some_and(|keys| keys.subnet.is_some() || !keys.ranges.is_empty());
+        let listed = call
+            .typed::<Config>()?
+            .ipam
+            .is_some_and(|keys| keys.subnet.is_some() || !keys.ranges.is_empty());
         let from_runtime = call.nested(&["capabilities", "ipRanges"]) == Ok(Some(true));
-        (listed || !from_runtime).then(|| HostLocal::read(call)).transpose()
+        (listed || !from_runtime)
+            .then(|| HostLocal::read(call))
+            .transpose()
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = &Range> {
@@ -137,28 +165,52 @@ pub fn directory(call: &Call) -> Result<PathBuf> {
     let data_dir = match given.map(|value| value.as_str()) {
         None | Some(Some("")) => DEFAULT_DATA_DIR,
         Some(Some(path)) if !path.contains('\0') => path,
-        Some(_) => return Err(Error::config("ipam.dataDir", "expected the path of a directory, in quotes")),
+        Some(_) => {
+            return Err(Error::config(
+                "ipam.dataDir",
+                "expected the path of a directory, in quotes",
+            ));
+        }
     };
     // Records keep this path for other processes, which run in other directories.
-    Ok(std::path::absolute(Path::new(data_dir).join(&*call.network))?)
+    Ok(std::path::absolute(
+        Path::new(data_dir).join(&*call.network),
+    )?)
 }
 
 /// The runtime's sets come first, then the old top-level range, then `ranges`.
 fn range_sets(keys: &Keys, runtime: &Runtime) -> Result<Vec<RangeSet>> {
     let listed = |key: &'static str, sets: &[Vec<RangeConfig>]| -> Result<Vec<RangeSet>> {
-        sets.iter().enumerate().map(|(index, set)| range_set(&format!("{key}[{index}]"), set)).collect()
+        sets.iter()
+            .enumerate()
+            .map(|(index, set)| range_set(&format!("{key}[{index}]"), set))
+            .collect()
     };
     let mut sets = listed("runtimeConfig.ipRanges", &runtime.ip_ranges)?;
     if keys.subnet.is_some() {
-        let Keys { subnet, range_start, range_end, gateway, .. } = *keys;
+        let Keys {
+            subnet,
+            range_start,
+            range_end,
+            gateway,
+            ..
+        } = *keys;
         sets.push(RangeSet(vec![Range::new(
-            &RangeConfig { subnet, range_start, range_end, gateway },
+            &RangeConfig {
+                subnet,
+                range_start,
+                range_end,
+                gateway,
+            },
             "ipam",
         )?]));
     }
     sets.extend(listed("ipam.ranges", &keys.ranges)?);
     if sets.is_empty() {
-        return Err(Error::config("ipam.ranges", "no IP ranges specified; give ipam a subnet or ranges"));
+        return Err(Error::config(
+            "ipam.ranges",
+            "no IP ranges specified; give ipam a subnet or ranges",
+        ));
     }
     if sets.len() > MAX_RANGE_SETS {
         return Err(Error::config(
@@ -168,23 +220,36 @@ fn range_sets(keys: &Keys, runtime: &Runtime) -> Result<Vec<RangeSet>> {
     }
     let mut ranges: Vec<&Range> = sets.iter().flat_map(|set| &set.0).collect();
     ranges.sort_by_key(|range| range.start);
-    match ranges.iter().zip(&ranges[1..]).find(|(low, high)| low.end >= high.start) {
-        Some((low, high)) => {
-            Err(Error::config("ipam.ranges", format!("{low} overlaps {high}; make them distinct")))
-        }
+    match ranges
+        .iter()
+        .zip(&ranges[1..])
+        .find(|(low, high)| low.end >= high.start)
+    {
+        Some((low, high)) => Err(Error::config(
+            "ipam.ranges",
+            format!("{low} overlaps {high}; make them distinct"),
+        )),
         None => Ok(sets),
     }
 }
 
 fn range_set(key: &str, configs: &[RangeConfig]) -> Result<RangeSet> {
-    let ranges =
-        configs.iter().enumerate().map(|(index, range)| Range::new(range, &format!("{key}[{index}]")));
+    let ranges = configs
+        .iter()
+        .enumerate()
+        .map(|(index, range)| Range::new(range, &format!("{key}[{index}]")));
     let ranges: Vec<Range> = ranges.collect::<Result<_>>()?;
     let first = ranges
         .first()
         .ok_or_else(|| Error::config(key, "empty range set; give it a subnet, or remove it"))?;
-    if ranges.iter().any(|range| range.subnet.is_ipv4() != first.subnet.is_ipv4()) {
-        return Err(Error::config(key, "mixed address families; give IPv4 and IPv6 a range set each"));
+    if ranges
+        .iter()
+        .any(|range| range.subnet.is_ipv4() != first.subnet.is_ipv4())
+    {
+        return Err(Error::config(
+            key,
+            "mixed address families; give IPv4 and IPv6 a range set each",
+        ));
     }
     Ok(RangeSet(ranges))
 }

@@ -4,13 +4,22 @@ use sha2::{Digest, Sha512};
 
 /// SHA-512 of the parts, joined with nothing between them, as the reference derives its names.
 pub fn of(parts: &[&str]) -> [u8; 64] {
-    parts.iter().fold(Sha512::new(), Digest::chain_update).finalize().into()
+    parts
+        .iter()
+        .fold(Sha512::new(), Digest::chain_update)
+        .finalize()
+        .into()
 }
 
 /// The first `digits` hexadecimal digits of [`of`].
 pub fn hex(parts: &[&str], digits: usize) -> String {
-    let nibbles = of(parts).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    nibbles.take(digits).filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect()
+    let nibbles = of(parts)
+        .into_iter()
+        .flat_map(|byte| [byte >> 4, byte & 15]);
+    nibbles
+        .take(digits)
+        .filter_map(|nibble| char::from_digit(nibble.into(), 16))
+        .collect()
 }
 
 #[cfg(test)]

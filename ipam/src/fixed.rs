@@ -29,13 +29,22 @@ struct Address {
 
 /// `CNI_ARGS` adds to the config's addresses; `args.cni.ips` replaces those, and `runtimeConfig.ips` all.
 pub fn outcome(call: &Call) -> Result<Outcome> {
-    let keys =
-        call.typed::<Config>()?.ipam.ok_or_else(|| Error::config("ipam", "missing; give it addresses"))?;
-    let bare = |address| IpConfig { interface: None, address, gateway: None };
+    let keys = call
+        .typed::<Config>()?
+        .ipam
+        .ok_or_else(|| Error::config("ipam", "missing; give it addresses"))?;
+    let bare = |address| IpConfig {
+        interface: None,
+        address,
+        gateway: None,
+    };
     let mut ips: Vec<_> = keys
         .addresses
         .iter()
-        .map(|given| IpConfig { gateway: given.gateway, ..bare(given.address) })
+        .map(|given| IpConfig {
+            gateway: given.gateway,
+            ..bare(given.address)
+        })
         .collect();
     let from_environment = ips.len();
     ips.extend(call.env.args.list("IP")?.into_iter().map(bare));
@@ -45,9 +54,21 @@ pub fn outcome(call: &Call) -> Result<Outcome> {
             .filter(|ip| ip.address.contains(gateway))
             .for_each(|ip| ip.gateway = Some(gateway));
     }
-    if let Some(replacement) = requested_in_config(call)?.into_iter().rfind(|list| !list.is_empty()) {
+    if let Some(replacement) = requested_in_config(call)?
+        .into_iter()
+        .rfind(|list| !list.is_empty())
+    {
         ips = replacement.into_iter().map(bare).collect();
     }
-    one_per_family_in_old_versions(call.version, "ipam.addresses", ips.iter().map(|ip| ip.address))?;
-    Ok(Outcome { interfaces: Vec::new(), ips, routes: keys.routes, dns: keys.dns })
+    one_per_family_in_old_versions(
+        call.version,
+        "ipam.addresses",
+        ips.iter().map(|ip| ip.address),
+    )?;
+    Ok(Outcome {
+        interfaces: Vec::new(),
+        ips,
+        routes: keys.routes,
+        dns: keys.dns,
+    })
 }

@@ -1,6 +1,9 @@
 //! Address management for host-local and static: ranges, allocation, the lease store, and the evidence that
 //! lets a lease be reclaimed. What the kernel knows comes in through closures.
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
 
 mod allocate;
 pub mod config;

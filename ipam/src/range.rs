@@ -27,7 +27,8 @@ pub struct Range {
 impl Range {
     /// `key` is the range's path in the config.
     pub fn new(config: &RangeConfig, key: &str) -> Result<Range> {
-        let invalid = |field: &str, problem: String| Err(Error::config(&format!("{key}.{field}"), problem));
+        let invalid =
+            |field: &str, problem: String| Err(Error::config(&format!("{key}.{field}"), problem));
         let Some(subnet) = config.subnet else {
             return invalid("subnet", "missing; give one like 10.1.0.0/24".into());
         };
@@ -38,12 +39,18 @@ impl Range {
             );
         }
         if subnet != subnet.subnet() {
-            return invalid("subnet", format!("{subnet} has host bits set; write {}", subnet.subnet()));
+            return invalid(
+                "subnet",
+                format!("{subnet} has host bits set; write {}", subnet.subnet()),
+            );
         }
-        let below_broadcast =
-            numbered_address(subnet.ip(), address_number(subnet.last()) - u128::from(subnet.is_ipv4()));
-        let given =
-            |address: Option<IpAddr>, default| address.map_or(default, |address| address.to_canonical());
+        let below_broadcast = numbered_address(
+            subnet.ip(),
+            address_number(subnet.last()) - u128::from(subnet.is_ipv4()),
+        );
+        let given = |address: Option<IpAddr>, default| {
+            address.map_or(default, |address| address.to_canonical())
+        };
         let range = Range {
             subnet,
             start: given(config.range_start, subnet.first()),
@@ -52,19 +59,28 @@ impl Range {
         };
         for (field, address) in [("rangeStart", range.start), ("rangeEnd", range.end)] {
             if !subnet.contains(address) {
-                return invalid(field, format!("{address} is not in {subnet}; choose an address inside it"));
+                return invalid(
+                    field,
+                    format!("{address} is not in {subnet}; choose an address inside it"),
+                );
             }
         }
         if range.start > range.end {
             return invalid(
                 "rangeEnd",
-                format!("{} comes before rangeStart {}; swap them", range.end, range.start),
+                format!(
+                    "{} comes before rangeStart {}; swap them",
+                    range.end, range.start
+                ),
             );
         }
         if range.gateway.is_ipv4() != subnet.is_ipv4() {
             return invalid(
                 "gateway",
-                format!("{} is not of the family of {subnet}; choose one that is", range.gateway),
+                format!(
+                    "{} is not of the family of {subnet}; choose one that is",
+                    range.gateway
+                ),
             );
         }
         Ok(range)
@@ -76,9 +92,19 @@ impl Range {
 
     /// The subnet, if the range is all of it.
     pub fn brief(&self) -> String {
-        let whole = Range::new(&RangeConfig { subnet: Some(self.subnet), ..RangeConfig::default() }, "");
+        let whole = Range::new(
+            &RangeConfig {
+                subnet: Some(self.subnet),
+                ..RangeConfig::default()
+            },
+            "",
+        );
         let is_whole = whole.is_ok_and(|whole| (whole.start, whole.end) == (self.start, self.end));
-        if is_whole { self.subnet.to_string() } else { self.to_string() }
+        if is_whole {
+            self.subnet.to_string()
+        } else {
+            self.to_string()
+        }
     }
 
     /// How many addresses pods can get.
@@ -104,18 +130,29 @@ impl RangeSet {
     }
 
     pub fn capacity(&self) -> u128 {
-        self.0.iter().map(Range::capacity).fold(0, u128::saturating_add)
+        self.0
+            .iter()
+            .map(Range::capacity)
+            .fold(0, u128::saturating_add)
     }
 
     /// Every address once, lazily, beginning after `last` and wrapping round. Each range's gateway is left out.
     pub fn after(&self, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
         let resume = last.and_then(|last| {
-            Some((self.0.iter().position(|range| range.contains(last))?, address_number(last)))
+            Some((
+                self.0.iter().position(|range| range.contains(last))?,
+                address_number(last),
+            ))
         });
         let mut spans: Vec<_> = self
             .0
             .iter()
-            .map(|range| (range, address_number(range.start)..=address_number(range.end)))
+            .map(|range| {
+                (
+                    range,
+                    address_number(range.start)..=address_number(range.end),
+                )
+            })
             .collect();
         if let Some((index, last)) = resume {
             spans.rotate_left(index);
@@ -126,14 +163,22 @@ impl RangeSet {
             spans.push((range, *span.start()..=last));
         }
         spans.into_iter().flat_map(|(range, span)| {
-            span.map(|number| numbered_address(range.start, number)).filter(|ip| *ip != range.gateway)
+            span.map(|number| numbered_address(range.start, number))
+                .filter(|ip| *ip != range.gateway)
         })
     }
 }
 
 impl Display for RangeSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.iter().map(Range::to_string).collect::<Vec<_>>().join(","))
+        f.pad(
+            &self
+                .0
+                .iter()
+                .map(Range::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
+        )
     }
 }
 
@@ -145,7 +190,14 @@ mod tests {
     use super::*;
 
     fn range(subnet: &str) -> Range {
-        Range::new(&RangeConfig { subnet: subnet.parse().ok(), ..RangeConfig::default() }, "ipam").unwrap()
+        Range::new(
+            &RangeConfig {
+                subnet: subnet.parse().ok(),
+                ..RangeConfig::default()
+            },
+            "ipam",
+        )
+        .unwrap()
     }
 
     #[test]

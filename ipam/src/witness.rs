@@ -77,13 +77,19 @@ impl Witness {
     pub fn judge(&self, now: &Boot, node: &str, present: impl FnOnce(i32) -> Option<bool>) -> Life {
         if self.boot.id != now.id {
             return match (&self.boot.machine, &now.machine) {
-                (Some(then), Some(now)) if then != now => Life::Unknown("it was written on another machine"),
+                (Some(then), Some(now)) if then != now => {
+                    Life::Unknown("it was written on another machine")
+                }
                 _ => Life::Dead("the node has rebooted since"),
             };
         }
         match &self.trace {
-            None => Life::Unknown("another plugin made its interface, so only a reboot proves it dead"),
-            Some(trace) if trace.node != node => Life::Unknown("it belongs to another node namespace"),
+            None => {
+                Life::Unknown("another plugin made its interface, so only a reboot proves it dead")
+            }
+            Some(trace) if trace.node != node => {
+                Life::Unknown("it belongs to another node namespace")
+            }
             Some(trace) => match present(trace.nsid) {
                 Some(true) => Life::Alive,
                 Some(false) => Life::Dead("its namespace and its link are gone"),
@@ -99,9 +105,17 @@ mod tests {
 
     #[test]
     fn only_proof_means_dead() {
-        let boot = |machine: Option<&str>, id: &str| Boot { machine: machine.map(Into::into), id: id.into() };
-        let witness =
-            Witness { boot: boot(Some("m"), "1"), trace: Some(Trace { node: "n".into(), nsid: 7 }) };
+        let boot = |machine: Option<&str>, id: &str| Boot {
+            machine: machine.map(Into::into),
+            id: id.into(),
+        };
+        let witness = Witness {
+            boot: boot(Some("m"), "1"),
+            trace: Some(Trace {
+                node: "n".into(),
+                nsid: 7,
+            }),
+        };
         for (now, node, present, dead) in [
             (boot(Some("m"), "2"), "n", None, true),
             (boot(None, "2"), "n", None, true),
@@ -111,7 +125,11 @@ mod tests {
             (boot(Some("m"), "1"), "n", None, false),
             (boot(Some("m"), "1"), "other", Some(false), false),
         ] {
-            assert_eq!(witness.judge(&now, node, |_| present).is_dead(), dead, "{now:?} {node} {present:?}");
+            assert_eq!(
+                witness.judge(&now, node, |_| present).is_dead(),
+                dead,
+                "{now:?} {node} {present:?}"
+            );
         }
     }
 }

@@ -70,7 +70,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn get(self, wanted: u16) -> Option<Reader<'a>> {
-        self.iter().find(|(kind, _)| *kind == wanted).map(|(_, value)| value)
+        self.iter()
+            .find(|(kind, _)| *kind == wanted)
+            .map(|(_, value)| value)
     }
 
     pub fn array<const N: usize>(self) -> Option<[u8; N]> {
@@ -94,6 +96,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text(self) -> String {
-        String::from_utf8_lossy(self.0.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(self.0.split(|byte| *byte == 0).next().unwrap_or_default())
+            .into_owned()
     }
 }

@@ -21,8 +21,14 @@ impl std::error::Error for Failure {}
 
 /// The kernel's refusal, with its own explanation if it gave one.
 pub(crate) fn refusal(errno: Errno, explanation: Option<String>) -> io::Error {
-    let explanation = explanation.map(|text| format!(" ({text})")).unwrap_or_default();
-    let remedy = if errno == Errno::EPERM { "; run as root" } else { "" };
+    let explanation = explanation
+        .map(|text| format!(" ({text})"))
+        .unwrap_or_default();
+    let remedy = if errno == Errno::EPERM {
+        "; run as root"
+    } else {
+        ""
+    };
     io::Error::other(Failure {
         errno: Some(errno),
         message: format!("{}{explanation}{remedy}", errno.desc()),
@@ -46,7 +52,10 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
             let error = error.into();
             io::Error::new(
                 error.kind(),
-                Failure { errno: errno(&error), message: format!("cannot {action}: {error}") },
+                Failure {
+                    errno: errno(&error),
+                    message: format!("cannot {action}: {error}"),
+                },
             )
         })
     }

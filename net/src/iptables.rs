@@ -23,16 +23,30 @@ impl Flavour {
     pub fn has_table(self, nft: &Nft, family: Family, table: &str) -> bool {
         match self {
             Flavour::Legacy => LegacyTable::is_loaded(family, table),
-            Flavour::Nft => {
-                nft.has_table(Table { family: TableFamily::Ip(family), name: table }).unwrap_or(false)
-            }
+            Flavour::Nft => nft
+                .has_table(Table {
+                    family: TableFamily::Ip(family),
+                    name: table,
+                })
+                .unwrap_or(false),
         }
     }
 }
 
 /// The stores that hold `chain`, found without running anything.
-pub fn flavours_with_chain(nft: &Nft, family: Family, table: &str, chain: &str) -> io::Result<Vec<Flavour>> {
-    let in_nft = nft.has_chain(Table { family: TableFamily::Ip(family), name: table }, chain)?;
+pub fn flavours_with_chain(
+    nft: &Nft,
+    family: Family,
+    table: &str,
+    chain: &str,
+) -> io::Result<Vec<Flavour>> {
+    let in_nft = nft.has_chain(
+        Table {
+            family: TableFamily::Ip(family),
+            name: table,
+        },
+        chain,
+    )?;
     let in_legacy = LegacyTable::read(family, table)?
         .is_some_and(|table| table.mentions(format!("{chain}\0").as_bytes()));
     Ok(flavours(in_nft, in_legacy))
@@ -47,27 +61,53 @@ pub fn flavours_naming(
     addresses: &[IpAddr],
 ) -> io::Result<Vec<Flavour>> {
     let wanted: Vec<Vec<u8>> = addresses.iter().map(|ip| octets(*ip)).collect();
-    let rules = nft.rules(Table { family: TableFamily::Ip(family), name: table }, Some(chain))?;
-    let in_nft = rules.iter().flat_map(|rule| &rule.constants).any(|constant| wanted.contains(constant));
+    let rules = nft.rules(
+        Table {
+            family: TableFamily::Ip(family),
+            name: table,
+        },
+        Some(chain),
+    )?;
+    let in_nft = rules
+        .iter()
+        .flat_map(|rule| &rule.constants)
+        .any(|constant| wanted.contains(constant));
     let legacy = LegacyTable::read(family, table)?.filter(|table| table.mentions(chain.as_bytes()));
-    Ok(flavours(in_nft, legacy.is_some_and(|table| wanted.iter().any(|address| table.mentions(address)))))
+    Ok(flavours(
+        in_nft,
+        legacy.is_some_and(|table| wanted.iter().any(|address| table.mentions(address))),
+    ))
 }
 
 fn flavours(in_nft: bool, in_legacy: bool) -> Vec<Flavour> {
-    in_nft.then_some(Flavour::Nft).into_iter().chain(in_legacy.then_some(Flavour::Legacy)).collect()
+    in_nft
+        .then_some(Flavour::Nft)
+        .into_iter()
+        .chain(in_legacy.then_some(Flavour::Legacy))
+        .collect()
 }
 
 /// The stores whose FORWARD policy is DROP, found without running anything.
 pub fn flavours_dropping_forwarded(nft: &Nft, family: Family) -> io::Result<Vec<Flavour>> {
-    let in_nft =
-        nft.drops_by_default(Table { family: TableFamily::Ip(family), name: "filter" }, "FORWARD")?;
-    let in_legacy = LegacyTable::read(family, "filter")?.is_some_and(|table| table.forward_policy_drops());
+    let in_nft = nft.drops_by_default(
+        Table {
+            family: TableFamily::Ip(family),
+            name: "filter",
+        },
+        "FORWARD",
+    )?;
+    let in_legacy =
+        LegacyTable::read(family, "filter")?.is_some_and(|table| table.forward_policy_drops());
     Ok(flavours(in_nft, in_legacy))
 }
 
 /// Quotes one argument for `iptables-restore`, as `iptables-save` would. Control characters become spaces.
 pub fn quote(argument: &str) -> String {
-    if !argument.is_empty() && argument.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+    if !argument.is_empty()
+        && argument
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    {
         return argument.into();
     }
     format!(
@@ -92,38 +132,69 @@ impl Iptables {
     /// The programs of one flavour if they are installed under its name, or else the node's default ones.
     pub fn find(family: Family, flavour: Option<Flavour>) -> Option<Iptables> {
         let named = |infix: &str| {
-            let program =
-                |verb: &str| tool::find(&format!("{}{infix}-{verb}", family.pick("iptables", "ip6tables")));
-            Some(Iptables { family, save: program("save")?, restore: program("restore")? })
+            let program = |verb: &str| {
+                tool::find(&format!(
+                    "{}{infix}-{verb}",
+                    family.pick("iptables", "ip6tables")
+                ))
+            };
+            Some(Iptables {
+                family,
+                save: program("save")?,
+                restore: program("restore")?,
+            })
         };
         flavour
-            .and_then(|flavour| named(if flavour == Flavour::Nft { "-nft" } else { "-legacy" }))
+            .and_then(|flavour| {
+                named(if flavour == Flavour::Nft {
+                    "-nft"
+                } else {
+                    "-legacy"
+                })
+            })
             .or_else(|| named(""))
     }
 
     pub fn read(&self, table: &'static str) -> io::Result<Edit> {
         let saved = tool::run(&self.save, &["-t", table], "")?;
-        let is_refused =
-            saved.lines().any(|line| line.starts_with("# Table") && line.contains("incompatible"));
-        if is_refused { self.read_by_chain(table) } else { Ok(Edit::new(table, &saved)) }
+        let is_refused = saved
+            .lines()
+            .any(|line| line.starts_with("# Table") && line.contains("incompatible"));
+        if is_refused {
+            self.read_by_chain(table)
+        } else {
+            Ok(Edit::new(table, &saved))
+        }
     }
 
     /// One rule that this iptables cannot print makes `iptables-save` print none, and succeed. Taken for
     /// empty, the table's chains would be declared again, which flushes them.
     fn read_by_chain(&self, table: &'static str) -> io::Result<Edit> {
-        let chains = Nft::open()?.chains(Table { family: TableFamily::Ip(self.family), name: table })?;
+        let chains = Nft::open()?.chains(Table {
+            family: TableFamily::Ip(self.family),
+            name: table,
+        })?;
         let (ours, others): (Vec<&String>, Vec<&String>) =
             chains.iter().partition(|chain| chain.starts_with("CNI-"));
         let list = |group: &[&String]| {
             self.restore(&script(
                 table,
-                &group.iter().map(|chain| format!("-S {}", quote(chain))).collect::<Vec<_>>(),
+                &group
+                    .iter()
+                    .map(|chain| format!("-S {}", quote(chain)))
+                    .collect::<Vec<_>>(),
             ))
             .ok()
         };
-        let (mut listed, mut unread) = (String::new(), chains.iter().cloned().collect::<HashSet<_>>());
-        let mut groups: Vec<&[&String]> =
-            others.chunks(1).filter(|one| BUILT_IN.contains(&one[0].as_str())).chain([&ours[..]]).collect();
+        let (mut listed, mut unread) = (
+            String::new(),
+            chains.iter().cloned().collect::<HashSet<_>>(),
+        );
+        let mut groups: Vec<&[&String]> = others
+            .chunks(1)
+            .filter(|one| BUILT_IN.contains(&one[0].as_str()))
+            .chain([&ours[..]])
+            .collect();
         // Halving finds the chains that cannot be printed in few runs.
         while let Some(group) = groups.pop() {
             match (list(group), group.split_at(group.len() / 2)) {
@@ -135,9 +206,16 @@ impl Iptables {
                 (None, (first, second)) => groups.extend([first, second]),
             }
         }
-        let policies = listed.lines().filter_map(|line| line.strip_prefix("-P ")?.strip_suffix(" DROP"));
+        let policies = listed
+            .lines()
+            .filter_map(|line| line.strip_prefix("-P ")?.strip_suffix(" DROP"));
         let dropping = policies.map(String::from).collect();
-        Ok(Edit { chains: chains.into_iter().collect(), unread, dropping, ..Edit::new(table, &listed) })
+        Ok(Edit {
+            chains: chains.into_iter().collect(),
+            unread,
+            dropping,
+            ..Edit::new(table, &listed)
+        })
     }
 
     fn restore(&self, script: &str) -> io::Result<String> {
@@ -146,14 +224,28 @@ impl Iptables {
 
     /// Applies the edits, each table in one transaction. Returns false, having run nothing, if they are empty.
     pub fn apply(&self, edits: &[Edit]) -> io::Result<bool> {
-        let is_there = |table, rule: &str| self.restore(&script(table, &[format!("-C {rule}")])).is_ok();
-        let all: String = edits.iter().map(|edit| edit.script(|rule| is_there(edit.table, rule))).collect();
-        if all.is_empty() { Ok(false) } else { self.restore(&all).map(|_| true) }
+        let is_there = |table, rule: &str| {
+            self.restore(&script(table, &[format!("-C {rule}")]))
+                .is_ok()
+        };
+        let all: String = edits
+            .iter()
+            .map(|edit| edit.script(|rule| is_there(edit.table, rule)))
+            .collect();
+        if all.is_empty() {
+            Ok(false)
+        } else {
+            self.restore(&all).map(|_| true)
+        }
     }
 }
 
 fn script(table: &str, lines: &[String]) -> String {
-    if lines.is_empty() { String::new() } else { format!("*{table}\n{}\nCOMMIT\n", lines.join("\n")) }
+    if lines.is_empty() {
+        String::new()
+    } else {
+        format!("*{table}\n{}\nCOMMIT\n", lines.join("\n"))
+    }
 }
 
 /// A table as it was read, and changes to it. A rule is its line in `iptables-save`, without `-A `.
@@ -181,10 +273,14 @@ impl Edit {
             .lines()
             .filter_map(|line| Some(line.strip_prefix(':')?.split_once(" DROP ")?.0.into()))
             .collect();
-        let saved: Vec<String> =
-            saved.lines().filter_map(|line| Some(line.strip_prefix("-A ")?.into())).collect();
+        let saved: Vec<String> = saved
+            .lines()
+            .filter_map(|line| Some(line.strip_prefix("-A ")?.into()))
+            .collect();
         let mut rules = HashMap::new();
-        saved.iter().for_each(|rule| *rules.entry(rule.clone()).or_default() += 1);
+        saved
+            .iter()
+            .for_each(|rule| *rules.entry(rule.clone()).or_default() += 1);
         Edit {
             table,
             chains,
@@ -204,7 +300,9 @@ impl Edit {
 
     /// Whether it is not known if the table has this rule.
     pub fn is_blind_to(&self, rule: &str) -> bool {
-        rule.split(' ').next().is_some_and(|chain| self.unread.contains(chain))
+        rule.split(' ')
+            .next()
+            .is_some_and(|chain| self.unread.contains(chain))
     }
 
     pub fn has_chain(&self, chain: &str) -> bool {
@@ -223,7 +321,11 @@ impl Edit {
     /// The rules that were read and that jump to `chain`.
     pub fn jumps_to(&self, chain: &str) -> Vec<String> {
         let ending = format!(" -j {chain}");
-        self.saved.iter().filter(|rule| rule.ends_with(&ending)).cloned().collect()
+        self.saved
+            .iter()
+            .filter(|rule| rule.ends_with(&ending))
+            .cloned()
+            .collect()
     }
 
     pub fn ensure_chain(&mut self, chain: &str) {
@@ -236,14 +338,16 @@ impl Edit {
     pub fn ensure(&mut self, rule: &str, first: bool) {
         if !self.rules.contains_key(rule) {
             self.rules.insert(rule.into(), 1);
-            self.commands.push(format!("{} {rule}", if first { "-I" } else { "-A" }));
+            self.commands
+                .push(format!("{} {rule}", if first { "-I" } else { "-A" }));
         }
     }
 
     /// Deletes every copy: restoring a saved ruleset without a flush doubles rules.
     pub fn delete(&mut self, rule: &str) {
         let copies = self.rules.remove(rule).unwrap_or(0);
-        self.commands.extend(std::iter::repeat_n(format!("-D {rule}"), copies));
+        self.commands
+            .extend(std::iter::repeat_n(format!("-D {rule}"), copies));
     }
 
     /// Deletes a chain with its rules and the jumps to it. Where a jump may be hidden, it stays, empty.
@@ -258,7 +362,9 @@ impl Edit {
     /// Deletes a chain's rules and the jumps to it. Returns whether the chain exists.
     pub fn empty_chain(&mut self, chain: &str) -> bool {
         if self.has_chain(chain) {
-            self.jumps_to(chain).iter().for_each(|jump| self.delete(jump));
+            self.jumps_to(chain)
+                .iter()
+                .for_each(|jump| self.delete(jump));
             let start = format!("{chain} ");
             self.rules.retain(|rule, _| !rule.starts_with(&start));
             self.commands.push(format!("-F {chain}"));
@@ -274,8 +380,19 @@ impl Edit {
                 .or(command.strip_prefix("-I "))
                 .is_some_and(|rule| self.is_blind_to(rule) && is_there(rule))
         };
-        let commands = self.commands.iter().filter(|command| !is_redundant(command));
-        script(self.table, &self.declarations.iter().chain(commands).cloned().collect::<Vec<_>>())
+        let commands = self
+            .commands
+            .iter()
+            .filter(|command| !is_redundant(command));
+        script(
+            self.table,
+            &self
+                .declarations
+                .iter()
+                .chain(commands)
+                .cloned()
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -290,11 +407,17 @@ mod tests {
 
     #[test]
     fn an_edit_holds_only_what_differs() {
-        let mut edit = Edit::new("nat", "*nat\n:A - [0:0]\n:B - [0:0]\n-A A -j B\n-A B -j RETURN\nCOMMIT\n");
+        let mut edit = Edit::new(
+            "nat",
+            "*nat\n:A - [0:0]\n:B - [0:0]\n-A A -j B\n-A B -j RETURN\nCOMMIT\n",
+        );
         edit.ensure_chain("A");
         edit.ensure("A -j B", false);
         assert_eq!(edit.script(|_| false), "");
         edit.delete_chain("B");
-        assert_eq!(edit.script(|_| false), "*nat\n-D A -j B\n-F B\n-X B\nCOMMIT\n");
+        assert_eq!(
+            edit.script(|_| false),
+            "*nat\n-D A -j B\n-F B\n-X B\nCOMMIT\n"
+        );
     }
 }

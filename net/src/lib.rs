@@ -1,6 +1,9 @@
 //! The kernel's network: namespaces, links, addresses, routes, tc, nftables and conntrack, and the node's
 //! own firewall tools. Nothing here knows CNI.
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
 
 mod attr;
 pub mod conntrack;
@@ -35,7 +38,12 @@ pub fn parse_replies(bytes: &[u8]) -> usize {
             !nft::Element::parse_all(payload).is_empty(),
         ]
     };
-    let framed =
-        netlink::messages(bytes).filter(|message| message.status().is_ok()).map(|message| message.payload);
-    framed.chain([bytes]).flat_map(accepted).filter(|accepted| *accepted).count()
+    let framed = netlink::messages(bytes)
+        .filter(|message| message.status().is_ok())
+        .map(|message| message.payload);
+    framed
+        .chain([bytes])
+        .flat_map(accepted)
+        .filter(|accepted| *accepted)
+        .count()
 }

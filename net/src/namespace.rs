@@ -23,18 +23,33 @@ impl Namespace {
     /// Opens a network namespace. `None` means that the path is missing, or is anything else.
     pub fn open(path: &Path) -> io::Result<Option<Namespace>> {
         // Non-blocking, so that a FIFO at the path cannot hang the call.
-        let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
-        let gone =
-            [Errno::ENOENT, Errno::ENOTDIR, Errno::ESRCH, Errno::ENXIO, Errno::ENAMETOOLONG, Errno::ELOOP];
-        let file = opened.tolerate(&gone).doing(format_args!("open the namespace {}", path.display()))?;
-        Ok(file.filter(is_network_namespace).map(|file| Namespace(Rc::new(file))))
+        let opened = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+            .open(path);
+        let gone = [
+            Errno::ENOENT,
+            Errno::ENOTDIR,
+            Errno::ESRCH,
+            Errno::ENXIO,
+            Errno::ENAMETOOLONG,
+            Errno::ELOOP,
+        ];
+        let file = opened
+            .tolerate(&gone)
+            .doing(format_args!("open the namespace {}", path.display()))?;
+        Ok(file
+            .filter(is_network_namespace)
+            .map(|file| Namespace(Rc::new(file))))
     }
 
     /// Makes an empty namespace that is mounted nowhere, and so ends with this process however that ends.
     pub fn create() -> io::Result<Namespace> {
         let own = Namespace(Rc::new(File::open(OWN).doing(format_args!("open {OWN}"))?));
         let made = own.enter(|| unshare(CloneFlags::CLONE_NEWNET).map(|()| File::open(OWN)))?;
-        Ok(Namespace(Rc::new(made.doing(format_args!("create a network namespace"))??)))
+        Ok(Namespace(Rc::new(
+            made.doing(format_args!("create a network namespace"))??,
+        )))
     }
 
     /// A path by which another process can open it, while this value lives.
@@ -50,9 +65,11 @@ impl Namespace {
     /// Runs `work` with the calling thread inside the namespace.
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let home = File::open(OWN).doing(format_args!("open {OWN}"))?;
-        setns(&*self.0, CloneFlags::CLONE_NEWNET).doing(format_args!("enter the pod's namespace"))?;
+        setns(&*self.0, CloneFlags::CLONE_NEWNET)
+            .doing(format_args!("enter the pod's namespace"))?;
         let result = work();
-        setns(&home, CloneFlags::CLONE_NEWNET).doing(format_args!("return to the node's namespace"))?;
+        setns(&home, CloneFlags::CLONE_NEWNET)
+            .doing(format_args!("return to the node's namespace"))?;
         Ok(result)
     }
 
@@ -81,12 +98,18 @@ pub fn visible() -> io::Result<Vec<PathBuf>> {
         fields.next().filter(|root| root.starts_with("net:"))?;
         Some(PathBuf::from(fields.next()?.replace("\\040", " ")))
     });
-    let processes = fs::read_dir("/proc")?
-        .flatten()
-        .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
+    let processes = fs::read_dir("/proc")?.flatten().filter(|entry| {
+        entry
+            .file_name()
+            .as_encoded_bytes()
+            .iter()
+            .all(u8::is_ascii_digit)
+    });
     let mut seen = HashSet::new();
     let paths = mounted.chain(processes.map(|process| process.path().join("ns/net")));
-    Ok(paths.filter(|path| fs::metadata(path).is_ok_and(|file| seen.insert(file.ino()))).collect())
+    Ok(paths
+        .filter(|path| fs::metadata(path).is_ok_and(|file| seen.insert(file.ino())))
+        .collect())
 }
 
 /// Whether this process is in the machine's first PID namespace, whose inode is fixed.

@@ -33,13 +33,28 @@ impl Message<'_> {
 
     /// The error that an acknowledgement, or the end of a dump, carries.
     pub fn status(&self) -> io::Result<()> {
-        let Some(code) = Reader(self.payload).i32().filter(|code| self.is_last() && *code < 0) else {
+        let Some(code) = Reader(self.payload)
+            .i32()
+            .filter(|code| self.is_last() && *code < 0)
+        else {
             return Ok(());
         };
         // An acknowledgement repeats the request's header before its attributes.
-        let attributes = Reader::after(if self.kind == NLMSG_ERROR { 4 + HEADER } else { 4 }, self.payload);
-        let explanation = attributes.get(NLMSGERR_ATTR_MSG).filter(|_| self.flags & NLM_F_ACK_TLVS != 0);
-        Err(refusal(Errno::from_raw(code.saturating_neg()), explanation.map(Reader::text)))
+        let attributes = Reader::after(
+            if self.kind == NLMSG_ERROR {
+                4 + HEADER
+            } else {
+                4
+            },
+            self.payload,
+        );
+        let explanation = attributes
+            .get(NLMSGERR_ATTR_MSG)
+            .filter(|_| self.flags & NLM_F_ACK_TLVS != 0);
+        Err(refusal(
+            Errno::from_raw(code.saturating_neg()),
+            explanation.map(Reader::text),
+        ))
     }
 }
 
@@ -78,19 +93,30 @@ pub(crate) struct Socket {
 impl Socket {
     /// Opens a socket in the calling thread's network namespace, where it then stays.
     pub fn open(protocol: isize) -> io::Result<Socket> {
-        let inner = netlink_sys::Socket::new(protocol).doing(format_args!("open a netlink socket"))?;
+        let inner =
+            netlink_sys::Socket::new(protocol).doing(format_args!("open a netlink socket"))?;
         inner.set_cap_ack(true)?;
         inner.set_ext_ack(true)?;
-        Ok(Socket { inner, sequence: Cell::new(0), buffer: RefCell::new(Vec::with_capacity(64 << 10)) })
+        Ok(Socket {
+            inner,
+            sequence: Cell::new(0),
+            buffer: RefCell::new(Vec::with_capacity(64 << 10)),
+        })
     }
 
     /// Asks for a change and waits for its acknowledgement.
     pub fn change(&self, kind: u16, flags: u16, payload: &[u8]) -> io::Result<()> {
-        self.exchange(kind, flags | NLM_F_ACK, payload, &mut |_| false).map(drop)
+        self.exchange(kind, flags | NLM_F_ACK, payload, &mut |_| false)
+            .map(drop)
     }
 
     /// Asks for one object.
-    pub fn get<T>(&self, kind: u16, payload: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<T> {
+    pub fn get<T>(
+        &self,
+        kind: u16,
+        payload: &[u8],
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<T> {
         let mut answer = None;
         self.exchange(kind, 0, payload, &mut |reply| {
             answer = parse(reply);
@@ -116,7 +142,10 @@ impl Socket {
                 return Ok(found);
             }
         }
-        Err(io::Error::new(io::ErrorKind::TimedOut, "the kernel's tables keep changing; try again"))
+        Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            "the kernel's tables keep changing; try again",
+        ))
     }
 
     /// Gives each reply to `receive` until it returns true or the kernel ends the exchange. Returns whether
@@ -158,7 +187,9 @@ impl Socket {
         loop {
             buffer.clear();
             match self.inner.recv(&mut *buffer, MSG_DONTWAIT) {
-                Ok(_) => status = status.and(messages(&buffer).try_for_each(|message| message.status())),
+                Ok(_) => {
+                    status = status.and(messages(&buffer).try_for_each(|message| message.status()))
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return status,
                 Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => {
                     status = status.and(Err(error))

@@ -14,14 +14,20 @@ pub fn read(name: &str) -> io::Result<String> {
 }
 
 pub fn write(name: &str, value: &str) -> io::Result<()> {
-    let file = OpenOptions::new().write(true).open(format!("/proc/sys/net/{name}"));
+    let file = OpenOptions::new()
+        .write(true)
+        .open(format!("/proc/sys/net/{name}"));
     file.and_then(|mut file| file.write_all(value.as_bytes()))
         .doing(format_args!("set the sysctl net/{name} to {value:?}"))
 }
 
 /// Writes only if the value differs: some writes reset other settings, and /proc/sys may be read-only.
 pub fn ensure(name: &str, value: &str) -> io::Result<()> {
-    if read(name).is_ok_and(|now| now == value) { Ok(()) } else { write(name, value) }
+    if read(name).is_ok_and(|now| now == value) {
+        Ok(())
+    } else {
+        write(name, value)
+    }
 }
 
 /// The name of one interface's setting.

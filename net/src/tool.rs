@@ -29,13 +29,16 @@ pub fn run(program: &Path, arguments: &[&str], input: &str) -> io::Result<String
         .doing(action)?;
     let stdin = child.stdin.take();
     let output = std::thread::scope(|scope| {
-        std::thread::Builder::new()
-            .spawn_scoped(scope, || stdin.map(|mut pipe| pipe.write_all(input.as_bytes())))?;
+        std::thread::Builder::new().spawn_scoped(scope, || {
+            stdin.map(|mut pipe| pipe.write_all(input.as_bytes()))
+        })?;
         child.wait_with_output()
     })?;
     if !output.status.success() {
-        let complaint =
-            String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        let complaint = String::from_utf8_lossy(&output.stderr)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
         return Err(io::Error::other(format!(
             "{} ended with {}: {complaint}",
             program.display(),

@@ -29,9 +29,14 @@ pub(crate) struct LegacyTable {
 
 impl LegacyTable {
     pub fn is_loaded(family: Family, name: &str) -> bool {
-        let listing =
-            family.pick("/proc/thread-self/net/ip_tables_names", "/proc/thread-self/net/ip6_tables_names");
-        std::fs::read_to_string(listing).unwrap_or_default().lines().any(|loaded| loaded == name)
+        let listing = family.pick(
+            "/proc/thread-self/net/ip_tables_names",
+            "/proc/thread-self/net/ip6_tables_names",
+        );
+        std::fs::read_to_string(listing)
+            .unwrap_or_default()
+            .lines()
+            .any(|loaded| loaded == name)
     }
 
     /// `None` means that the table is not loaded in this namespace. Asking for it would load it.
@@ -49,7 +54,9 @@ impl LegacyTable {
                 break;
             }
         }
-        table.map(Some).doing(format_args!("read the legacy iptables table {name}"))
+        table
+            .map(Some)
+            .doing(format_args!("read the legacy iptables table {name}"))
     }
 
     fn fetch(socket: &OwnedFd, family: Family, name: &str) -> nix::Result<LegacyTable> {
@@ -58,27 +65,43 @@ impl LegacyTable {
         let info = ask(socket, family, GET_INFO, request.clone(), INFO)?;
         let size = Reader::after(INFO - 4, &info).u32().unwrap_or(0);
         request.extend(size.to_ne_bytes());
-        let entries = ask(socket, family, GET_ENTRIES, request, ENTRIES + size as usize)?;
-        Ok(LegacyTable { family, info, entries })
+        let entries = ask(
+            socket,
+            family,
+            GET_ENTRIES,
+            request,
+            ENTRIES + size as usize,
+        )?;
+        Ok(LegacyTable {
+            family,
+            info,
+            entries,
+        })
     }
 
     /// Whether these bytes occur anywhere: in a chain's name, a comment or an address.
     pub fn mentions(&self, bytes: &[u8]) -> bool {
-        self.entries.windows(bytes.len().max(1)).any(|window| window == bytes)
+        self.entries
+            .windows(bytes.len().max(1))
+            .any(|window| window == bytes)
     }
 
     pub fn forward_policy_drops(&self) -> bool {
         let verdict = || {
             let entry = ENTRIES + Reader::after(FORWARD_POLICY_OFFSET, &self.info).u32()? as usize;
-            let target =
-                u16::from_ne_bytes(Reader::after(entry + self.family.pick(88, 140), &self.entries).array()?);
+            let target = u16::from_ne_bytes(
+                Reader::after(entry + self.family.pick(88, 140), &self.entries).array()?,
+            );
             Reader::after(entry + usize::from(target) + 32, &self.entries).i32()
         };
         verdict() == Some(-libc::NF_DROP - 1)
     }
 }
 
-#[expect(unsafe_code, reason = "nix has no wrapper for the iptables socket options")]
+#[expect(
+    unsafe_code,
+    reason = "nix has no wrapper for the iptables socket options"
+)]
 fn ask(
     socket: &OwnedFd,
     family: Family,
@@ -87,10 +110,19 @@ fn ask(
     size: usize,
 ) -> nix::Result<Vec<u8>> {
     buffer.resize(size, 0);
-    let (level, mut length) = (family.pick(libc::IPPROTO_IP, libc::IPPROTO_IPV6), size as libc::socklen_t);
+    let (level, mut length) = (
+        family.pick(libc::IPPROTO_IP, libc::IPPROTO_IPV6),
+        size as libc::socklen_t,
+    );
     // SAFETY: the kernel reads and writes at most `length` bytes, which the buffer holds.
     let status = unsafe {
-        libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &raw mut length)
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            level,
+            option,
+            buffer.as_mut_ptr().cast(),
+            &raw mut length,
+        )
     };
     Errno::result(status).map(|_| buffer)
 }

@@ -40,18 +40,23 @@ struct Limit {
 
 impl Limit {
     fn new(direction: &str, rate: Option<u64>, burst: Option<u64>) -> Result<Option<Limit>> {
-        let invalid = |key: &str, problem: &str| Err(Error::config(&format!("{direction}{key}"), problem));
+        let invalid =
+            |key: &str, problem: &str| Err(Error::config(&format!("{direction}{key}"), problem));
         match (rate.unwrap_or(0), burst.unwrap_or(0)) {
             (0, 0) => Ok(None),
             (..8, _) => invalid(
                 "Rate",
                 "must be at least 8 bits a second when a burst is set; set it, or remove both",
             ),
-            (_, ..8) => {
-                invalid("Burst", "must be at least 8 bits when a rate is set; set it, or remove both")
-            }
+            (_, ..8) => invalid(
+                "Burst",
+                "must be at least 8 bits when a rate is set; set it, or remove both",
+            ),
             (rate, burst) => match u32::try_from(burst / 8) {
-                Ok(burst) if burst < u32::MAX => Ok(Some(Limit { rate: rate / 8, burst })),
+                Ok(burst) if burst < u32::MAX => Ok(Some(Limit {
+                    rate: rate / 8,
+                    burst,
+                })),
                 _ => invalid("Burst", "cannot be more than 4 GB; lower it"),
             },
         }
@@ -62,7 +67,8 @@ impl Limit {
 fn limits(call: &Call) -> Result<[Option<Limit>; 2]> {
     let own: Keys = call.typed()?;
     let keys = if own == Keys::default() {
-        call.nested(&["runtimeConfig", "bandwidth"])?.unwrap_or_default()
+        call.nested(&["runtimeConfig", "bandwidth"])?
+            .unwrap_or_default()
     } else {
         own
     };
@@ -74,9 +80,14 @@ fn limits(call: &Call) -> Result<[Option<Limit>; 2]> {
 
 fn host_link(node: &Node, call: &Call) -> Result<Link> {
     let pod = Pod::open(call)?;
-    let problem =
-        || format!("the pod's {} is not a veth to this node; list bandwidth after bridge or ptp", pod.ifname);
-    pod.host_link(node)?.ok_or_else(|| Error::config("prevResult", problem()))
+    let problem = || {
+        format!(
+            "the pod's {} is not a veth to this node; list bandwidth after bridge or ptp",
+            pod.ifname
+        )
+    };
+    pod.host_link(node)?
+        .ok_or_else(|| Error::config("prevResult", problem()))
 }
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
@@ -85,16 +96,24 @@ fn add(node: &Node, call: &Call) -> Result<Outcome> {
         return Ok(outcome);
     }
     let link = host_link(node, call)?;
-    let (_lock, mut record) = chained::begin(node, call, &outcome.addresses_of(&call.attachment()?.ifname))?;
+    let (_lock, mut record) = chained::begin(
+        node,
+        call,
+        &outcome.addresses_of(&call.attachment()?.ifname),
+    )?;
     if record.shaped {
         node.rtnl()?.stop_shaping(&link)?;
     }
     record.shaped = true;
-    let shaped = record.save(node).and_then(|()| shape(node, &record, &link, ingress, egress));
+    let shaped = record
+        .save(node)
+        .and_then(|()| shape(node, &record, &link, ingress, egress));
     if shaped.is_err() {
         node.in_passing(unshape(node, &record.owner, Some(link)));
     }
-    outcome.interfaces.extend(shaped?.iter().map(Interface::describe));
+    outcome
+        .interfaces
+        .extend(shaped?.iter().map(Interface::describe));
     Ok(outcome)
 }
 
@@ -107,13 +126,18 @@ fn shape(
     egress: Option<Limit>,
 ) -> Result<Option<Link>> {
     let (rtnl, name) = (node.rtnl()?, ifb_name(&record.owner));
-    ingress.map_or(Ok(()), |limit| rtnl.limit_rate(link, limit.rate, limit.burst))?;
+    ingress.map_or(Ok(()), |limit| {
+        rtnl.limit_rate(link, limit.rate, limit.burst)
+    })?;
     let Some(limit) = egress else { return Ok(None) };
     if rtnl.link(&name)?.is_none() {
         rtnl.add_ifb(&name, link.mtu)?;
     }
     let ifb = rtnl.link(&name)?.ok_or_else(|| {
-        Error::new(cleat_cni::Code::TRY_AGAIN, format!("{name} vanished as it was made; try again"))
+        Error::new(
+            cleat_cni::Code::TRY_AGAIN,
+            format!("{name} vanished as it was made; try again"),
+        )
     })?;
     rtnl.limit_rate(&ifb, limit.rate, limit.burst)?;
     if rtnl.redirection(link)? != Some(ifb.index) {
@@ -128,7 +152,9 @@ fn unshape(node: &Node, owner: &cleat_cni::Attachment, link: Option<Link>) -> Re
     let record = Record::load(node, &Tag::of(owner))?.filter(|record| record.shaped);
     if let Some(link) = link.filter(|link| {
         record.is_some()
-            || rtnl.redirection(link).is_ok_and(|to| to.is_some() && to == ifb.as_ref().map(|ifb| ifb.index))
+            || rtnl
+                .redirection(link)
+                .is_ok_and(|to| to.is_some() && to == ifb.as_ref().map(|ifb| ifb.index))
     }) {
         rtnl.stop_shaping(&link)?;
     }
@@ -145,8 +171,10 @@ fn unshape(node: &Node, owner: &cleat_cni::Attachment, link: Option<Link>) -> Re
 fn del(node: &Node, call: &Call) -> Result<()> {
     let owner = call.attachment()?;
     let tag = Tag::of(&owner);
-    let (_lock, recorded) =
-        (node.lock_attachment(&tag)?, Record::load(node, &tag)?.and_then(|record| record.nsid));
+    let (_lock, recorded) = (
+        node.lock_attachment(&tag)?,
+        Record::load(node, &tag)?.and_then(|record| record.nsid),
+    );
     // The path may lead to another pod by now.
     let by_path = || Pod::if_present(call)?.map_or(Ok(None), |pod| pod.host_link(node));
     let link = match tag.link(node)? {
@@ -163,11 +191,21 @@ fn check(node: &Node, call: &Call) -> Result<()> {
         return Ok(());
     }
     let link = host_link(node, call)?;
-    let ifb =
-        rtnl.redirection(&link)?.map(|index| rtnl.link_at(index)).transpose()?.flatten().filter(|ifb| ifb.up);
-    for (direction, limit, shaper) in [("ingress", ingress, Some(&link)), ("egress", egress, ifb.as_ref())] {
+    let ifb = rtnl
+        .redirection(&link)?
+        .map(|index| rtnl.link_at(index))
+        .transpose()?
+        .flatten()
+        .filter(|ifb| ifb.up);
+    for (direction, limit, shaper) in [
+        ("ingress", ingress, Some(&link)),
+        ("egress", egress, ifb.as_ref()),
+    ] {
         if limit.is_some()
-            && shaper.map(|shaper| rtnl.rate_limit(shaper)).transpose()?.flatten()
+            && shaper
+                .map(|shaper| rtnl.rate_limit(shaper))
+                .transpose()?
+                .flatten()
                 != limit.map(|limit| limit.rate)
         {
             return Err(Error::mismatch(format!(

@@ -17,7 +17,9 @@ impl Delegate {
     pub fn find(key: &str, name: &str, path: &[PathBuf]) -> Result<Delegate> {
         match (crate::plugin(name), exec::find(name, path)) {
             (Some(plugin), None) => Ok(Delegate::BuiltIn(plugin)),
-            (Some(plugin), Some(file)) if suite::is_this_build(&file) => Ok(Delegate::BuiltIn(plugin)),
+            (Some(plugin), Some(file)) if suite::is_this_build(&file) => {
+                Ok(Delegate::BuiltIn(plugin))
+            }
             (_, Some(file)) => Ok(Delegate::Program(file)),
             (None, None) => Err(exec::missing(key, name, path)),
         }
@@ -25,9 +27,19 @@ impl Delegate {
 
     /// Runs `verb` with the call's config. Any verb but ADD gives an empty outcome.
     pub fn run(&self, node: &Node, call: &Call, verb: Verb) -> Result<Outcome> {
-        let env = Environment { verb, ..call.env.clone() };
+        let env = Environment {
+            verb,
+            ..call.env.clone()
+        };
         let outcome = match self {
-            Delegate::BuiltIn(plugin) => dispatch::run(plugin, node, &Call { env, ..call.clone() })?,
+            Delegate::BuiltIn(plugin) => dispatch::run(
+                plugin,
+                node,
+                &Call {
+                    env,
+                    ..call.clone()
+                },
+            )?,
             Delegate::Program(file) => {
                 let read = |reply| {
                     Outcome::from_json(&reply)

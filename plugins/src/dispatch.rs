@@ -19,8 +19,11 @@ pub fn serve(
     mut output: impl Write,
 ) -> bool {
     if variable("CNI_COMMAND").is_none_or(|command| command.is_empty()) {
-        let (name, ours, versions) =
-            (plugin.name, env!("CARGO_PKG_VERSION"), Version::ALL.map(Version::as_str).join(", "));
+        let (name, ours, versions) = (
+            plugin.name,
+            env!("CARGO_PKG_VERSION"),
+            Version::ALL.map(Version::as_str).join(", "),
+        );
         let about = format!(
             "CNI {name} plugin {REFERENCE_LEVEL}+cleat.{ours}\nCNI protocol versions supported: {versions}\n"
         );
@@ -28,8 +31,10 @@ pub fn serve(
     }
     let started = Instant::now();
     let environment = Environment::read(variable);
-    if let Some(environment) =
-        environment.as_ref().ok().filter(|environment| environment.verb == Verb::Version)
+    if let Some(environment) = environment
+        .as_ref()
+        .ok()
+        .filter(|environment| environment.verb == Verb::Version)
     {
         let settings = Settings::for_node().unwrap_or_else(|_| Settings::cautious());
         suite::restore_missing(&Node::new(settings), &environment.path);
@@ -40,9 +45,12 @@ pub fn serve(
         )
         .is_ok();
     }
-    let call = environment.and_then(|environment| Call::new(environment, json::parse(&text::read(input)?)?));
-    let settings =
-        call.as_ref().map_or_else(|_| Settings::for_node(), |call| Settings::for_config(&call.config));
+    let call = environment
+        .and_then(|environment| Call::new(environment, json::parse(&text::read(input)?)?));
+    let settings = call.as_ref().map_or_else(
+        |_| Settings::for_node(),
+        |call| Settings::for_config(&call.config),
+    );
     let node = Node::new(settings.clone().unwrap_or_else(|_| Settings::cautious()));
     let outcome = call.as_ref().map_err(Error::clone).and_then(|call| {
         suite::restore_missing(&node, &call.env.path);
@@ -53,13 +61,26 @@ pub fn serve(
         }
     });
     let version = call.as_ref().map_or(Version::NEWEST, |call| call.version);
-    let shape =
-        |outcome: &Option<Outcome>| outcome.as_ref().map(|outcome| outcome.to_json(version)).transpose();
+    let shape = |outcome: &Option<Outcome>| {
+        outcome
+            .as_ref()
+            .map(|outcome| outcome.to_json(version))
+            .transpose()
+    };
     let reply = outcome.as_ref().map_err(Error::clone).and_then(shape);
-    let printed: Option<Value> = reply.clone().unwrap_or_else(|error| Some(error.to_json(version.as_str())));
-    let delivered = printed.is_none_or(|printed| output.write_all(format!("{printed}\n").as_bytes()).is_ok());
+    let printed: Option<Value> = reply
+        .clone()
+        .unwrap_or_else(|error| Some(error.to_json(version.as_str())));
+    let delivered =
+        printed.is_none_or(|printed| output.write_all(format!("{printed}\n").as_bytes()).is_ok());
     let result = outcome.and_then(|outcome| reply.map(|_| outcome));
-    journal::record(&node, plugin.name, call.as_ref().ok(), &result, started.elapsed());
+    journal::record(
+        &node,
+        plugin.name,
+        call.as_ref().ok(),
+        &result,
+        started.elapsed(),
+    );
     result.is_ok() && delivered
 }
 
@@ -79,7 +100,12 @@ pub(crate) fn run(plugin: &Plugin, node: &Node, call: &Call) -> Result<Option<Ou
 
 fn refuse_own_namespace(call: &Call) -> Result<()> {
     let guarded = matches!(call.env.verb, Verb::Add | Verb::Del) && !call.env.netns_override;
-    match call.env.netns.as_deref().filter(|_| guarded).and_then(|path| Namespace::open(path).ok().flatten())
+    match call
+        .env
+        .netns
+        .as_deref()
+        .filter(|_| guarded)
+        .and_then(|path| Namespace::open(path).ok().flatten())
     {
         Some(namespace) if namespace.is_own()? => Err(Error::new(
             Code::OWN_NAMESPACE,

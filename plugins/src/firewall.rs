@@ -51,14 +51,22 @@ enum Policy {
 impl Keys {
     /// Without a `backend`: firewalld if it runs, else iptables if it is installed, else nothing to open.
     fn opening(&self, node: &Node) -> Result<Option<Opening>> {
-        let admin = self.iptables_admin_chain_name.as_deref().unwrap_or("CNI-ADMIN");
+        let admin = self
+            .iptables_admin_chain_name
+            .as_deref()
+            .unwrap_or("CNI-ADMIN");
         iptables::check_chain_name("iptablesAdminChainName", admin)?;
         if self
             .backend
             .filter(|backend| *backend != Program::Nftables)
-            .map_or_else(|| Firewalld::connect().is_some(), |backend| backend == Program::Firewalld)
+            .map_or_else(
+                || Firewalld::connect().is_some(),
+                |backend| backend == Program::Firewalld,
+            )
         {
-            return Ok(Some(Opening::Firewalld(self.firewalld_zone.clone().unwrap_or("trusted".into()))));
+            return Ok(Some(Opening::Firewalld(
+                self.firewalld_zone.clone().unwrap_or("trusted".into()),
+            )));
         }
         // If iptables drops by default, its absence from PATH must be an error and not a cut-off pod.
         let drops = |family| {
@@ -66,39 +74,72 @@ impl Keys {
                 flavours_dropping_forwarded(nft, family).is_ok_and(|found| !found.is_empty())
             })
         };
-        Ok((iptables::is_installed() || Family::BOTH.into_iter().any(drops))
-            .then(|| Opening::Iptables(admin.into())))
+        Ok(
+            (iptables::is_installed() || Family::BOTH.into_iter().any(drops))
+                .then(|| Opening::Iptables(admin.into())),
+        )
     }
 
     fn firewall(&self, node: &Node, previous: &Outcome) -> Result<Firewall> {
-        let isolation = self.ingress_policy.filter(|policy| *policy != Policy::Open).map(|policy| {
-            let bridge =
-                previous.interfaces.first().and_then(|first| first.name.parse::<cleat_cni::IfName>().ok());
-            let bridge = bridge.ok_or_else(|| {
-                Error::config("ingressPolicy", "needs a bridge; list firewall after the bridge plugin")
-            })?;
-            let backend = if iptables::is_installed() { Backend::Iptables } else { Backend::Nftables };
-            Ok::<_, Error>(Isolation {
-                bridge: bridge.to_string(),
-                within: policy == Policy::Isolated,
-                backend,
-            })
-        });
-        Ok(Firewall { opening: self.opening(node)?, isolation: isolation.transpose()? })
+        let isolation = self
+            .ingress_policy
+            .filter(|policy| *policy != Policy::Open)
+            .map(|policy| {
+                let bridge = previous
+                    .interfaces
+                    .first()
+                    .and_then(|first| first.name.parse::<cleat_cni::IfName>().ok());
+                let bridge = bridge.ok_or_else(|| {
+                    Error::config(
+                        "ingressPolicy",
+                        "needs a bridge; list firewall after the bridge plugin",
+                    )
+                })?;
+                let backend = if iptables::is_installed() {
+                    Backend::Iptables
+                } else {
+                    Backend::Nftables
+                };
+                Ok::<_, Error>(Isolation {
+                    bridge: bridge.to_string(),
+                    within: policy == Policy::Isolated,
+                    backend,
+                })
+            });
+        Ok(Firewall {
+            opening: self.opening(node)?,
+            isolation: isolation.transpose()?,
+        })
     }
 }
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
-    let (keys, previous, owner) = (call.typed::<Keys>()?, call.required_previous()?, call.attachment()?);
+    let (keys, previous, owner) = (
+        call.typed::<Keys>()?,
+        call.required_previous()?,
+        call.attachment()?,
+    );
     let firewall = keys.firewall(node, &previous)?;
     let (_lock, mut record) = chained::begin(node, call, &previous.addresses_of(&owner.ifname))?;
-    if record.firewall.as_ref().is_some_and(|earlier| *earlier != firewall) {
+    if record
+        .firewall
+        .as_ref()
+        .is_some_and(|earlier| *earlier != firewall)
+    {
         Teardown::new(node, &owner, Reason::Undo).part(Parts::FIREWALL)?;
     }
-    let isolated = firewall.isolation.as_ref().is_some_and(|isolation| isolation.within);
+    let isolated = firewall
+        .isolation
+        .as_ref()
+        .is_some_and(|isolation| isolation.within);
     record.firewall = Some(firewall);
-    let added = rules::add(node, &mut record, Parts::FIREWALL, false)
-        .and_then(|_| if isolated { isolate_port(node, call) } else { Ok(()) });
+    let added = rules::add(node, &mut record, Parts::FIREWALL, false).and_then(|_| {
+        if isolated {
+            isolate_port(node, call)
+        } else {
+            Ok(())
+        }
+    });
     chained::undo_on_error(node, &owner, Parts::FIREWALL, added).map(|()| previous)
 }
 
@@ -110,7 +151,9 @@ fn isolate_port(node: &Node, call: &Call) -> Result<()> {
         .flatten()
         .filter(|link| link.master.is_some());
     Ok(port.map_or(Ok(()), |port| {
-        node.rtnl().map_err(std::io::Error::other)?.set_port_modes(&port, port.hairpin, true)
+        node.rtnl()
+            .map_err(std::io::Error::other)?
+            .set_port_modes(&port, port.hairpin, true)
     })?)
 }
 
@@ -128,7 +171,9 @@ fn del(node: &Node, call: &Call) -> Result<()> {
     // Only the config knows the zone in which the reference put a pod. Its addresses may be another's by now.
     if let Some(mut record) = (!recorded).then(|| described(node, call).ok()).flatten() {
         let unclaimed = Record::still_with(node, Some(&record.tag()), record.ips());
-        record.addresses.retain(|address| unclaimed.contains(&address.ip()));
+        record
+            .addresses
+            .retain(|address| unclaimed.contains(&address.ip()));
         rules::zones::set(&record, false)?;
     }
     chained::del(node, call, Parts::FIREWALL)
@@ -136,16 +181,18 @@ fn del(node: &Node, call: &Call) -> Result<()> {
 
 fn check(node: &Node, call: &Call) -> Result<()> {
     let mut wanted = described(node, call)?;
-    wanted.firewall =
-        Record::load(node, &wanted.tag())?.and_then(|record| record.firewall).or(wanted.firewall);
+    wanted.firewall = Record::load(node, &wanted.tag())?
+        .and_then(|record| record.firewall)
+        .or(wanted.firewall);
     rules::check(node, &wanted)
 }
 
 fn status(node: &Node, call: &Call) -> Result<()> {
     match call.typed::<Keys>()?.opening(node)? {
-        Some(Opening::Firewalld(_)) if Firewalld::connect().is_none() => {
-            Err(Error::new(Code::NOT_READY, "firewalld is not running; start it"))
-        }
+        Some(Opening::Firewalld(_)) if Firewalld::connect().is_none() => Err(Error::new(
+            Code::NOT_READY,
+            "firewalld is not running; start it",
+        )),
         Some(Opening::Iptables(_)) if !iptables::is_installed() => Err(Error::new(
             Code::NOT_READY,
             "FORWARD drops by default, and iptables is not on PATH; install it",

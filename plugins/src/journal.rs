@@ -46,10 +46,16 @@ pub fn record(
     result: &Result<Option<Outcome>>,
     took: Duration,
 ) {
-    let mut entry = Entry { plugin: plugin.into(), ..Entry::default() };
+    let mut entry = Entry {
+        plugin: plugin.into(),
+        ..Entry::default()
+    };
     if let Some(call) = call {
-        (entry.verb, entry.network, entry.pod) =
-            (call.env.verb.as_str().into(), call.network.to_string(), call.env.args.pod());
+        (entry.verb, entry.network, entry.pod) = (
+            call.env.verb.as_str().into(),
+            call.network.to_string(),
+            call.env.args.pod(),
+        );
         if let Some((container, ifname)) = &call.env.interface {
             (entry.container, entry.ifname) = (container.to_string(), ifname.to_string());
         }
@@ -61,7 +67,11 @@ pub fn record(
 
 /// Logs an operator's command in the same way.
 pub fn record_command(node: &Node, command: &str, result: &Result<()>, took: Duration) {
-    let entry = Entry { plugin: "cleat".into(), verb: command.into(), ..Entry::default() };
+    let entry = Entry {
+        plugin: "cleat".into(),
+        verb: command.into(),
+        ..Entry::default()
+    };
     complete(node, entry, result.as_ref().err(), took);
 }
 
@@ -77,7 +87,9 @@ fn complete(node: &Node, entry: Entry, error: Option<&Error>, took: Duration) {
     let cut = |text: &String| text.chars().take(LONGEST_TEXT).collect();
     let _ = append(&Entry {
         format: 1,
-        time: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64),
+        time: SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |time| time.as_millis() as u64),
         code: error.map_or(0, |error| error.code.0),
         error: error.map(|error| cut(&error.message)),
         microseconds: took.as_micros() as u64,
@@ -115,7 +127,11 @@ pub fn read() -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for file in [OLDER_FILE, FILE] {
         let contents = text::read_file(file.as_ref())?.unwrap_or_default();
-        entries.extend(contents.lines().filter_map(|line| serde_json::from_str::<Entry>(line).ok()));
+        entries.extend(
+            contents
+                .lines()
+                .filter_map(|line| serde_json::from_str::<Entry>(line).ok()),
+        );
     }
     Ok(entries)
 }

@@ -1,5 +1,8 @@
 //! The plugins, and what they share: the node, an attachment with its liveness and teardown, and its rules.
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
 
 pub mod attachment;
 pub mod bandwidth;

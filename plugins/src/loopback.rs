@@ -18,7 +18,9 @@ pub static PLUGIN: Plugin = Plugin {
 };
 
 fn link(pod: &Pod) -> Result<Link> {
-    pod.rtnl.link("lo")?.ok_or_else(|| Error::mismatch("the pod has no interface lo"))
+    pod.rtnl
+        .link("lo")?
+        .ok_or_else(|| Error::mismatch("the pod has no interface lo"))
 }
 
 fn add(_: &Node, call: &Call) -> Result<Outcome> {
@@ -28,10 +30,17 @@ fn add(_: &Node, call: &Call) -> Result<Outcome> {
     if let Some(previous) = previous {
         return Ok(previous);
     }
-    let addresses: Vec<Cidr> =
-        pod.rtnl.addresses(link.index)?.iter().map(|address| Cidr(address.network)).collect();
+    let addresses: Vec<Cidr> = pod
+        .rtnl
+        .addresses(link.index)?
+        .iter()
+        .map(|address| Cidr(address.network))
+        .collect();
     let first = |ipv4: bool| {
-        addresses.iter().copied().find(|address| address.is_ipv4() == ipv4 && address.ip().is_loopback())
+        addresses
+            .iter()
+            .copied()
+            .find(|address| address.is_ipv4() == ipv4 && address.ip().is_loopback())
     };
     Ok(Outcome {
         interfaces: vec![Interface {
@@ -41,15 +50,27 @@ fn add(_: &Node, call: &Call) -> Result<Outcome> {
         ips: [true, false]
             .into_iter()
             .filter_map(first)
-            .map(|address| IpConfig { interface: Some(0), address, gateway: None })
+            .map(|address| IpConfig {
+                interface: Some(0),
+                address,
+                gateway: None,
+            })
             .collect(),
         ..Outcome::default()
     })
 }
 
 fn del(_: &Node, call: &Call) -> Result<()> {
-    let Some(pod) = Pod::if_present(call)? else { return Ok(()) };
-    Ok(pod.rtnl.change_link(&link(&pod)?, &LinkChange { up: Some(false), ..LinkChange::default() })?)
+    let Some(pod) = Pod::if_present(call)? else {
+        return Ok(());
+    };
+    Ok(pod.rtnl.change_link(
+        &link(&pod)?,
+        &LinkChange {
+            up: Some(false),
+            ..LinkChange::default()
+        },
+    )?)
 }
 
 fn check(_: &Node, call: &Call) -> Result<()> {

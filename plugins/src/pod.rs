@@ -17,16 +17,26 @@ pub struct Pod {
 impl Pod {
     pub fn open(call: &Call) -> Result<Pod> {
         let path = call.netns()?.display();
-        let problem = || format!("CNI_NETNS: {path} is not a network namespace; give the path of the pod's");
+        let problem =
+            || format!("CNI_NETNS: {path} is not a network namespace; give the path of the pod's");
         Pod::if_present(call)?.ok_or_else(|| Error::new(Code::ENVIRONMENT, problem()))
     }
 
     /// For DEL, which may come when the namespace is gone.
     pub fn if_present(call: &Call) -> Result<Option<Pod>> {
-        let Some(path) = &call.env.netns else { return Ok(None) };
-        let Some(namespace) = Namespace::open(path)? else { return Ok(None) };
+        let Some(path) = &call.env.netns else {
+            return Ok(None);
+        };
+        let Some(namespace) = Namespace::open(path)? else {
+            return Ok(None);
+        };
         let (rtnl, ifname) = (Rtnl::inside(&namespace)?, call.attachment()?.ifname);
-        Ok(Some(Pod { namespace, rtnl, ifname, path: path.to_string_lossy().into_owned() }))
+        Ok(Some(Pod {
+            namespace,
+            rtnl,
+            ifname,
+            path: path.to_string_lossy().into_owned(),
+        }))
     }
 
     pub fn interface(&self) -> Result<Link> {
@@ -36,9 +46,14 @@ impl Pod {
 
     /// The node's end of the pod's interface, if that is a veth to the node.
     pub fn host_link(&self, node: &Node) -> Result<Option<Link>> {
-        let Some(inner) = self.rtnl.link(&self.ifname)?.filter(Link::is_veth) else { return Ok(None) };
-        let Some(outer) =
-            inner.peer.map(|index| node.rtnl()?.link_at(index).map_err(Error::from)).transpose()?.flatten()
+        let Some(inner) = self.rtnl.link(&self.ifname)?.filter(Link::is_veth) else {
+            return Ok(None);
+        };
+        let Some(outer) = inner
+            .peer
+            .map(|index| node.rtnl()?.link_at(index).map_err(Error::from))
+            .transpose()?
+            .flatten()
         else {
             return Ok(None);
         };

@@ -26,7 +26,10 @@ pub static PLUGIN: Plugin = Plugin {
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
     let ipam = Ipam::read(call)?;
     if matches!(ipam, Ipam::None) {
-        return Err(Error::config("ipam.type", "missing; ptp needs an IPAM plugin, such as host-local"));
+        return Err(Error::config(
+            "ipam.type",
+            "missing; ptp needs an IPAM plugin, such as host-local",
+        ));
     }
     wire::add(node, call, Wire::default(), ipam, |wiring| {
         let link = wiring.plug(None, None)?;
@@ -40,7 +43,10 @@ fn add(node: &Node, call: &Call) -> Result<Outcome> {
         let interface = Interface::of(&wiring.pod)?;
         interface.bring_up(&outcome, false)?;
         interface.await_ready(node.rtnl()?, &[&link], &outcome)?;
-        outcome.ips.iter().try_for_each(|ip| route_both_ways(wiring, &link, &interface.link, ip))?;
+        outcome
+            .ips
+            .iter()
+            .try_for_each(|ip| route_both_ways(wiring, &link, &interface.link, ip))?;
         // A route's next hop may be any address of the subnet, which must be on the link until then.
         interface.add_routes(&outcome)?;
         outcome
@@ -56,7 +62,10 @@ fn add(node: &Node, call: &Call) -> Result<Outcome> {
 fn route_both_ways(wiring: &Wiring, outer: &Link, inner: &Link, ip: &IpConfig) -> Result<()> {
     let (node, pod, address) = (wiring.node.rtnl()?, &wiring.pod.rtnl, ip.address);
     let gateway = ip.gateway.ok_or_else(|| {
-        Error::config("ipam", format!("{address} has no gateway; ptp needs one for each address"))
+        Error::config(
+            "ipam",
+            format!("{address} has no gateway; ptp needs one for each address"),
+        )
     })?;
     Segment::default().await_free(wiring.node, gateway, outer, "choose another gateway")?;
     rivals::take_address(wiring.node, outer, Cidr::host(address.ip()))?;
@@ -77,7 +86,11 @@ fn route_both_ways(wiring: &Wiring, outer: &Link, inner: &Link, ip: &IpConfig) -
 fn route_subnet_through_gateway(pod: &Pod, inner: &Link, ip: &IpConfig) -> Result<()> {
     let subnet = Route::new(ip.address.subnet().0, inner.index);
     pod.rtnl.delete_connected_route(&subnet)?;
-    Ok(pod.rtnl.add_route(&Route { gateway: ip.gateway, source: Some(ip.address.ip()), ..subnet })?)
+    Ok(pod.rtnl.add_route(&Route {
+        gateway: ip.gateway,
+        source: Some(ip.address.ip()),
+        ..subnet
+    })?)
 }
 
 fn check(node: &Node, call: &Call) -> Result<()> {
@@ -86,10 +99,21 @@ fn check(node: &Node, call: &Call) -> Result<()> {
     let pod = Pod::open(call)?;
     let routes = pod.rtnl.routes()?;
     for address in previous.addresses_of(&pod.ifname) {
-        if address.host_bits() > 0 && !routes.iter().any(|route| route.destination == address.subnet().0) {
-            return Err(Error::mismatch(format!("the pod lacks the route {}", address.subnet())));
+        if address.host_bits() > 0
+            && !routes
+                .iter()
+                .any(|route| route.destination == address.subnet().0)
+        {
+            return Err(Error::mismatch(format!(
+                "the pod lacks the route {}",
+                address.subnet()
+            )));
         }
-        if node.rtnl()?.route_to(address.ip())?.is_none_or(|route| route.link != link.index) {
+        if node
+            .rtnl()?
+            .route_to(address.ip())?
+            .is_none_or(|route| route.link != link.index)
+        {
             return Err(Error::mismatch(format!(
                 "the node does not route {} to {}",
                 address.ip(),

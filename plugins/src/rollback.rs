@@ -17,14 +17,19 @@ use crate::rules::{iptables, native, reference};
 /// Returns the pods that were handed over. Their rules are never absent: ours go only after theirs are in
 /// place, and only if all are, so this can be run again after an error or a kill.
 pub fn prepare(node: &Node) -> Result<Vec<Record>> {
-    for record in Record::all(node)?.iter().filter(|record| life::of_record(node, record).is_dead()) {
+    for record in Record::all(node)?
+        .iter()
+        .filter(|record| life::of_record(node, record).is_dead())
+    {
         reclaim::record(node, &record.tag())?;
     }
     let (rules_lock, mut errors) = (node.lock_rules()?, Errors::default());
     let mut records = Record::all(node)?;
     records.sort_by_key(|record| record.ports.as_ref().map(|ports| ports.order));
     for record in &records {
-        errors.note(reference::hand_over(node, record).map_err(|error| error.within(record.describe())));
+        errors.note(
+            reference::hand_over(node, record).map_err(|error| error.within(record.describe())),
+        );
     }
     errors.finish()?;
     let addresses: Vec<IpAddr> = records.iter().flat_map(Record::ips).collect();
@@ -41,7 +46,10 @@ pub fn prepare(node: &Node) -> Result<Vec<Record>> {
         .filter_map(|record| record.wire.as_ref()?.store.clone())
         .chain(in_default_place)
         .collect();
-    for directory in stores.iter().filter(|directory| directory.join(store::note::DIRECTORY).exists()) {
+    for directory in stores
+        .iter()
+        .filter(|directory| directory.join(store::note::DIRECTORY).exists())
+    {
         Store::create(directory, node.boot()?)?.remove_notes()?;
     }
     Ok(records)

@@ -34,36 +34,57 @@ pub struct Keys {
 
 impl Default for Settings {
     fn default() -> Settings {
-        Settings { reclaim: true, restore_plugins: true, bridge_netfilter: true, log: true, backend: None }
+        Settings {
+            reclaim: true,
+            restore_plugins: true,
+            bridge_netfilter: true,
+            log: true,
+            backend: None,
+        }
     }
 }
 
 impl Settings {
     /// For when the settings cannot be read: whatever they might have turned off is off.
     pub fn cautious() -> Settings {
-        Settings { reclaim: false, restore_plugins: false, bridge_netfilter: false, ..Settings::default() }
+        Settings {
+            reclaim: false,
+            restore_plugins: false,
+            bridge_netfilter: false,
+            ..Settings::default()
+        }
     }
 
     /// The file's JSON, unless it is missing or blank.
     pub fn file() -> Result<Option<Value>> {
-        let contents = text::read_file(Path::new(FILE))?.filter(|contents| !contents.trim().is_empty());
-        contents.map(|contents| json::parse(&contents).map_err(|error| error.within(FILE))).transpose()
+        let contents =
+            text::read_file(Path::new(FILE))?.filter(|contents| !contents.trim().is_empty());
+        contents
+            .map(|contents| json::parse(&contents).map_err(|error| error.within(FILE)))
+            .transpose()
     }
 
     pub fn for_node() -> Result<Settings> {
         let file = Settings::file().map_err(|error| error.with_code(Code::CONFIG))?;
-        Settings::default().under(file.as_ref()).map_err(|error| error.within(FILE))
+        Settings::default()
+            .under(file.as_ref())
+            .map_err(|error| error.within(FILE))
     }
 
     pub fn for_config(config: &Value) -> Result<Settings> {
         // flannel's delegate runs in the same process, and so under the same settings.
-        let of_delegate = json::get(config, "delegate").and_then(|delegate| json::get(delegate, CONFIG_KEY));
+        let of_delegate =
+            json::get(config, "delegate").and_then(|delegate| json::get(delegate, CONFIG_KEY));
         let mut overrides = [of_delegate, json::get(config, CONFIG_KEY)].into_iter();
-        overrides.try_fold(Settings::for_node()?, Settings::under).map_err(|error| error.within(CONFIG_KEY))
+        overrides
+            .try_fold(Settings::for_node()?, Settings::under)
+            .map_err(|error| error.within(CONFIG_KEY))
     }
 
     pub fn under(self, overrides: Option<&Value>) -> Result<Settings> {
-        let Some(keys) = overrides.map(json::typed::<Keys>).transpose()? else { return Ok(self) };
+        let Some(keys) = overrides.map(json::typed::<Keys>).transpose()? else {
+            return Ok(self);
+        };
         if let Some(version) = keys.version.filter(|version| *version != 1) {
             return Err(Error::config(
                 "version",

@@ -20,7 +20,8 @@ fn check(_: &Node, call: &Call) -> Result<()> {
     let previous = call.required_previous()?;
     for wanted in fixed::outcome(call)?.ips {
         let matches = |found: &cleat_cni::IpConfig| {
-            found.address == wanted.address && (wanted.gateway.is_none() || found.gateway == wanted.gateway)
+            found.address == wanted.address
+                && (wanted.gateway.is_none() || found.gateway == wanted.gateway)
         };
         if !previous.ips.iter().any(matches) {
             return Err(Error::mismatch(format!(

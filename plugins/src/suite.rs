@@ -28,11 +28,21 @@ pub fn is_this_build(file: &Path) -> bool {
 
 /// Puts back, beside the running plugin, the chained plugins that no directory of `path` holds.
 pub fn restore_missing(node: &Node, path: &[PathBuf]) {
-    let wanted = PLUGINS.into_iter().filter(|plugin| plugin.restored && node.settings.restore_plugins);
-    let missing: Vec<&str> =
-        wanted.map(|plugin| plugin.name).filter(|name| exec::find(name, path).is_none()).collect();
-    let Some(directory) = (!missing.is_empty()).then(|| own_directory(path)).flatten() else { return };
-    node.in_passing(missing.into_iter().try_for_each(|name| restore(node, &directory, name)));
+    let wanted = PLUGINS
+        .into_iter()
+        .filter(|plugin| plugin.restored && node.settings.restore_plugins);
+    let missing: Vec<&str> = wanted
+        .map(|plugin| plugin.name)
+        .filter(|name| exec::find(name, path).is_none())
+        .collect();
+    let Some(directory) = (!missing.is_empty()).then(|| own_directory(path)).flatten() else {
+        return;
+    };
+    node.in_passing(
+        missing
+            .into_iter()
+            .try_for_each(|name| restore(node, &directory, name)),
+    );
 }
 
 /// Puts this build under a name that has no file.
@@ -51,7 +61,8 @@ fn own_directory(path: &[PathBuf]) -> Option<PathBuf> {
     let directory = fs::read_link(RUNNING).ok()?.parent()?.to_owned();
     let own = fs::metadata(&directory).ok()?;
     let is_own = |listed: &PathBuf| {
-        fs::metadata(listed).is_ok_and(|listed| (listed.dev(), listed.ino()) == (own.dev(), own.ino()))
+        fs::metadata(listed)
+            .is_ok_and(|listed| (listed.dev(), listed.ino()) == (own.dev(), own.ino()))
     };
     (own.mode() & 0o022 == 0 && path.iter().any(is_own)).then_some(directory)
 }
@@ -71,7 +82,11 @@ fn copy_self(directory: &Path, target: &Path) -> io::Result<()> {
     };
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600);
-    if let Ok(nameless) = options.clone().custom_flags(nix::libc::O_TMPFILE).open(directory) {
+    if let Ok(nameless) = options
+        .clone()
+        .custom_flags(nix::libc::O_TMPFILE)
+        .open(directory)
+    {
         let copy = fill(nameless)?;
         let source = format!("/proc/self/fd/{}", copy.as_raw_fd());
         return Ok(nix::unistd::linkat(
@@ -83,8 +98,11 @@ fn copy_self(directory: &Path, target: &Path) -> io::Result<()> {
         )?);
     }
     let named = directory.join(format!("{UNFINISHED}{}", std::process::id()));
-    let linked =
-        options.create_new(true).open(&named).and_then(fill).and_then(|_| fs::hard_link(&named, target));
+    let linked = options
+        .create_new(true)
+        .open(&named)
+        .and_then(fill)
+        .and_then(|_| fs::hard_link(&named, target));
     let _ = fs::remove_file(&named);
     linked
 }
@@ -93,23 +111,37 @@ fn copy_self(directory: &Path, target: &Path) -> io::Result<()> {
 /// a whole plugin, old or new.
 pub fn install(directory: &Path) -> Result<Vec<&'static str>> {
     fs::create_dir_all(directory).on("create", directory)?;
-    let handle = lock::wait(File::open(directory).on("open", directory)?, directory, File::lock)?;
-    for name in store::names(directory)?.iter().filter(|name| name.starts_with(UNFINISHED)) {
+    let handle = lock::wait(
+        File::open(directory).on("open", directory)?,
+        directory,
+        File::lock,
+    )?;
+    for name in store::names(directory)?
+        .iter()
+        .filter(|name| name.starts_with(UNFINISHED))
+    {
         store::remove(&directory.join(name))?;
     }
-    let (ours, mut changed) = (fs::read(RUNNING).on("read", Path::new(RUNNING))?, Vec::new());
+    let (ours, mut changed) = (
+        fs::read(RUNNING).on("read", Path::new(RUNNING))?,
+        Vec::new(),
+    );
     // Chained plugins go first: ours understand what the reference's first plugins made, but not the reverse.
-    let (chained, first): (Vec<_>, Vec<_>) = PLUGINS.into_iter().partition(|plugin| plugin.restored);
+    let (chained, first): (Vec<_>, Vec<_>) =
+        PLUGINS.into_iter().partition(|plugin| plugin.restored);
     for plugin in chained.into_iter().chain(first) {
-        let (target, staged) =
-            (directory.join(plugin.name), directory.join(format!("{UNFINISHED}{}", plugin.name)));
+        let (target, staged) = (
+            directory.join(plugin.name),
+            directory.join(format!("{UNFINISHED}{}", plugin.name)),
+        );
         let own_copy = fs::symlink_metadata(&target)
             .is_ok_and(|file| file.is_file() && file.nlink() == 1 && file.mode() & 0o777 == 0o755);
         if own_copy && fs::read(&target).is_ok_and(|theirs| theirs == ours) {
             continue;
         }
-        if let Err(error) =
-            copy_self(directory, &staged).and_then(|()| fs::rename(&staged, &target)).on("install", &target)
+        if let Err(error) = copy_self(directory, &staged)
+            .and_then(|()| fs::rename(&staged, &target))
+            .on("install", &target)
         {
             return store::remove(&staged).and(Err::<_, Error>(error));
         }

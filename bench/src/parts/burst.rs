@@ -24,7 +24,10 @@ pub fn run(report: &mut Report, contenders: &[Contender], disk: &Path, pods: u16
         median(&rounds)
     });
     let title = format!("{} ADDs, {AT_A_TIME} at a time", pods - 1);
-    report.compare(contenders, Comparison::new(&title, "ms", times).headline(10.0));
+    report.compare(
+        contenders,
+        Comparison::new(&title, "ms", times).headline(10.0),
+    );
 }
 
 fn measure(rig: &Rig, pods: u16) -> f64 {

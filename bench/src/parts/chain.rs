@@ -14,9 +14,13 @@ struct Run {
 }
 
 pub fn run(report: &mut Report, contenders: &[Contender], disk: &Path, pods: u16) {
-    let runs: Vec<Run> =
-        contenders.iter().map(|contender| measure(&Rig::new(contender, disk), pods)).collect();
-    let row = |title, unit, figure: fn(&Run) -> f64| Comparison::new(title, unit, runs.iter().map(figure));
+    let runs: Vec<Run> = contenders
+        .iter()
+        .map(|contender| measure(&Rig::new(contender, disk), pods))
+        .collect();
+    let row = |title, unit, figure: fn(&Run) -> f64| {
+        Comparison::new(title, unit, runs.iter().map(figure))
+    };
     for comparison in [
         row("ADD, median", "ms", |run| median(&wall(&run.adds))).headline(10.0),
         row("ADD, p99", "ms", |run| percentile(&wall(&run.adds), 99)),
@@ -28,8 +32,18 @@ pub fn run(report: &mut Report, contenders: &[Contender], disk: &Path, pods: u16
     ] {
         report.compare(contenders, comparison);
     }
-    report.figure("First ADD on an empty node", runs[0].adds[0].wall_ms, "ms", Target::None);
-    report.figure("Peak memory", runs[0].peak_bytes / 1e6, "MB", Target::AtMost(4.0));
+    report.figure(
+        "First ADD on an empty node",
+        runs[0].adds[0].wall_ms,
+        "ms",
+        Target::None,
+    );
+    report.figure(
+        "Peak memory",
+        runs[0].peak_bytes / 1e6,
+        "MB",
+        Target::AtMost(4.0),
+    );
 }
 
 fn measure(rig: &Rig, pods: u16) -> Run {
@@ -44,5 +58,9 @@ fn measure(rig: &Rig, pods: u16) -> Run {
         dels.push(rig.time(|| job.del()));
         rig.assert_detached(job);
     }
-    Run { adds, dels, peak_bytes }
+    Run {
+        adds,
+        dels,
+        peak_bytes,
+    }
 }

@@ -19,17 +19,25 @@ pub fn run(report: &mut Report) {
     for index in indexes.clone() {
         let pod = node.pod("pod");
         let peer = format!("peer name eth0 netns {}", pod.netns());
-        node.run(&format!("ip link add veth{index} index {index} up master cni0 type veth {peer}"));
+        node.run(&format!(
+            "ip link add veth{index} index {index} up master cni0 type veth {peer}"
+        ));
         pod.run("ip link set eth0 up");
     }
     let times: Vec<f64> = node.enter(|| {
         let mut socket = Socket::new(AF_NETLINK.into(), Type::RAW, None).expect("a netlink socket");
         // The kernel does the work inside the write.
-        let delete = |index| Cost::of(|| socket.write_all(&request(index)).expect("a request")).wall_ms;
+        let delete =
+            |index| Cost::of(|| socket.write_all(&request(index)).expect("a request")).wall_ms;
         indexes.map(delete).collect()
     });
     assert_eq!(node.links_of_kind("veth"), Vec::<String>::new());
-    report.figure("The kernel's floor for DEL: deleting a veth", median(&times), "ms", Target::None);
+    report.figure(
+        "The kernel's floor for DEL: deleting a veth",
+        median(&times),
+        "ms",
+        Target::None,
+    );
 }
 
 /// A `nlmsghdr` and an `ifinfomsg`.

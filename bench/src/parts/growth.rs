@@ -14,20 +14,38 @@ const STRETCH: usize = 250;
 
 pub fn run(report: &mut Report, disk: &Path, pods: u16) {
     let (costs, ticks) = fill(disk, pods, true);
-    for nth in [10, STRETCH, 1000].into_iter().filter(|nth| *nth <= costs.len()) {
-        report.figure(&format!("ADD of pod {nth}"), near(&costs, nth), "ms", Target::None);
+    for nth in [10, STRETCH, 1000]
+        .into_iter()
+        .filter(|nth| *nth <= costs.len())
+    {
+        report.figure(
+            &format!("ADD of pod {nth}"),
+            near(&costs, nth),
+            "ms",
+            Target::None,
+        );
     }
     if costs.len() >= STRETCH {
-        let (title, growth) =
-            ("ADD of pod 250 against pod 10", |costs: &[Cost]| near(costs, STRETCH) / near(costs, 10));
+        let (title, growth) = ("ADD of pod 250 against pod 10", |costs: &[Cost]| {
+            near(costs, STRETCH) / near(costs, 10)
+        });
         report.figure(title, growth(&costs), "×", Target::AtMost(1.3));
         let (quiet, _) = fill(disk, (STRETCH + REACH) as u16, false);
-        report.figure(&format!("{title}, with IPv6 off in the pods"), growth(&quiet), "×", Target::None);
+        report.figure(
+            &format!("{title}, with IPv6 off in the pods"),
+            growth(&quiet),
+            "×",
+            Target::None,
+        );
     }
     for (index, (costs, ticks)) in costs.chunks(STRETCH).zip(ticks.chunks(STRETCH)).enumerate() {
         let [user, kernel] = [0, 1].map(|mode| ticks.iter().map(|ticks| ticks[mode]).sum::<f64>());
         let mean = cpu(costs).iter().sum::<f64>() / costs.len() as f64;
-        let pods = format!("pods {} to {}", index * STRETCH + 1, index * STRETCH + costs.len());
+        let pods = format!(
+            "pods {} to {}",
+            index * STRETCH + 1,
+            index * STRETCH + costs.len()
+        );
         for (place, share) in [("Cleat", user), ("the kernel", kernel)] {
             let title = format!("CPU for an ADD, {pods}: in {place}");
             report.figure(&title, mean * share / (user + kernel), "ms", Target::None);
@@ -45,7 +63,8 @@ fn fill(disk: &Path, pods: u16, ipv6: bool) -> (Vec<Cost>, Vec<[f64; 2]>) {
     let rig = Rig::new(&cleat, disk);
     let (mut costs, mut ticks, mut jobs) = (vec![], vec![], rig.jobs(pods));
     for job in jobs.iter().filter(|_| !ipv6) {
-        job.pod.set_sysctl("net/ipv6/conf/default/disable_ipv6", "1");
+        job.pod
+            .set_sysctl("net/ipv6/conf/default/disable_ipv6", "1");
     }
     for job in &mut jobs {
         let before = busy_ticks();
@@ -64,7 +83,13 @@ fn fill(disk: &Path, pods: u16, ipv6: bool) -> (Vec<Cost>, Vec<[f64; 2]>) {
 /// short to meet a tick is counted as all user time.
 fn busy_ticks() -> [f64; 2] {
     let stat = fs::read_to_string("/proc/stat").expect("/proc is mounted");
-    let fields: Vec<f64> = stat.split_whitespace().skip(1).map_while(|field| field.parse().ok()).collect();
-    let [user, nice, system, _idle, _iowait, irq, softirq, ..] = fields[..] else { panic!("{stat}") };
+    let fields: Vec<f64> = stat
+        .split_whitespace()
+        .skip(1)
+        .map_while(|field| field.parse().ok())
+        .collect();
+    let [user, nice, system, _idle, _iowait, irq, softirq, ..] = fields[..] else {
+        panic!("{stat}")
+    };
     [user + nice, system + irq + softirq]
 }

@@ -23,7 +23,9 @@ pub fn run(report: &mut Report, disk: &Path) {
         Step::plugin(&rig.cleat_dir(), verb, &pod, config)
     };
     for size in SIZES {
-        rig.node.enter(|| (0..size).for_each(|container| drop(rig::run(&step("ADD", size, container), &[]))));
+        rig.node.enter(|| {
+            (0..size).for_each(|container| drop(rig::run(&step("ADD", size, container), &[])))
+        });
     }
     let mut times = [[vec![], vec![]], [vec![], vec![]]];
     for round in 0..ROUNDS {
@@ -39,7 +41,12 @@ pub fn run(report: &mut Report, disk: &Path) {
     }
     for (verb, times) in ["ADD", "DEL"].into_iter().zip(times) {
         let [few, many] = times.map(|times| median(&times));
-        report.figure(&format!("host-local {verb} with 10 leases"), few, "ms", Target::None);
+        report.figure(
+            &format!("host-local {verb} with 10 leases"),
+            few,
+            "ms",
+            Target::None,
+        );
         let title = format!("host-local {verb} with 10,000 leases against 10");
         report.figure(&title, many / few, "×", Target::AtMost(2.0));
     }

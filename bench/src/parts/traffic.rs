@@ -31,7 +31,10 @@ struct Service<'a> {
 }
 
 pub fn run(report: &mut Report, contenders: &[Contender], disk: &Path) {
-    let mut services: Vec<_> = contenders.iter().map(|contender| Service::new(contender, disk, 1)).collect();
+    let mut services: Vec<_> = contenders
+        .iter()
+        .map(|contender| Service::new(contender, disk, 1))
+        .collect();
     let throughputs = in_turns(&services, Service::gigabits_a_second);
     services.push(Service::new(&contenders[0], disk, MANY));
     let mut rates = in_turns(&services, Service::thousand_connections_a_second);
@@ -39,18 +42,40 @@ pub fn run(report: &mut Report, contenders: &[Contender], disk: &Path) {
     let title = "New connections a second, 10,000 mappings against 1";
     report.figure(title, with_many / rates[0], "×", EQUAL);
     let connections = Comparison::new("New connections a second", "k", rates);
-    report.compare(contenders, Comparison { more_is_better: true, ..connections });
+    report.compare(
+        contenders,
+        Comparison {
+            more_is_better: true,
+            ..connections
+        },
+    );
     let throughput = Comparison::new("Throughput", "Gbit/s", throughputs);
-    report.compare(contenders, Comparison { more_is_better: true, target: EQUAL, ..throughput });
+    report.compare(
+        contenders,
+        Comparison {
+            more_is_better: true,
+            target: EQUAL,
+            ..throughput
+        },
+    );
 }
 
-fn in_turns<'a>(services: &[Service<'a>], measure: fn(&Service<'a>) -> io::Result<f64>) -> Vec<f64> {
+fn in_turns<'a>(
+    services: &[Service<'a>],
+    measure: fn(&Service<'a>) -> io::Result<f64>,
+) -> Vec<f64> {
     let mut samples = vec![vec![]; services.len()];
     for round in 0..ROUNDS {
         // Nobody is always first.
         for turn in (0..services.len()).map(|turn| (turn + round) % services.len()) {
             let service = &services[turn];
-            samples[turn].push(service.rig.outside.enter(|| measure(service)).expect("the host port works"));
+            samples[turn].push(
+                service
+                    .rig
+                    .outside
+                    .enter(|| measure(service))
+                    .expect("the host port works"),
+            );
         }
     }
     samples.iter().map(|samples| median(samples)).collect()
@@ -62,8 +87,15 @@ impl<'a> Service<'a> {
         let mut job = rig.job(0, ports);
         rig.node.enter(|| job.add());
         rig.assert_attached(&job);
-        let listener = job.pod.enter(|| TcpListener::bind(("0.0.0.0", POD_PORT))).expect("a free port");
-        Service { rig, listener, address: SocketAddr::new(ip(Node::V4), job.host_ports.end - 1) }
+        let listener = job
+            .pod
+            .enter(|| TcpListener::bind(("0.0.0.0", POD_PORT)))
+            .expect("a free port");
+        Service {
+            rig,
+            listener,
+            address: SocketAddr::new(ip(Node::V4), job.host_ports.end - 1),
+        }
     }
 
     /// One thread holds both ends, which keeps the scheduler out of the figures.
@@ -82,8 +114,11 @@ impl<'a> Service<'a> {
         let ((mut client, mut server), mut block) = (self.connect()?, vec![0; BLOCK]);
         client.set_nodelay(true)?;
         SockRef::from(&client).set_send_buffer_size(4 * BLOCK)?;
-        let elapsed_ms =
-            repeat(BLOCKS, || client.write_all(&block).and_then(|()| server.read_exact(&mut block)))?;
+        let elapsed_ms = repeat(BLOCKS, || {
+            client
+                .write_all(&block)
+                .and_then(|()| server.read_exact(&mut block))
+        })?;
         Ok((BLOCKS * BLOCK * 8) as f64 / elapsed_ms / 1e6)
     }
 }

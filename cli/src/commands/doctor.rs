@@ -35,12 +35,22 @@ struct Repairs {
 
 impl Doctor {
     pub fn run(&self) -> ExitCode {
-        let repairs = if self.fix { self.repair() } else { Repairs::default() };
+        let repairs = if self.fix {
+            self.repair()
+        } else {
+            Repairs::default()
+        };
         let survey = Survey::take(&self.places);
         let findings = doctor::examine(&survey);
-        let probe =
-            self.probe.is_wanted().then(|| survey.look("a probe's pod", self.probe.run(&survey))).flatten();
-        let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count()
+        let probe = self
+            .probe
+            .is_wanted()
+            .then(|| survey.look("a probe's pod", self.probe.run(&survey)))
+            .flatten();
+        let problems = findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Problem)
+            .count()
             + usize::from(probe.as_ref().is_some_and(Report::has_failed));
         let (status, code) = match (problems, survey.unseen().len()) {
             (0, 0) => ("healthy", 0),
@@ -75,7 +85,10 @@ impl Doctor {
             let (survey, before) = (Survey::take(&self.places), repairs.made.len());
             let done = super::logged("doctor --fix", &survey.node, || {
                 let mut errors = Errors::default();
-                for repair in doctor::examine(&survey).iter().filter_map(|finding| finding.repair.as_ref()) {
+                for repair in doctor::examine(&survey)
+                    .iter()
+                    .filter_map(|finding| finding.repair.as_ref())
+                {
                     errors.note(repair());
                 }
                 repairs.made.extend(survey.node.repairs());
@@ -93,13 +106,30 @@ impl Doctor {
 fn print_report(survey: &Survey, repairs: &Repairs, findings: &[Finding], probe: Option<&Report>) {
     for network in survey.in_effect() {
         let pods = counted(survey.pods_of(network).count(), "attachment");
-        say(format_args!("Network {} ({}): {pods}", network.list.name, network.file.display()));
+        say(format_args!(
+            "Network {} ({}): {pods}",
+            network.list.name,
+            network.file.display()
+        ));
     }
-    say(format_args!("Config fingerprint: {}", doctor::fingerprint(survey)));
-    repairs.made.iter().for_each(|repair| announce(Style::Green, "FIXED", format_args!("  {repair}")));
-    repairs.failed.iter().for_each(|error| announce(Style::Red, "NOT FIXED", format_args!("  {error}")));
+    say(format_args!(
+        "Config fingerprint: {}",
+        doctor::fingerprint(survey)
+    ));
+    repairs
+        .made
+        .iter()
+        .for_each(|repair| announce(Style::Green, "FIXED", format_args!("  {repair}")));
+    repairs
+        .failed
+        .iter()
+        .for_each(|error| announce(Style::Red, "NOT FIXED", format_args!("  {error}")));
     for finding in findings {
-        let style = if finding.severity == Severity::Problem { Style::Red } else { Style::Yellow };
+        let style = if finding.severity == Severity::Problem {
+            Style::Red
+        } else {
+            Style::Yellow
+        };
         say("");
         announce(
             style,
@@ -128,13 +158,30 @@ fn print_report(survey: &Survey, repairs: &Repairs, findings: &[Finding], probe:
 }
 
 fn print_verdict(survey: &Survey, findings: &[Finding], problems: usize) {
-    survey.unseen().iter().for_each(|unseen| say(format_args!("Could not see {unseen}")));
-    let fixable = findings.iter().filter(|finding| finding.repair.is_some()).count();
-    let offer =
-        if fixable == 0 { String::new() } else { format!(" `cleat doctor --fix` repairs {fixable}.") };
+    survey
+        .unseen()
+        .iter()
+        .for_each(|unseen| say(format_args!("Could not see {unseen}")));
+    let fixable = findings
+        .iter()
+        .filter(|finding| finding.repair.is_some())
+        .count();
+    let offer = if fixable == 0 {
+        String::new()
+    } else {
+        format!(" `cleat doctor --fix` repairs {fixable}.")
+    };
     match (problems, survey.unseen().is_empty()) {
         (0, true) => announce(Style::Green, "Healthy.", ""),
-        (0, false) => announce(Style::Yellow, "Incomplete.", " No problem was found in what could be seen."),
-        _ => announce(Style::Red, &format!("{}.", counted(problems, "problem")), offer),
+        (0, false) => announce(
+            Style::Yellow,
+            "Incomplete.",
+            " No problem was found in what could be seen.",
+        ),
+        _ => announce(
+            Style::Red,
+            &format!("{}.", counted(problems, "problem")),
+            offer,
+        ),
     }
 }

@@ -29,7 +29,9 @@ type Verdict<'a> = (&'a Entry, &'static str);
 impl Gc {
     pub fn run(&self) -> Result<ExitCode> {
         let before = Survey::take(&self.places);
-        let orphans = before.look("the nftables rules", dead_orphans(&before.node)).unwrap_or_default();
+        let orphans = before
+            .look("the nftables rules", dead_orphans(&before.node))
+            .unwrap_or_default();
         let orphans: Vec<String> = orphans.iter().map(ToString::to_string).collect();
         let (mut done, mut after) = (Ok(()), None);
         if !self.dry_run {
@@ -40,19 +42,37 @@ impl Gc {
         }
         let left = &after.as_ref().unwrap_or(&before).entries;
         let identity = |entry: &Entry| (entry.container.clone(), entry.addresses());
-        let still_dead = left.iter().filter(|entry| !self.dry_run && entry.reclaimable().is_some());
+        let still_dead = left
+            .iter()
+            .filter(|entry| !self.dry_run && entry.reclaimable().is_some());
         let still_dead: HashSet<_> = still_dead.map(identity).collect();
-        let dead = before.entries.iter().filter_map(|entry| Some((entry, entry.reclaimable()?)));
+        let dead = before
+            .entries
+            .iter()
+            .filter_map(|entry| Some((entry, entry.reclaimable()?)));
         let (failed, reclaimed): (Vec<Verdict>, Vec<Verdict>) =
             dead.partition(|(entry, _)| still_dead.contains(&identity(entry)));
         let doubtful = left.iter().filter_map(|entry| match entry.life() {
             Life::Unknown(doubt) => Some((entry, doubt)),
             _ => None,
         });
-        let busy = failed.iter().map(|(entry, _)| (*entry, "it is dead, but could not be removed now"));
-        self.report(&before, &reclaimed, &doubtful.chain(busy).collect::<Vec<_>>(), &orphans);
+        let busy = failed
+            .iter()
+            .map(|(entry, _)| (*entry, "it is dead, but could not be removed now"));
+        self.report(
+            &before,
+            &reclaimed,
+            &doubtful.chain(busy).collect::<Vec<_>>(),
+            &orphans,
+        );
         let saw_all = before.report_unseen();
-        done.map(|()| if saw_all && failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        done.map(|()| {
+            if saw_all && failed.is_empty() {
+                ExitCode::SUCCESS
+            } else {
+                ExitCode::FAILURE
+            }
+        })
     }
 
     fn report(&self, survey: &Survey, reclaimed: &[Verdict], kept: &[Verdict], orphans: &[String]) {
@@ -73,13 +93,24 @@ impl Gc {
                 "unseen": survey.unseen(),
             }));
         }
-        let verb = if self.dry_run { "Would reclaim" } else { "Reclaimed" };
+        let verb = if self.dry_run {
+            "Would reclaim"
+        } else {
+            "Reclaimed"
+        };
         for (entry, proof) in reclaimed {
-            let part = if entry.life().is_dead() { "" } else { "the rules for " };
+            let part = if entry.life().is_dead() {
+                ""
+            } else {
+                "the rules for "
+            };
             say(format_args!("{verb} {part}{}: {proof}.", describe(entry)));
         }
-        orphans.iter().for_each(|tag| say(format_args!("{verb} the orphaned rules tagged {tag}.")));
-        kept.iter().for_each(|(entry, doubt)| say(format_args!("Kept {}: {doubt}.", describe(entry))));
+        orphans
+            .iter()
+            .for_each(|tag| say(format_args!("{verb} the orphaned rules tagged {tag}.")));
+        kept.iter()
+            .for_each(|(entry, doubt)| say(format_args!("Kept {}: {doubt}.", describe(entry))));
         if !kept.is_empty() {
             say("If you know that a kept address is unused, free it with `cleat release ADDRESS`.");
         } else if reclaimed.is_empty() && orphans.is_empty() {
@@ -89,6 +120,10 @@ impl Gc {
 }
 
 fn describe(entry: &Entry) -> String {
-    let network = if entry.network.is_empty() { String::new() } else { format!(" on {}", entry.network) };
+    let network = if entry.network.is_empty() {
+        String::new()
+    } else {
+        format!(" on {}", entry.network)
+    };
     format!("{} ({}){network}", listed(entry.addresses()), entry.name())
 }

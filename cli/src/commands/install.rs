@@ -23,19 +23,29 @@ pub struct Install {
 impl Install {
     pub fn run(&self) -> Result<()> {
         // Plugins that cannot read the settings would fail every ADD.
-        let settings = Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
+        let settings =
+            Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
         // Chosen first, so that the first pod already gets it.
         let backend = choose_backend(&settings)
             .unwrap_or_else(|error| format!("Could not choose the firewall backend: {error}"));
         let (changed, directory) = (suite::install(&self.directory)?, self.directory.display());
         match changed.len() {
-            0 => say(format_args!("All {} plugins in {directory} are up to date.", PLUGINS.len())),
-            count => say(format_args!("Installed {count} plugins in {directory}: {}.", changed.join(", "))),
+            0 => say(format_args!(
+                "All {} plugins in {directory} are up to date.",
+                PLUGINS.len()
+            )),
+            count => say(format_args!(
+                "Installed {count} plugins in {directory}: {}.",
+                changed.join(", ")
+            )),
         }
         say(backend);
         if self.wait {
             let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-            signals.thread_block().and_then(|()| signals.wait()).map_err(std::io::Error::from)?;
+            signals
+                .thread_block()
+                .and_then(|()| signals.wait())
+                .map_err(std::io::Error::from)?;
         }
         Ok(())
     }
@@ -51,15 +61,25 @@ fn choose_backend(settings: &Settings) -> Result<String> {
             file.display()
         ));
     }
-    let Some(reason) = need::for_iptables()? else { return Ok("Firewall backend: nftables.".into()) };
-    let mut keys = Settings::file()?.and_then(|keys| keys.as_object().cloned()).unwrap_or_default();
+    let Some(reason) = need::for_iptables()? else {
+        return Ok("Firewall backend: nftables.".into());
+    };
+    let mut keys = Settings::file()?
+        .and_then(|keys| keys.as_object().cloned())
+        .unwrap_or_default();
     json::set(&mut keys, "backend", "iptables");
-    let (fresh, contents) = (file.with_extension("new"), format!("{:#}\n", serde_json::Value::from(keys)));
-    let written =
-        fs::create_dir_all(file.parent().unwrap_or(file)).and_then(|()| fs::write(&fresh, contents));
+    let (fresh, contents) = (
+        file.with_extension("new"),
+        format!("{:#}\n", serde_json::Value::from(keys)),
+    );
+    let written = fs::create_dir_all(file.parent().unwrap_or(file))
+        .and_then(|()| fs::write(&fresh, contents));
     written
         .and_then(|()| fs::File::open(&fresh)?.sync_all())
         .and_then(|()| fs::rename(&fresh, file))
         .on("write", file)?;
-    Ok(format!("Firewall backend: iptables, because {reason}. Written to {}.", file.display()))
+    Ok(format!(
+        "Firewall backend: iptables, because {reason}. Written to {}.",
+        file.display()
+    ))
 }

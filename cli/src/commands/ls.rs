@@ -44,12 +44,19 @@ impl Ls {
     }
 
     fn is_filtered(&self) -> bool {
-        self.filter.is_some() || self.address.is_some() || self.port.is_some() || self.owner.is_set()
+        self.filter.is_some()
+            || self.address.is_some()
+            || self.port.is_some()
+            || self.owner.is_set()
     }
 
     pub fn run(&self) {
         let survey = Survey::take(&self.places);
-        let entries: Vec<&Entry> = survey.entries.iter().filter(|entry| self.shows(entry)).collect();
+        let entries: Vec<&Entry> = survey
+            .entries
+            .iter()
+            .filter(|entry| self.shows(entry))
+            .collect();
         let networks = networks(&survey);
         if self.json {
             let attachments: Vec<Value> = entries.iter().map(|entry| entry.to_json()).collect();
@@ -78,7 +85,10 @@ fn networks(survey: &Survey) -> Vec<Listed<'_>> {
     let mut all: Vec<Listed> = Vec::new();
     for network in &survey.networks {
         if !all.iter().any(|listed| listed.name == &*network.list.name) {
-            let pool = survey.pools.iter().find(|pool| Some(&pool.directory) == network.store.as_ref());
+            let pool = survey
+                .pools
+                .iter()
+                .find(|pool| Some(&pool.directory) == network.store.as_ref());
             all.push(Listed {
                 name: &network.list.name,
                 file: Some(network.file.display().to_string()),
@@ -86,9 +96,21 @@ fn networks(survey: &Survey) -> Vec<Listed<'_>> {
             });
         }
     }
-    for pool in survey.pools.iter().filter(|pool| pool.used(None) != Some(0)) {
-        if !all.iter().any(|listed| listed.pool.is_some_and(|known| known.directory == pool.directory)) {
-            all.push(Listed { name: &pool.network, file: None, pool: Some(pool) });
+    for pool in survey
+        .pools
+        .iter()
+        .filter(|pool| pool.used(None) != Some(0))
+    {
+        if !all.iter().any(|listed| {
+            listed
+                .pool
+                .is_some_and(|known| known.directory == pool.directory)
+        }) {
+            all.push(Listed {
+                name: &pool.network,
+                file: None,
+                pool: Some(pool),
+            });
         }
     }
     all
@@ -96,7 +118,9 @@ fn networks(survey: &Survey) -> Vec<Listed<'_>> {
 
 impl Listed<'_> {
     fn sets(&self) -> impl Iterator<Item = (&RangeSet, Option<usize>)> {
-        self.pool.into_iter().flat_map(|pool| pool.sets.iter().map(|set| (set, pool.used(Some(set)))))
+        self.pool
+            .into_iter()
+            .flat_map(|pool| pool.sets.iter().map(|set| (set, pool.used(Some(set)))))
     }
 
     fn leases(&self) -> Option<usize> {
@@ -129,16 +153,31 @@ fn print_networks(survey: &Survey, networks: &[Listed]) {
     let mut table = Table::new(["NETWORK", "RANGE", "USED", "LIST"]);
     for network in networks {
         let mut row = |range, used| {
-            table.row([network.name.into(), range, used, network.file.clone().unwrap_or_default()], None)
+            table.row(
+                [
+                    network.name.into(),
+                    range,
+                    used,
+                    network.file.clone().unwrap_or_default(),
+                ],
+                None,
+            )
         };
         for (set, used) in network.sets() {
             row(
                 listed(set.0.iter().map(cleat_ipam::Range::brief)),
-                used.map(|used| usage(used, set.capacity())).unwrap_or_default(),
+                used.map(|used| usage(used, set.capacity()))
+                    .unwrap_or_default(),
             );
         }
         if network.sets().next().is_none() {
-            row(String::new(), network.leases().map(|count| count.to_string()).unwrap_or_default());
+            row(
+                String::new(),
+                network
+                    .leases()
+                    .map(|count| count.to_string())
+                    .unwrap_or_default(),
+            );
         }
     }
     table.print();
@@ -158,8 +197,16 @@ fn print_entries(entries: &[&Entry], none: &str) {
         return say(none);
     }
 
-    let mut table =
-        Table::new(["POD", "CONTAINER", "NETWORK", "ADDRESSES", "HOST LINK", "PORTS", "AGE", "STATE"]);
+    let mut table = Table::new([
+        "POD",
+        "CONTAINER",
+        "NETWORK",
+        "ADDRESSES",
+        "HOST LINK",
+        "PORTS",
+        "AGE",
+        "STATE",
+    ]);
     for entry in entries {
         let (life, ports) = (entry.life(), entry.ports());
         let (word, reason) = state(life);
@@ -168,14 +215,26 @@ fn print_entries(entries: &[&Entry], none: &str) {
             format!("{:.12}", entry.container),
             entry.network.clone(),
             listed(entry.addresses()),
-            entry.link.as_ref().map(|link| link.name.clone()).unwrap_or_default(),
-            listed(ports.iter().map(|mapping| format!("{mapping}->{}", mapping.container_port))),
+            entry
+                .link
+                .as_ref()
+                .map(|link| link.name.clone())
+                .unwrap_or_default(),
+            listed(
+                ports
+                    .iter()
+                    .map(|mapping| format!("{mapping}->{}", mapping.container_port)),
+            ),
             entry.age().map(age).unwrap_or_default(),
             reason.map_or(word.into(), |reason| format!("{word}: {reason}")),
         ];
         table.row(
             cells,
-            (life != Life::Alive).then_some(if life.is_dead() { Style::Red } else { Style::Yellow }),
+            (life != Life::Alive).then_some(if life.is_dead() {
+                Style::Red
+            } else {
+                Style::Yellow
+            }),
         );
     }
     table.print();
@@ -183,6 +242,9 @@ fn print_entries(entries: &[&Entry], none: &str) {
 
 fn age(seconds: u64) -> String {
     let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
-    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    let (length, unit) = units
+        .into_iter()
+        .find(|(length, _)| seconds >= 2 * length)
+        .unwrap_or((1, 's'));
     format!("{}{unit}", seconds / length)
 }

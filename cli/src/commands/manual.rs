@@ -44,9 +44,17 @@ pub fn man(command: Command) -> Result<()> {
         section.render_synopsis_section(&mut parts)?;
         section.render_description_section(&mut parts)?;
         section.render_options_section(&mut parts)?;
-        writeln!(page, ".SH \"CLEAT {}\"", subcommand.get_name().to_uppercase())?;
+        writeln!(
+            page,
+            ".SH \"CLEAT {}\"",
+            subcommand.get_name().to_uppercase()
+        )?;
         for line in String::from_utf8_lossy(&parts).lines() {
-            writeln!(page, "{}", if line.starts_with(".SH") { ".PP" } else { line })?;
+            writeln!(
+                page,
+                "{}",
+                if line.starts_with(".SH") { ".PP" } else { line }
+            )?;
         }
         examples(subcommand, &mut page)?;
     }
@@ -55,6 +63,15 @@ pub fn man(command: Command) -> Result<()> {
 }
 
 fn examples(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
-    let Some(examples) = command.get_after_help() else { return Ok(()) };
-    writeln!(page, ".PP\n.nf\n{}\n.fi", examples.to_string().replace('\\', "\\e").replace('-', "\\-"))
+    let Some(examples) = command.get_after_help() else {
+        return Ok(());
+    };
+    writeln!(
+        page,
+        ".PP\n.nf\n{}\n.fi",
+        examples
+            .to_string()
+            .replace('\\', "\\e")
+            .replace('-', "\\-")
+    )
 }

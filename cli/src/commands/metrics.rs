@@ -15,10 +15,22 @@ struct Gauge(BTreeMap<String, u128>);
 impl Gauge {
     fn add(&mut self, labels: &[(&str, &str)], value: u128) {
         let label = |(name, value): &(&str, &str)| {
-            format!("{name}=\"{}\"", text::printable(value).replace('\\', "\\\\").replace('"', "\\\""))
+            format!(
+                "{name}=\"{}\"",
+                text::printable(value)
+                    .replace('\\', "\\\\")
+                    .replace('"', "\\\"")
+            )
         };
         let labels = labels.iter().map(label).collect::<Vec<_>>().join(",");
-        let sum = self.0.entry(if labels.is_empty() { labels } else { format!("{{{labels}}}") }).or_default();
+        let sum = self
+            .0
+            .entry(if labels.is_empty() {
+                labels
+            } else {
+                format!("{{{labels}}}")
+            })
+            .or_default();
         *sum = sum.saturating_add(value);
     }
 
@@ -29,9 +41,14 @@ impl Gauge {
     }
 
     fn print(&self, name: &str, help: &str) {
-        let samples: String =
-            self.0.iter().map(|(labels, value)| format!("cleat_{name}{labels} {value}\n")).collect();
-        print(format!("# HELP cleat_{name} {help}\n# TYPE cleat_{name} gauge\n{samples}").as_bytes());
+        let samples: String = self
+            .0
+            .iter()
+            .map(|(labels, value)| format!("cleat_{name}{labels} {value}\n"))
+            .collect();
+        print(
+            format!("# HELP cleat_{name} {help}\n# TYPE cleat_{name} gauge\n{samples}").as_bytes(),
+        );
     }
 }
 
@@ -43,7 +60,9 @@ pub fn run(places: &Places) {
         for set in &pool.sets {
             let labels = [("network", &*pool.network), ("range", &set.to_string())];
             capacity.add(&labels, set.capacity());
-            pool.used(Some(set)).into_iter().for_each(|count| used.add(&labels, count as u128));
+            pool.used(Some(set))
+                .into_iter()
+                .for_each(|count| used.add(&labels, count as u128));
         }
     }
     for network in &survey.networks {
@@ -52,18 +71,45 @@ pub fn run(places: &Places) {
         }
     }
     for entry in &survey.entries {
-        attachments.add(&[("network", &entry.network), ("state", state(entry.life()).0)], 1);
+        attachments.add(
+            &[
+                ("network", &entry.network),
+                ("state", state(entry.life()).0),
+            ],
+            1,
+        );
     }
     for finding in &findings {
-        found.add(&[("check", finding.check), ("severity", finding.severity.word())], 1);
+        found.add(
+            &[
+                ("check", finding.check),
+                ("severity", finding.severity.word()),
+            ],
+            1,
+        );
     }
-    let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
-    let about = [("version", env!("CARGO_PKG_VERSION")), ("fingerprint", &doctor::fingerprint(&survey))];
+    let problems = findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Problem)
+        .count();
+    let about = [
+        ("version", env!("CARGO_PKG_VERSION")),
+        ("fingerprint", &doctor::fingerprint(&survey)),
+    ];
 
-    Gauge::single(&about, 1).print("info", "Cleat's version, and the fingerprint of the config in effect.");
-    capacity.print("range_capacity", "Addresses that a range set can give to pods.");
+    Gauge::single(&about, 1).print(
+        "info",
+        "Cleat's version, and the fingerprint of the config in effect.",
+    );
+    capacity.print(
+        "range_capacity",
+        "Addresses that a range set can give to pods.",
+    );
     used.print("range_used", "Addresses of a range set that are leased.");
-    attachments.print("attachments", "Attachments that are alive, dead or unknown.");
+    attachments.print(
+        "attachments",
+        "Attachments that are alive, dead or unknown.",
+    );
     found.print("findings", "The doctor's findings of each kind.");
     Gauge::single(&[], problems).print("problems", "The doctor's findings that are problems.");
     Gauge::single(&[], survey.unseen().len())

@@ -105,8 +105,13 @@ impl OwnerFilter {
     }
 
     fn passes(&self, pod: Option<&str>, container: &str) -> bool {
-        self.pod.as_deref().is_none_or(|part| pod.is_some_and(|pod| pod.contains(part)))
-            && self.container.as_deref().is_none_or(|start| container.starts_with(start))
+        self.pod
+            .as_deref()
+            .is_none_or(|part| pod.is_some_and(|pod| pod.contains(part)))
+            && self
+                .container
+                .as_deref()
+                .is_none_or(|start| container.starts_with(start))
     }
 }
 
@@ -147,7 +152,12 @@ fn logged(command: &str, node: &Node, work: impl FnOnce() -> Result<()>) -> Resu
 }
 
 fn roll_back() -> Result<()> {
-    let handed = counted(rollback::prepare(&Node::new(Settings::cautious()))?.len(), "running attachment");
-    say(format_args!("Handed {handed} over. Now copy the reference's plugins over ours."));
+    let handed = counted(
+        rollback::prepare(&Node::new(Settings::cautious()))?.len(),
+        "running attachment",
+    );
+    say(format_args!(
+        "Handed {handed} over. Now copy the reference's plugins over ours."
+    ));
     Ok(())
 }

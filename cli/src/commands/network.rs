@@ -14,7 +14,12 @@ pub struct Network {
     /// The network's name, as its list gives it
     network: String,
     /// The directory of lists
-    #[arg(long, env = "NETCONFPATH", default_value = "/etc/cni/net.d", value_name = "DIR")]
+    #[arg(
+        long,
+        env = "NETCONFPATH",
+        default_value = "/etc/cni/net.d",
+        value_name = "DIR"
+    )]
     conf_dir: PathBuf,
     /// The directories of plugins, separated by colons
     #[arg(
@@ -40,13 +45,22 @@ pub struct Attachment {
     #[arg(long, env = "CNI_ARGS", default_value = "", hide_default_value = true)]
     args: String,
     /// Capability arguments in JSON, such as {"portMappings":[...]}
-    #[arg(long, env = "CAP_ARGS", default_value = "", hide_default_value = true, value_name = "JSON")]
+    #[arg(
+        long,
+        env = "CAP_ARGS",
+        default_value = "",
+        hide_default_value = true,
+        value_name = "JSON"
+    )]
     cap_args: String,
 }
 
 impl Network {
     fn run<T>(&self, verb: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
-        verb(&Runtime { list: &List::find(&self.conf_dir, &self.network)?, path: &self.plugin_dir })
+        verb(&Runtime {
+            list: &List::find(&self.conf_dir, &self.network)?,
+            path: &self.plugin_dir,
+        })
     }
 
     pub fn status(&self) -> Result<()> {
@@ -59,8 +73,9 @@ impl Attachment {
         let netns = std::path::absolute(&self.netns)?;
         let invalid = |problem: String| Error::new(Code::ENVIRONMENT, problem);
         // The ID that cnitool derives, so that either tool can delete what the other added.
-        let container =
-            format!("cnitool-{}", digest::hex(&[&netns.to_string_lossy()], 20)).parse().map_err(invalid)?;
+        let container = format!("cnitool-{}", digest::hex(&[&netns.to_string_lossy()], 20))
+            .parse()
+            .map_err(invalid)?;
         let ifname = self
             .ifname
             .as_deref()
@@ -73,11 +88,19 @@ impl Attachment {
         } else {
             json::parse(&self.cap_args).map_err(|error| error.within("CAP_ARGS"))?
         };
-        Ok(Target { container, ifname, netns, args: Args(self.args.clone()), capability_args })
+        Ok(Target {
+            container,
+            ifname,
+            netns,
+            args: Args(self.args.clone()),
+            capability_args,
+        })
     }
 
     pub fn add(&self) -> Result<()> {
-        self.network.run(|runtime| runtime.add(&self.target()?)).map(|result| output::json(&result))
+        self.network
+            .run(|runtime| runtime.add(&self.target()?))
+            .map(|result| output::json(&result))
     }
 
     pub fn check(&self) -> Result<()> {

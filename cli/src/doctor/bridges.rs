@@ -12,8 +12,12 @@ use crate::survey::{Entry, Network, Survey};
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_use() {
-        let Some(keys) = network.bridge() else { continue };
-        let Some(bridge) = survey.link(keys.name()).filter(|link| link.is_bridge()) else { continue };
+        let Some(keys) = network.bridge() else {
+            continue;
+        };
+        let Some(bridge) = survey.link(keys.name()).filter(|link| link.is_bridge()) else {
+            continue;
+        };
         if !bridge.up && survey.pods_of(network).next().is_some() {
             findings.push(Finding {
                 check: "bridge-down",
@@ -24,7 +28,10 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
                 ..Finding::default()
             });
         }
-        if let Some(link) = survey.link(&keys.gateway_link()).filter(|_| keys.is_gateway()) {
+        if let Some(link) = survey
+            .link(&keys.gateway_link())
+            .filter(|_| keys.is_gateway())
+        {
             lost_gateways(survey, network, Upkeep { bridge, link }, findings)?;
             surplus_addresses(survey, network, Upkeep { bridge, link }, findings)?;
         }
@@ -33,15 +40,25 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
 }
 
 fn gateways(network: &Network) -> impl Iterator<Item = Cidr> {
-    network.ranges().map(|range| range.subnet.with_ip(range.gateway))
+    network
+        .ranges()
+        .map(|range| range.subnet.with_ip(range.gateway))
 }
 
 /// The gateways that a pod uses, once its ADD is past the step that adds them.
 fn gateways_of(network: &Network, pod: &Entry) -> Vec<Cidr> {
     let in_range = |ip| {
-        network.ranges().find(|range| range.contains(ip)).map(|range| range.subnet.with_ip(range.gateway))
+        network
+            .ranges()
+            .find(|range| range.contains(ip))
+            .map(|range| range.subnet.with_ip(range.gateway))
     };
-    match (&pod.link, pod.record.as_ref().and_then(|(record, _)| Some((record, record.wire.as_ref()?)))) {
+    match (
+        &pod.link,
+        pod.record
+            .as_ref()
+            .and_then(|(record, _)| Some((record, record.wire.as_ref()?))),
+    ) {
         (Some(link), Some((record, wire))) if !link.alias.is_empty() => {
             let pairs = record.addresses.iter().zip(&wire.gateways);
             pairs
@@ -66,7 +83,11 @@ fn lost_gateways<'a>(
     let held = survey.node.rtnl()?.addresses(at.link.index)?;
     let mut lost: BTreeMap<Cidr, Vec<&Entry>> = BTreeMap::new();
     for pod in survey.pods_of(network) {
-        let is_lost = |gateway: &Cidr| !held.iter().any(|address| address.network.ip() == gateway.ip());
+        let is_lost = |gateway: &Cidr| {
+            !held
+                .iter()
+                .any(|address| address.network.ip() == gateway.ip())
+        };
         gateways_of(network, pod)
             .into_iter()
             .filter(is_lost)
@@ -89,27 +110,40 @@ fn surplus_addresses<'a>(
     findings: &mut Findings<'a>,
 ) -> Result<()> {
     let name = &at.link.name;
-    let sharing: Vec<&Network> =
-        survey.in_use().filter(|other| other.gateway_link().as_ref() == Some(name)).collect();
+    let sharing: Vec<&Network> = survey
+        .in_use()
+        .filter(|other| other.gateway_link().as_ref() == Some(name))
+        .collect();
     // Without every list's ranges, any address may be wanted.
-    let Some(store) = network.store.as_ref().filter(|_| sharing.iter().all(|it| it.ipam.is_some())) else {
+    let Some(store) = network
+        .store
+        .as_ref()
+        .filter(|_| sharing.iter().all(|it| it.ipam.is_some()))
+    else {
         return Ok(());
     };
     let wanted: Vec<Cidr> = sharing.into_iter().flat_map(gateways).collect();
     for (address, surplus) in at.surplus(&survey.node, &wanted, store, &network.cluster())? {
-        let on_subnet =
-            |pod: &&Entry| !pod.life().is_dead() && pod.addresses().iter().any(|ip| address.contains(*ip));
-        let users = Some(names(survey.entries.iter().filter(on_subnet))).filter(|users| !users.is_empty());
+        let on_subnet = |pod: &&Entry| {
+            !pod.life().is_dead() && pod.addresses().iter().any(|ip| address.contains(*ip))
+        };
+        let users =
+            Some(names(survey.entries.iter().filter(on_subnet))).filter(|users| !users.is_empty());
         let by_hand = format!("ip address del {address} dev {}", shell_word(name));
         let mut finding = match surplus {
             Surplus::Stale => Finding {
                 what: format!("{name} has the stale address {address}"),
-                affected: format!("traffic to {}, which goes to this bridge and is lost", address.subnet()),
+                affected: format!(
+                    "traffic to {}, which goes to this bridge and is lost",
+                    address.subnet()
+                ),
                 ..Finding::repaired_by(move || at.retire(&survey.node, address))
             },
             Surplus::InUse => Finding {
                 severity: Severity::Note,
-                what: format!("{name} keeps the former gateway {address} while its ports may use it"),
+                what: format!(
+                    "{name} keeps the former gateway {address} while its ports may use it"
+                ),
                 affected: users.unwrap_or("a port that shows no address".into()),
                 remedy: format!(
                     "recreate those pods, and it goes with the last; or, if none uses it: {by_hand}"
@@ -126,14 +160,19 @@ fn surplus_addresses<'a>(
                 ..Finding::default()
             },
         };
-        (finding.check, finding.evidence) =
-            ("stale-address", format!("the lists call for {}", listed(&wanted)));
+        (finding.check, finding.evidence) = (
+            "stale-address",
+            format!("the lists call for {}", listed(&wanted)),
+        );
         if surplus == Surplus::Admins {
             finding.check = "foreign-address";
         } else if network.has_plugin("flannel") {
             // The old subnet is another node's now, so its pods cannot be reached from there.
             (finding.check, finding.severity) = ("flannel-subnet", Severity::Problem);
-            finding.what = format!("flannel's subnet differs from the bridge's: {}", finding.what);
+            finding.what = format!(
+                "flannel's subnet differs from the bridge's: {}",
+                finding.what
+            );
             finding.evidence = format!("subnet.env gives the node {}", listed(gateways(network)));
         }
         findings.push(finding);

@@ -18,7 +18,11 @@ pub enum Severity {
 
 impl Severity {
     pub fn word(self) -> &'static str {
-        if self == Severity::Problem { "problem" } else { "note" }
+        if self == Severity::Problem {
+            "problem"
+        } else {
+            "note"
+        }
     }
 }
 
@@ -38,7 +42,11 @@ pub struct Finding<'a> {
 impl<'a> Finding<'a> {
     /// The rest of a problem that `--fix` repairs.
     pub fn repaired_by(repair: impl Fn() -> Result<()> + 'a) -> Finding<'a> {
-        Finding { remedy: FIX.into(), repair: Some(Box::new(repair)), ..Finding::default() }
+        Finding {
+            remedy: FIX.into(),
+            repair: Some(Box::new(repair)),
+            ..Finding::default()
+        }
     }
 
     pub fn to_json(&self) -> Value {

@@ -7,16 +7,32 @@ use serde_json::Value;
 use crate::survey::Survey;
 
 /// In lower case. Each node of a cluster has its own values for these.
-const PER_NODE: [&str; 7] = ["subnet", "rangestart", "rangeend", "gateway", "gw", "address", "nodename"];
+const PER_NODE: [&str; 7] = [
+    "subnet",
+    "rangestart",
+    "rangeend",
+    "gateway",
+    "gw",
+    "address",
+    "nodename",
+];
 
 /// It covers the lists, what flannel makes of subnet.env, and the node's settings.
 pub fn fingerprint(survey: &Survey) -> String {
     let delegated = survey.in_effect().flat_map(|network| &network.stages);
-    let delegated =
-        delegated.filter(|stage| stage.caller.as_deref() == Some("flannel")).map(|stage| &stage.call.config);
+    let delegated = delegated
+        .filter(|stage| stage.caller.as_deref() == Some("flannel"))
+        .map(|stage| &stage.call.config);
     let settings = Settings::file().ok().flatten();
-    let configs = survey.in_effect().map(|network| &network.config).chain(delegated).chain(&settings);
-    digest::hex(&[&configs.map(canonical).collect::<Value>().to_string()], 12)
+    let configs = survey
+        .in_effect()
+        .map(|network| &network.config)
+        .chain(delegated)
+        .chain(&settings);
+    digest::hex(
+        &[&configs.map(canonical).collect::<Value>().to_string()],
+        12,
+    )
 }
 
 /// Without what makes no difference to the plugins: the order and case of keys, and nulls.

@@ -15,22 +15,40 @@ const LOSES: &str = "large packets, such as long DNS answers";
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_use() {
-        let Some(wiring) = &network.wiring else { continue };
+        let Some(wiring) = &network.wiring else {
+            continue;
+        };
         let overlays = survey.overlays_of(network)?;
-        findings.extend(overlays.iter().filter_map(|overlay| above_underlay(survey, overlay)));
+        findings.extend(
+            overlays
+                .iter()
+                .filter_map(|overlay| above_underlay(survey, overlay)),
+        );
         let narrowest = overlays.into_iter().min_by_key(|overlay| overlay.mtu);
         let (mut above_veth, mut above_overlay) = (Vec::new(), Vec::new());
-        for (pod, link) in survey.pods_of(network).filter_map(|pod| Some((pod, pod.link.as_ref()?))) {
-            let Some(inner) = survey.node.rtnl()?.far_end(link)? else { continue };
+        for (pod, link) in survey
+            .pods_of(network)
+            .filter_map(|pod| Some((pod, pod.link.as_ref()?)))
+        {
+            let Some(inner) = survey.node.rtnl()?.far_end(link)? else {
+                continue;
+            };
             if inner.mtu > link.mtu {
                 above_veth.push((pod, inner.mtu, link));
             } else {
-                above_overlay
-                    .extend(narrowest.filter(|it| inner.mtu > it.mtu).map(|it| (pod, inner.mtu, it)));
+                above_overlay.extend(
+                    narrowest
+                        .filter(|it| inner.mtu > it.mtu)
+                        .map(|it| (pod, inner.mtu, it)),
+                );
             }
         }
         // flannel's comes with its ranges, from subnet.env.
-        let default = if network.has_plugin("flannel") && network.ipam.is_none() { 0 } else { DEFAULT_MTU };
+        let default = if network.has_plugin("flannel") && network.ipam.is_none() {
+            0
+        } else {
+            DEFAULT_MTU
+        };
         let configured = wiring.keys.mtu().unwrap_or(default);
         findings.extend(too_large(network, "its veth's", &above_veth, false));
         match narrowest.filter(|overlay| configured > overlay.mtu) {
@@ -42,9 +60,12 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
                 affected: format!("{LOSES}, of {}", new_pods(network)),
                 ..too_large_for(network, "the overlay's", overlay, true)
             }),
-            from_list => {
-                findings.extend(too_large(network, "the overlay's", &above_overlay, from_list.is_some()))
-            }
+            from_list => findings.extend(too_large(
+                network,
+                "the overlay's",
+                &above_overlay,
+                from_list.is_some(),
+            )),
         }
     }
     Ok(())
@@ -59,7 +80,12 @@ fn too_large(
 ) -> Option<Finding<'static>> {
     let (first, mtu, link) = pods.first()?;
     Some(Finding {
-        evidence: format!("{} has the MTU {mtu}, and {} has {}", first.name(), link.name, link.mtu),
+        evidence: format!(
+            "{} has the MTU {mtu}, and {} has {}",
+            first.name(),
+            link.name,
+            link.mtu
+        ),
         affected: format!("{LOSES}, of {}", names(pods.iter().map(|(pod, ..)| *pod))),
         ..too_large_for(network, whose, link, from_list)
     })
@@ -85,13 +111,19 @@ fn above_underlay(survey: &Survey, overlay: &Link) -> Option<Finding<'static>> {
     let fitting = underlay.mtu.saturating_sub(VXLAN_HEADERS);
     (overlay.mtu > fitting).then(|| Finding {
         check: "mtu",
-        what: format!("The overlay {} is too wide for {}", overlay.name, underlay.name),
+        what: format!(
+            "The overlay {} is too wide for {}",
+            overlay.name, underlay.name
+        ),
         evidence: format!(
             "their MTUs are {} and {}, and vxlan adds {VXLAN_HEADERS} bytes",
             overlay.mtu, underlay.mtu
         ),
         affected: format!("{LOSES}, between nodes"),
-        remedy: format!("ip link set {} mtu {fitting}, and give pods no more", shell_word(&overlay.name)),
+        remedy: format!(
+            "ip link set {} mtu {fitting}, and give pods no more",
+            shell_word(&overlay.name)
+        ),
         ..Finding::default()
     })
 }

@@ -14,7 +14,9 @@ use crate::survey::{Network, Survey};
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     let (node, mut lost) = (&survey.node, Vec::new());
     for entry in &survey.entries {
-        let Some((record, _)) = entry.record.as_ref().filter(|(_, life)| !life.is_dead()) else { continue };
+        let Some((record, _)) = entry.record.as_ref().filter(|(_, life)| !life.is_dead()) else {
+            continue;
+        };
         lost.extend(missing(node, &record.tag())?.map(|rule| (entry, rule)));
     }
     if let Some((first, rule)) = lost.first() {
@@ -28,13 +30,20 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
                 names(lost.iter().map(|(entry, _)| *entry))
             ),
             ..Finding::repaired_by(move || {
-                rules::restore_all(node).map(|()| node.repaired(format!("put back the lost rules of {pods}")))
+                rules::restore_all(node)
+                    .map(|()| node.repaired(format!("put back the lost rules of {pods}")))
             })
         });
     }
-    let undecided: Vec<&Network> =
-        survey.in_effect().filter(|network| takes_default_backend(network)).collect();
-    if let Some(reason) = (!undecided.is_empty()).then(need::for_iptables).transpose()?.flatten() {
+    let undecided: Vec<&Network> = survey
+        .in_effect()
+        .filter(|network| takes_default_backend(network))
+        .collect();
+    if let Some(reason) = (!undecided.is_empty())
+        .then(need::for_iptables)
+        .transpose()?
+        .flatten()
+    {
         findings.push(Finding {
             check: "needs-iptables",
             what: "The node needs the iptables backend, and Cleat uses nftables".into(),
@@ -68,6 +77,7 @@ fn takes_default_backend(network: &Network) -> bool {
             _ => return false,
         };
         stage.call.nested::<Backend>(&[key]) == Ok(None)
-            && Settings::for_config(&stage.call.config).is_ok_and(|settings| settings.backend.is_none())
+            && Settings::for_config(&stage.call.config)
+                .is_ok_and(|settings| settings.backend.is_none())
     })
 }

@@ -39,14 +39,15 @@ fn nearly_full(
     setting: &str,
     usage: Option<(u32, u32)>,
 ) -> Option<Finding<'static>> {
-    let (used, limit) =
-        usage.filter(|(used, limit)| *limit > 0 && is_nearly_full((*used).into(), (*limit).into()))?;
+    let (used, limit) = usage
+        .filter(|(used, limit)| *limit > 0 && is_nearly_full((*used).into(), (*limit).into()))?;
     let setting = sysctl::dotted(setting);
     Some(Finding {
         check,
         what: format!("The {table} table is nearly full"),
         evidence: format!("it has {used} entries, and {setting} is {limit}"),
-        affected: "every pod and the node: once it is full, new connections are dropped at random".into(),
+        affected: "every pod and the node: once it is full, new connections are dropped at random"
+            .into(),
         remedy: format!(
             "sysctl -w {setting}={}, and keep it in /etc/sysctl.d",
             2 * u64::from(limit.max(used))

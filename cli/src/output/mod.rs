@@ -39,12 +39,19 @@ pub fn announce(style: Style, word: &str, rest: impl Display) {
 }
 
 pub fn complain(line: impl Display) {
-    let _ = writeln!(io::stderr(), "cleat: {}", text::printable(&line.to_string()));
+    let _ = writeln!(
+        io::stderr(),
+        "cleat: {}",
+        text::printable(&line.to_string())
+    );
 }
 
 fn styled(style: Style, text: &str) -> String {
     let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    if io::stdout().is_terminal() && set("NO_COLOR").is_none() && set("TERM").as_deref() != Some("dumb") {
+    if io::stdout().is_terminal()
+        && set("NO_COLOR").is_none()
+        && set("TERM").as_deref() != Some("dumb")
+    {
         format!("\x1b[{}m{text}\x1b[0m", style as u8)
     } else {
         text.into()
@@ -73,7 +80,12 @@ pub fn document(mut object: Value) {
 /// `a, b, c, d and 3 more`.
 pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();
-    let named = items.by_ref().take(NAMED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let named = items
+        .by_ref()
+        .take(NAMED)
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ");
     match items.count() {
         0 => named,
         more => format!("{named} and {more} more"),
@@ -88,7 +100,10 @@ pub fn counted(count: usize, noun: &str) -> String {
 /// A word for a command that the operator will paste into a shell.
 pub fn shell_word(word: impl AsRef<Path>) -> String {
     let word = word.as_ref().to_string_lossy();
-    if word.chars().all(|c| c.is_ascii_alphanumeric() || "/_.-:=".contains(c)) {
+    if word
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/_.-:=".contains(c))
+    {
         word.into()
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))

@@ -10,23 +10,34 @@ pub struct Table<const COLUMNS: usize> {
 
 impl<const COLUMNS: usize> Table<COLUMNS> {
     pub fn new(headings: [&str; COLUMNS]) -> Self {
-        Table { rows: vec![(headings.map(String::from), Some(Style::Bold))] }
+        Table {
+            rows: vec![(headings.map(String::from), Some(Style::Bold))],
+        }
     }
 
     pub fn row(&mut self, cells: [String; COLUMNS], style: Option<Style>) {
-        let shown = |cell: String| if cell.is_empty() { "-".into() } else { text::printable(&cell) };
+        let shown = |cell: String| {
+            if cell.is_empty() {
+                "-".into()
+            } else {
+                text::printable(&cell)
+            }
+        };
         self.rows.push((cells.map(shown), style));
     }
 
     pub fn print(&self) {
         let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
-            self.rows.iter().map(|(cells, _)| cells[column].chars().count()).max().unwrap_or(0)
+            self.rows
+                .iter()
+                .map(|(cells, _)| cells[column].chars().count())
+                .max()
+                .unwrap_or(0)
         });
         for (cells, style) in &self.rows {
-            let padded = cells
-                .iter()
-                .zip(widths)
-                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count())));
+            let padded = cells.iter().zip(widths).map(|(cell, width)| {
+                format!("{cell}{}", " ".repeat(width + 2 - cell.chars().count()))
+            });
             let line = padded.collect::<String>().trim_end().to_owned();
             print((style.map_or(line.clone(), |style| styled(style, &line)) + "\n").as_bytes());
         }

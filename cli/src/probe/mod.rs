@@ -73,7 +73,11 @@ impl Report {
 
     fn note(&mut self, step: &'static str, tested: Tested) {
         let (result, detail) = tested.unwrap_or_else(|error| (Verdict::Failed, error.message));
-        self.steps.push(Step { step, result, detail });
+        self.steps.push(Step {
+            step,
+            result,
+            detail,
+        });
     }
 }
 
@@ -95,30 +99,56 @@ impl Probe {
         let interrupted = hold_signals()?;
         let (pod, port) = (Namespace::create()?, reach::HostPort::reserve()?);
         let (runtime, target) = (
-            Runtime { list: &network.list, path: &network.plugin_path },
+            Runtime {
+                list: &network.list,
+                path: &network.plugin_path,
+            },
             target(network, &pod, port.number)?,
         );
-        let mut report = Report { network: network.list.name.to_string(), steps: Vec::new() };
+        let mut report = Report {
+            network: network.list.name.to_string(),
+            steps: Vec::new(),
+        };
 
         let result = runtime.attach(&target).map_err(|(error, _)| error);
-        let outcome = result.clone().and_then(|result| Outcome::from_json(&result));
-        report.note("attach", outcome.as_ref().map_err(Error::clone).map(attached));
+        let outcome = result
+            .clone()
+            .and_then(|result| Outcome::from_json(&result));
+        report.note(
+            "attach",
+            outcome.as_ref().map_err(Error::clone).map(attached),
+        );
         let outcome = outcome.unwrap_or_default();
-        let publishes = network.stages.iter().any(|stage| stage.has_capability("portMappings"));
+        let publishes = network
+            .stages
+            .iter()
+            .any(|stage| stage.has_capability("portMappings"));
         let steps: [(&str, &dyn Fn() -> Tested); 4] = [
             ("gateway", &|| {
-                reach::gateways(&pod, &outcome, network.wiring.as_ref().is_none_or(|it| it.is_routed()))
+                reach::gateways(
+                    &pod,
+                    &outcome,
+                    network.wiring.as_ref().is_none_or(|it| it.is_routed()),
+                )
             }),
             ("host port", &|| {
-                if publishes { port.test(&pod, &outcome) } else { skipped("the list publishes no ports") }
+                if publishes {
+                    port.test(&pod, &outcome)
+                } else {
+                    skipped("the list publishes no ports")
+                }
             }),
             ("small DNS answer", &|| {
-                self.dns.map_or(skipped("give a server with --dns"), |server| dns::small(&pod, server))
+                self.dns
+                    .map_or(skipped("give a server with --dns"), |server| {
+                        dns::small(&pod, server)
+                    })
             }),
             ("large DNS answer", &|| {
-                self.dns.map_or(skipped("give a server with --dns"), |server| {
-                    dns::large(&pod, server, self.dns_name.as_ref())
-                })
+                self.dns
+                    .map_or(skipped("give a server with --dns"), |server| {
+                        dns::large(&pod, server, self.dns_name.as_ref())
+                    })
             }),
         ];
         for (step, test) in steps {
@@ -129,10 +159,16 @@ impl Probe {
         let detached = runtime.detach_fully(&target, result.ok().as_ref());
         // After a failed ADD, a DEL that fails for the same cause is no news.
         if report.steps.len() > 1 {
-            report.note("detach", detached.map(|()| (Verdict::Passed, "the pod is gone".into())));
+            report.note(
+                "detach",
+                detached.map(|()| (Verdict::Passed, "the pod is gone".into())),
+            );
         }
         if interrupted.get().is_some() {
-            Err(Error::new(Code::TRY_AGAIN, "the probe was interrupted, and has cleaned up"))
+            Err(Error::new(
+                Code::TRY_AGAIN,
+                "the probe was interrupted, and has cleaned up",
+            ))
         } else {
             Ok(report)
         }
@@ -140,13 +176,24 @@ impl Probe {
 
     fn choose<'a>(&self, survey: &'a Survey) -> Result<&'a Network> {
         let chosen = match &self.network {
-            Some(name) => survey.networks.iter().find(|network| *network.list.name == *name),
-            None => survey.in_effect().min_by_key(|network| network.chooser != Chooser::FirstFile),
+            Some(name) => survey
+                .networks
+                .iter()
+                .find(|network| *network.list.name == *name),
+            None => survey
+                .in_effect()
+                .min_by_key(|network| network.chooser != Chooser::FirstFile),
         };
-        let named =
-            self.network.as_deref().map(|name| format!(" named {}", text::quoted(name))).unwrap_or_default();
+        let named = self
+            .network
+            .as_deref()
+            .map(|name| format!(" named {}", text::quoted(name)))
+            .unwrap_or_default();
         chosen.ok_or_else(|| {
-            Error::new(Code::CONFIG, format!("the node has no network{named}; see `cleat ls`"))
+            Error::new(
+                Code::CONFIG,
+                format!("the node has no network{named}; see `cleat ls`"),
+            )
         })
     }
 }
@@ -154,10 +201,17 @@ impl Probe {
 /// Returns where a signal to stop is noted. The plugins inherit the mask, so Ctrl-C stops none half way.
 fn hold_signals() -> Result<&'static OnceLock<Signal>> {
     static RECEIVED: OnceLock<Signal> = OnceLock::new();
-    let stops = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
+    let stops = SigSet::from_iter([
+        Signal::SIGINT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGQUIT,
+    ]);
     stops.thread_block().map_err(std::io::Error::from)?;
     thread::Builder::new().spawn(move || {
-        let signal = stops.wait().map(|signal| *RECEIVED.get_or_init(|| signal))?;
+        let signal = stops
+            .wait()
+            .map(|signal| *RECEIVED.get_or_init(|| signal))?;
         thread::sleep(GRACE);
         stops.thread_unblock().and_then(|()| raise(signal))
     })?;
@@ -166,9 +220,15 @@ fn hold_signals() -> Result<&'static OnceLock<Signal>> {
 
 /// What a second pod on the network would take from the one that it is meant for.
 fn fixed_resource(network: &Network) -> Option<&'static str> {
-    let requested = network.ipam.iter().flat_map(|ipam| &ipam.requested).any(Option::is_some);
+    let requested = network
+        .ipam
+        .iter()
+        .flat_map(|ipam| &ipam.requested)
+        .any(Option::is_some);
     let address = (requested || network.has_plugin("static")).then_some("a fixed address");
-    address.or(network.has_plugin("host-device").then_some("a device of the node"))
+    address.or(network
+        .has_plugin("host-device")
+        .then_some("a device of the node"))
 }
 
 fn skipped(why: &str) -> Tested {
@@ -191,12 +251,16 @@ fn target(network: &Network, pod: &Namespace, port: u16) -> Result<Target> {
     // The pod may be the one that creates the bridge, which must come out as it would for the runtime's. Another
     // vendor's plugin would look such a pod up in the cluster.
     let args = match (network.wiring.is_some(), network.chooser) {
-        (true, Chooser::FirstFile) => format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=cleat;K8S_POD_NAME={NAME}"),
+        (true, Chooser::FirstFile) => {
+            format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=cleat;K8S_POD_NAME={NAME}")
+        }
         _ => "IgnoreUnknown=1".into(),
     };
     let invalid = |problem| Error::new(Code::ENVIRONMENT, problem);
     Ok(Target {
-        container: format!("{NAME}-{}-{port}", std::process::id()).parse().map_err(invalid)?,
+        container: format!("{NAME}-{}-{port}", std::process::id())
+            .parse()
+            .map_err(invalid)?,
         ifname: "eth0".parse().map_err(invalid)?,
         netns: pod.path(),
         args: Args(args),

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use cleat_cni::{Code, Error, Outcome, Result};
 use cleat_net::{Family, Namespace};
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, setsockopt, socket, sockopt};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockProtocol, SockType, setsockopt, socket, sockopt,
+};
 use nix::sys::time::TimeVal;
 
 use super::{Tested, Verdict, skipped};
@@ -34,8 +36,9 @@ pub fn exchange(
     socket.set_read_timeout(Some(EACH_TRY))?;
     for _ in 0..TRIES {
         let sent = socket.send_to(request, to).map(|_| Instant::now())?;
-        while let Some((length, from)) =
-            (sent.elapsed() < EACH_TRY).then(|| socket.recv_from(&mut buffer).ok()).flatten()
+        while let Some((length, from)) = (sent.elapsed() < EACH_TRY)
+            .then(|| socket.recv_from(&mut buffer).ok())
+            .flatten()
         {
             if answers(&buffer[..length]) {
                 return Ok(Some((buffer[..length].into(), from)));
@@ -61,17 +64,40 @@ pub fn gateways(pod: &Namespace, outcome: &Outcome, expected: bool) -> Tested {
             )));
         }
     }
-    Ok((Verdict::Passed, format!("the pod's ping reaches {}", listed(gateways))))
+    Ok((
+        Verdict::Passed,
+        format!("the pod's ping reaches {}", listed(gateways)),
+    ))
 }
 
 fn pings(ip: IpAddr) -> io::Result<bool> {
     // The kernel fills in ICMPv6's checksum, and hands over the IP header of IPv4 only.
     let (domain, protocol, request, at, reply) = Family::of(ip).pick(
-        (AddressFamily::Inet, SockProtocol::Icmp, [8, 0, 0xf7, 0xff, 0, 0, 0, 0], 20, 0),
-        (AddressFamily::Inet6, SockProtocol::IcmpV6, [128, 0, 0, 0, 0, 0, 0, 0], 0, 129),
+        (
+            AddressFamily::Inet,
+            SockProtocol::Icmp,
+            [8, 0, 0xf7, 0xff, 0, 0, 0, 0],
+            20,
+            0,
+        ),
+        (
+            AddressFamily::Inet6,
+            SockProtocol::IcmpV6,
+            [128, 0, 0, 0, 0, 0, 0, 0],
+            0,
+            129,
+        ),
     );
-    let raw = UdpSocket::from(socket(domain, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?);
-    Ok(exchange(&raw, SocketAddr::new(ip, 0), &request, |packet| packet.get(at) == Some(&reply))?.is_some())
+    let raw = UdpSocket::from(socket(
+        domain,
+        SockType::Raw,
+        SockFlag::SOCK_CLOEXEC,
+        protocol,
+    )?);
+    Ok(exchange(&raw, SocketAddr::new(ip, 0), &request, |packet| {
+        packet.get(at) == Some(&reply)
+    })?
+    .is_some())
 }
 
 /// A port that no program on the node has, and that none can get while this lives.
@@ -83,7 +109,10 @@ pub struct HostPort {
 impl HostPort {
     pub fn reserve() -> Result<HostPort> {
         let held = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-        Ok(HostPort { number: held.local_addr()?.port(), _held: held })
+        Ok(HostPort {
+            number: held.local_addr()?.port(),
+            _held: held,
+        })
     }
 
     /// Connects to the port on the address by which the node reaches the pod.
@@ -94,7 +123,8 @@ impl HostPort {
         let server = pod.enter(|| TcpListener::bind(anywhere(ip, self.number)))??;
         let node = UdpSocket::bind(anywhere(ip, 0))
             .and_then(|it| it.connect((ip, self.number)).and_then(|()| it.local_addr()));
-        let node = node.map_err(|error| failure(format!("the node has no route to {ip}: {error}")))?;
+        let node =
+            node.map_err(|error| failure(format!("the node has no route to {ip}: {error}")))?;
         let published = SocketAddr::new(node.ip(), self.number);
         let unreached = |why: String| {
             failure(format!(
@@ -104,8 +134,11 @@ impl HostPort {
         let _client = TcpStream::connect_timeout(&published, TRIES * EACH_TRY)
             .map_err(|error| unreached(error.to_string()))?;
         // The last packet of the handshake may still be on its way.
-        setsockopt(&server, sockopt::ReceiveTimeout, &TimeVal::new(1, 0)).map_err(io::Error::from)?;
-        server.accept().map_err(|_| unreached("something else answered".into()))?;
+        setsockopt(&server, sockopt::ReceiveTimeout, &TimeVal::new(1, 0))
+            .map_err(io::Error::from)?;
+        server
+            .accept()
+            .map_err(|_| unreached("something else answered".into()))?;
         Ok((Verdict::Passed, format!("{published} leads to the pod")))
     }
 }

@@ -28,12 +28,16 @@ struct Keys {
 impl List {
     /// The directory's config files, in the order in which runtimes try them.
     pub fn files(directory: &Path) -> Result<Vec<PathBuf>> {
-        let mut files: Vec<PathBuf> =
-            store::names(directory)?.iter().map(|name| directory.join(name)).collect();
+        let mut files: Vec<PathBuf> = store::names(directory)?
+            .iter()
+            .map(|name| directory.join(name))
+            .collect();
         files.retain(|file| {
-            file.extension()
-                .is_some_and(|ending| ["conflist", "conf", "json"].iter().any(|known| ending == *known))
-                && file.is_file()
+            file.extension().is_some_and(|ending| {
+                ["conflist", "conf", "json"]
+                    .iter()
+                    .any(|known| ending == *known)
+            }) && file.is_file()
         });
         files.sort();
         Ok(files)
@@ -54,8 +58,9 @@ impl List {
             text::quoted(name),
             directory.display()
         );
-        let cause =
-            unreadable.map(|error| format!("{error}. Without that file there is ")).unwrap_or_default();
+        let cause = unreadable
+            .map(|error| format!("{error}. Without that file there is "))
+            .unwrap_or_default();
         Err(Error::new(cleat_cni::Code::CONFIG, cause + &absent))
     }
 
@@ -77,30 +82,48 @@ impl List {
             Some(plugins) => plugins
                 .as_array()
                 .filter(|all| !all.is_empty())
-                .ok_or_else(|| Error::config("plugins", "expected a list of at least one plugin"))?,
+                .ok_or_else(|| {
+                    Error::config("plugins", "expected a list of at least one plugin")
+                })?,
         };
         let plugin = |(index, plugin): (usize, &Value)| {
-            let typed =
-                plugin.as_object().filter(|_| json::get(plugin, "type").is_some_and(Value::is_string));
+            let typed = plugin
+                .as_object()
+                .filter(|_| json::get(plugin, "type").is_some_and(Value::is_string));
             typed.cloned().ok_or_else(|| {
-                Error::config(&format!("plugins[{index}].type"), "missing; name the plugin to run")
+                Error::config(
+                    &format!("plugins[{index}].type"),
+                    "missing; name the plugin to run",
+                )
             })
         };
         // The newest that we know, of all that the list offers.
         let offered = keys.cni_version.iter().chain(&keys.cni_versions);
         let version = match (
-            offered.clone().filter_map(|version| version.parse().ok()).max(),
+            offered
+                .clone()
+                .filter_map(|version| version.parse().ok())
+                .max(),
             offered.clone().next(),
         ) {
             (Some(version), _) => version,
             (None, first) => first.map_or(Ok(Version::V0_1_0), |unknown| unknown.parse())?,
         };
         Ok(List {
-            name: keys.name.ok_or_else(|| Error::config("name", "missing; give the network one"))?,
+            name: keys
+                .name
+                .ok_or_else(|| Error::config("name", "missing; give the network one"))?,
             version,
             disable_check: keys.disable_check == true
-                || keys.disable_check.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true")),
-            plugins: plugins.iter().enumerate().map(plugin).collect::<Result<_>>()?,
+                || keys
+                    .disable_check
+                    .as_str()
+                    .is_some_and(|text| text.eq_ignore_ascii_case("true")),
+            plugins: plugins
+                .iter()
+                .enumerate()
+                .map(plugin)
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -118,14 +141,18 @@ impl List {
             .iter()
             .filter(|(key, _)| key.eq_ignore_ascii_case("capabilities"))
             .filter_map(|(_, value)| value.as_object());
-        let asked = capabilities.flatten().filter(|(_, wanted)| **wanted == true);
+        let asked = capabilities
+            .flatten()
+            .filter(|(_, wanted)| **wanted == true);
         let given: Map<String, Value> = asked
             .filter_map(|(name, _)| Some((name.clone(), json::get(capability_args, name)?.clone())))
             .collect();
         if !given.is_empty() {
             json::set(&mut config, "runtimeConfig", given);
         }
-        previous.into_iter().for_each(|previous| json::set(&mut config, "prevResult", previous.clone()));
+        previous
+            .into_iter()
+            .for_each(|previous| json::set(&mut config, "prevResult", previous.clone()));
         config.into()
     }
 }

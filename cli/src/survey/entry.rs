@@ -55,25 +55,36 @@ impl Entry {
 
     /// Alive if any part is, and dead only if all are. With no witness at all, a link speaks for it.
     pub fn life(&self) -> Life {
-        let (recorded, leased) =
-            (self.record.iter().map(|(_, life)| *life), self.leases.iter().map(|it| it.life));
-        let lives = recorded.chain(leased).chain(self.inherited.iter().map(|(_, life)| *life));
+        let (recorded, leased) = (
+            self.record.iter().map(|(_, life)| *life),
+            self.leases.iter().map(|it| it.life),
+        );
+        let lives = recorded
+            .chain(leased)
+            .chain(self.inherited.iter().map(|(_, life)| *life));
         let strength = |life: &Life| match life {
             Life::Alive => 0,
             Life::Unknown(_) => 1,
             Life::Dead(_) => 2,
         };
-        let unread =
-            if self.link.is_some() { Life::Alive } else { Life::Unknown("its lease cannot be read") };
+        let unread = if self.link.is_some() {
+            Life::Alive
+        } else {
+            Life::Unknown("its lease cannot be read")
+        };
         lives.min_by_key(strength).unwrap_or(unread)
     }
 
     /// The proof that all of it is dead or, behind another vendor's plugin, that its rules are.
     pub fn reclaimable(&self) -> Option<&'static str> {
         let recorded = self.record.iter().map(|(_, life)| *life);
-        let lives =
-            [self.life()].into_iter().chain(recorded).chain(self.inherited.iter().map(|(_, life)| *life));
-        lives.filter(|life| life.is_dead() && self.life() != Life::Alive).find_map(|life| state(life).1)
+        let lives = [self.life()]
+            .into_iter()
+            .chain(recorded)
+            .chain(self.inherited.iter().map(|(_, life)| *life));
+        lives
+            .filter(|life| life.is_dead() && self.life() != Life::Alive)
+            .find_map(|life| state(life).1)
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -89,25 +100,51 @@ impl Entry {
     }
 
     pub fn ports(&self) -> Vec<Mapping> {
-        let recorded =
-            self.record.iter().flat_map(|(record, _)| &record.ports).flat_map(|ports| &ports.mappings);
-        // The reference has a rule for each family.
-        let inherited = self
-            .inherited
+        let recorded = self
+            .record
             .iter()
-            .map(|(port, _)| Mapping { host_ip: port.mapping.only_on(), ..port.mapping });
+            .flat_map(|(record, _)| &record.ports)
+            .flat_map(|ports| &ports.mappings);
+        // The reference has a rule for each family.
+        let inherited = self.inherited.iter().map(|(port, _)| Mapping {
+            host_ip: port.mapping.only_on(),
+            ..port.mapping
+        });
         let mut seen = std::collections::HashSet::new();
-        recorded.copied().chain(inherited).filter(|mapping| seen.insert(*mapping)).collect()
+        recorded
+            .copied()
+            .chain(inherited)
+            .filter(|mapping| seen.insert(*mapping))
+            .collect()
     }
 
     /// Seconds since 1970.
     pub fn created(&self) -> Option<u64> {
-        let leased = || Some(self.leases.first()?.lease.written.duration_since(UNIX_EPOCH).ok()?.as_secs());
-        self.record.as_ref().map(|(record, _)| record.created).or_else(leased)
+        let leased = || {
+            Some(
+                self.leases
+                    .first()?
+                    .lease
+                    .written
+                    .duration_since(UNIX_EPOCH)
+                    .ok()?
+                    .as_secs(),
+            )
+        };
+        self.record
+            .as_ref()
+            .map(|(record, _)| record.created)
+            .or_else(leased)
     }
 
     pub fn age(&self) -> Option<u64> {
-        Some(SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().saturating_sub(self.created()?))
+        Some(
+            SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .ok()?
+                .as_secs()
+                .saturating_sub(self.created()?),
+        )
     }
 
     /// Whether the later plugins of its list may be yet to run.
@@ -160,18 +197,24 @@ impl FromStr for HostPort {
             let Some((port, protocol)) = given.split_once('/') else {
                 return Some(HostPort(given.parse().ok()?, None));
             };
-            let protocol =
-                Protocol::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(protocol))?;
+            let protocol = Protocol::ALL
+                .into_iter()
+                .find(|known| known.name().eq_ignore_ascii_case(protocol))?;
             Some(HostPort(port.parse().ok()?, Some(protocol)))
         };
-        read()
-            .ok_or_else(|| format!("{} is no host port; write one like 8080 or 53/udp", text::quoted(given)))
+        read().ok_or_else(|| {
+            format!(
+                "{} is no host port; write one like 8080 or 53/udp",
+                text::quoted(given)
+            )
+        })
     }
 }
 
 impl Display for HostPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.0)?;
-        self.1.map_or(Ok(()), |protocol| write!(f, "/{}", protocol.name()))
+        self.1
+            .map_or(Ok(()), |protocol| write!(f, "/{}", protocol.name()))
     }
 }

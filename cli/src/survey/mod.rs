@@ -52,7 +52,9 @@ impl Survey {
             unseen: RefCell::default(),
         };
         survey.read_lists(places);
-        let records = survey.look("which pods Cleat attached", Record::all(&survey.node)).unwrap_or_default();
+        let records = survey
+            .look("which pods Cleat attached", Record::all(&survey.node))
+            .unwrap_or_default();
         survey.read_links();
         survey.pools = Pool::all(&survey, &records);
         // Again, so that every lease's link is among them.
@@ -68,7 +70,10 @@ impl Survey {
 
     fn read_lists(&mut self, places: &Places) {
         for directory in self.directories.clone() {
-            for file in self.look(LISTS, List::files(&directory)).unwrap_or_default() {
+            for file in self
+                .look(LISTS, List::files(&directory))
+                .unwrap_or_default()
+            {
                 match Network::load(&file, places) {
                     Ok(network) => self.networks.push(network),
                     Err(error) if error.code == cleat_cni::Code::IO => {
@@ -96,12 +101,18 @@ impl Survey {
     }
 
     pub fn saw_lists(&self) -> bool {
-        !self.unseen.borrow().iter().any(|unseen| unseen.starts_with(LISTS))
+        !self
+            .unseen
+            .borrow()
+            .iter()
+            .any(|unseen| unseen.starts_with(LISTS))
     }
 
     /// Says on standard error what could not be seen. Returns whether all was.
     pub fn report_unseen(&self) -> bool {
-        self.unseen().iter().for_each(|unseen| output::complain(format_args!("could not see {unseen}")));
+        self.unseen()
+            .iter()
+            .for_each(|unseen| output::complain(format_args!("could not see {unseen}")));
         self.unseen().is_empty()
     }
 
@@ -117,32 +128,54 @@ impl Survey {
     pub fn overlays_of(&self, network: &Network) -> Result<Vec<&Link>> {
         let (routes, cluster) = (self.node.rtnl()?.routes()?, network.cluster());
         let leads_to_cluster = |link: &Link| {
-            let mut own =
-                routes.iter().filter(|route| route.link == link.index && route.destination.prefix() > 0);
-            own.any(|route| cluster.iter().any(|network| network.contains(route.destination.ip())))
+            let mut own = routes
+                .iter()
+                .filter(|route| route.link == link.index && route.destination.prefix() > 0);
+            own.any(|route| {
+                cluster
+                    .iter()
+                    .any(|network| network.contains(route.destination.ip()))
+            })
         };
         let carries = |link: &&Link| {
             (link.name.starts_with("flannel") && network.chooser == Chooser::FirstFile)
                 || leads_to_cluster(link)
         };
-        Ok(self.links.iter().filter(|link| link.is_tunnel() && network.is_routed()).filter(carries).collect())
+        Ok(self
+            .links
+            .iter()
+            .filter(|link| link.is_tunnel() && network.is_routed())
+            .filter(carries)
+            .collect())
     }
 
     /// The network's attachments that are not dead.
     pub fn pods_of(&self, network: &Network) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.network == *network.list.name && !entry.life().is_dead())
+        self.entries
+            .iter()
+            .filter(|entry| entry.network == *network.list.name && !entry.life().is_dead())
     }
 
     /// The list that a runtime takes in place of this one.
     pub fn shadowing(&self, network: &Network) -> Option<&Network> {
         let beside = |other: &&Network| other.file.parent() == network.file.parent();
-        let mut earlier = self.networks.iter().take_while(|other| other.file != network.file).filter(beside);
-        let namesake = earlier.clone().find(|other| other.list.name == network.list.name);
+        let mut earlier = self
+            .networks
+            .iter()
+            .take_while(|other| other.file != network.file)
+            .filter(beside);
+        let namesake = earlier
+            .clone()
+            .find(|other| other.list.name == network.list.name);
         // Pods that have joined since the first list was written show a caller that goes by name.
         let passed_over = |first: &&Network| {
-            let joined_since =
-                self.pods_of(network).any(|pod| pod.created().is_some_and(|at| at >= first.written));
-            let delegates = first.stages.iter().any(|stage| stage.name.starts_with("multus"));
+            let joined_since = self
+                .pods_of(network)
+                .any(|pod| pod.created().is_some_and(|at| at >= first.written));
+            let delegates = first
+                .stages
+                .iter()
+                .any(|stage| stage.name.starts_with("multus"));
             let taken_first = first.chooser == Chooser::FirstFile || places::has_cri_runtime();
             network.chooser == Chooser::FirstFile && taken_first && !delegates && !joined_since
         };
@@ -161,6 +194,8 @@ impl Survey {
 
     /// The networks that new pods may join.
     pub fn in_effect(&self) -> impl Iterator<Item = &Network> {
-        self.networks.iter().filter(|network| self.shadowing(network).is_none())
+        self.networks
+            .iter()
+            .filter(|network| self.shadowing(network).is_none())
     }
 }

@@ -48,7 +48,9 @@ pub struct Wiring {
 impl Wiring {
     /// Whether the node is the pods' router.
     pub fn is_routed(&self) -> bool {
-        self.bridge.as_ref().is_none_or(|bridge| bridge.is_gateway())
+        self.bridge
+            .as_ref()
+            .is_none_or(|bridge| bridge.is_gateway())
     }
 
     pub fn gateway_link(&self) -> Option<String> {
@@ -58,19 +60,34 @@ impl Wiring {
 
 impl Stage {
     fn new(key: String, caller: Option<&str>, call: Call) -> Stage {
-        let name = json::get(&call.config, "type").and_then(Value::as_str).unwrap_or_default().into();
-        Stage { key, name, caller: caller.map(Into::into), call }
+        let name = json::get(&call.config, "type")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .into();
+        Stage {
+            key,
+            name,
+            caller: caller.map(Into::into),
+            call,
+        }
     }
 
     fn with_delegates(self) -> Vec<Stage> {
         let (key, name, call) = (&self.key, &*self.name, self.call.clone());
         let delegates = if name == flannel::PLUGIN.name && self.caller.is_none() {
-            let call = Call { config: flannel::best_known_config(&call), ..call };
+            let call = Call {
+                config: flannel::best_known_config(&call),
+                ..call
+            };
             Stage::new(format!("{key}.delegate"), Some(name), call).with_delegates()
         } else {
             let ipam = call.nested(&["ipam", "type"]).ok().flatten();
-            let stage =
-                |ipam| Stage { key: format!("{key}.ipam"), name: ipam, caller: Some(name.into()), call };
+            let stage = |ipam| Stage {
+                key: format!("{key}.ipam"),
+                name: ipam,
+                caller: Some(name.into()),
+                call,
+            };
             ipam.map(stage).into_iter().collect()
         };
         [self].into_iter().chain(delegates).collect()
@@ -97,20 +114,39 @@ impl Network {
         };
         let stages = list.plugins.iter().enumerate().flat_map(|(index, plugin)| {
             let config = list.config_for(plugin, &Value::Null, None);
-            let call = Call { env: env.clone(), version: list.version, network: list.name.clone(), config };
+            let call = Call {
+                env: env.clone(),
+                version: list.version,
+                network: list.name.clone(),
+                config,
+            };
             Stage::new(format!("plugins[{index}]"), None, call).with_delegates()
         });
         let stages: Vec<Stage> = stages.collect();
-        let named = |name: &str| stages.iter().find(|stage| stage.name == name).map(|stage| &stage.call);
+        let named = |name: &str| {
+            stages
+                .iter()
+                .find(|stage| stage.name == name)
+                .map(|stage| &stage.call)
+        };
         let wiring = match (named("bridge"), named("ptp")) {
-            (Some(call), _) => bridge::config::Keys::read(call).ok().map(|keys| (Some(keys), call)),
+            (Some(call), _) => bridge::config::Keys::read(call)
+                .ok()
+                .map(|keys| (Some(keys), call)),
             (None, ptp) => ptp.map(|call| (None, call)),
         };
-        let written = fs::metadata(file).and_then(|file| file.modified()).on("read", file)?;
+        let written = fs::metadata(file)
+            .and_then(|file| file.modified())
+            .on("read", file)?;
         Ok(Network {
             file: file.into(),
-            written: written.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
-            wiring: wiring.map(|(bridge, call)| Wiring { bridge, keys: call.typed().unwrap_or_default() }),
+            written: written
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |time| time.as_secs()),
+            wiring: wiring.map(|(bridge, call)| Wiring {
+                bridge,
+                keys: call.typed().unwrap_or_default(),
+            }),
             ipam: named("host-local").and_then(|call| HostLocal::read_ahead(call).ok()?),
             store: named("host-local").and_then(|call| config::directory(call).ok()),
             config,
@@ -148,6 +184,9 @@ impl Network {
     /// The cluster's networks: the routes that pods get, other than the default.
     pub fn cluster(&self) -> Vec<Cidr> {
         let routes = self.ipam.iter().flat_map(|ipam| &ipam.routes);
-        routes.map(|route| route.dst).filter(|network| network.prefix() > 0).collect()
+        routes
+            .map(|route| route.dst)
+            .filter(|network| network.prefix() > 0)
+            .collect()
     }
 }

@@ -32,21 +32,37 @@ impl Pool {
     pub(super) fn all(survey: &Survey, records: &[Record]) -> Vec<Pool> {
         let listed = survey.networks.iter().filter_map(|network| {
             Some(Pool {
-                sets: network.ipam.iter().flat_map(|ipam| ipam.sets.clone()).collect(),
+                sets: network
+                    .ipam
+                    .iter()
+                    .flat_map(|ipam| ipam.sets.clone())
+                    .collect(),
                 flannel: network.stage("flannel").map(|stage| stage.call.clone()),
                 ..Pool::new(network.store.clone()?, is_judgeable(survey, network))?
             })
         });
-        let recorded =
-            records.iter().filter_map(|record| Pool::new(record.wire.as_ref()?.store.clone()?, true));
+        let recorded = records
+            .iter()
+            .filter_map(|record| Pool::new(record.wire.as_ref()?.store.clone()?, true));
         let default = Path::new(DEFAULT_DATA_DIR);
-        let others = survey.look("the leases", store::names(default)).unwrap_or_default();
-        let others = others.iter().map(|name| default.join(name)).filter(|directory| directory.is_dir());
+        let others = survey
+            .look("the leases", store::names(default))
+            .unwrap_or_default();
+        let others = others
+            .iter()
+            .map(|name| default.join(name))
+            .filter(|directory| directory.is_dir());
         let mut seen = HashSet::new();
         let mut pools: Vec<Pool> = listed
             .chain(recorded)
             .chain(others.filter_map(|directory| Pool::new(directory, false)))
-            .filter(|pool| seen.insert(pool.directory.canonicalize().unwrap_or(pool.directory.clone())))
+            .filter(|pool| {
+                seen.insert(
+                    pool.directory
+                        .canonicalize()
+                        .unwrap_or(pool.directory.clone()),
+                )
+            })
             .collect();
         for pool in &mut pools {
             survey.look("who holds the leases", pool.read(&survey.node));
@@ -57,12 +73,24 @@ impl Pool {
     fn new(directory: PathBuf, wired: bool) -> Option<Pool> {
         let network = directory.file_name()?.to_str()?.parse().ok()?;
         let (sets, leased, leases) = Default::default();
-        Some(Pool { network, directory, wired, sets, flannel: None, leased, leases })
+        Some(Pool {
+            network,
+            directory,
+            wired,
+            sets,
+            flannel: None,
+            leased,
+            leases,
+        })
     }
 
     fn read(&mut self, node: &Node) -> Result<()> {
-        self.leased =
-            Some(store::names(&self.directory)?.iter().filter_map(|name| name.parse().ok()).collect());
+        self.leased = Some(
+            store::names(&self.directory)?
+                .iter()
+                .filter_map(|name| name.parse().ok())
+                .collect(),
+        );
         self.leases = reclaim::locked_listing(node, &self.directory)?;
         Ok(())
     }
@@ -84,11 +112,15 @@ fn is_judgeable(survey: &Survey, network: &Network) -> bool {
     // The reference's ptp takes its lease before it makes a link, so a running ADD would look dead.
     let is_linked_first = network.bridge().is_some()
         || (network.wiring.is_some()
-            && exec::find("ptp", &network.plugin_path).is_some_and(|file| suite::is_this_build(&file)));
+            && exec::find("ptp", &network.plugin_path)
+                .is_some_and(|file| suite::is_this_build(&file)));
     // A container that has the store mounted sees no pod at all. A node that is a container has their links.
     let has_links = match network.bridge() {
         Some(keys) => survey.link(keys.name()).is_some(),
-        None => survey.links.iter().any(|link| link.is_veth() && link.name.starts_with("veth")),
+        None => survey
+            .links
+            .iter()
+            .any(|link| link.is_veth() && link.name.starts_with("veth")),
     };
     is_linked_first && (has_links || cleat_net::namespace::sees_every_process())
 }

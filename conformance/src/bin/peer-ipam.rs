@@ -13,19 +13,41 @@ use serde_json::{from_value, json};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (verb, container_id, ifname, config) = match Cni::load() {
-        Cni::Add { container_id, ifname, config, .. } => ("ADD", container_id, ifname, config),
-        Cni::Check { container_id, ifname, config, .. } => ("CHECK", container_id, ifname, config),
-        Cni::Del { container_id, ifname, config, .. } => ("DEL", container_id, ifname, config),
+        Cni::Add {
+            container_id,
+            ifname,
+            config,
+            ..
+        } => ("ADD", container_id, ifname, config),
+        Cni::Check {
+            container_id,
+            ifname,
+            config,
+            ..
+        } => ("CHECK", container_id, ifname, config),
+        Cni::Del {
+            container_id,
+            ifname,
+            config,
+            ..
+        } => ("DEL", container_id, ifname, config),
         Cni::Version(_) => return Ok(()),
     };
     let keys = json!(config.ipam.ok_or("the config has no ipam")?.specific);
-    let journal = keys["journal"].as_str().ok_or("the config has no ipam.journal")?;
+    let journal = keys["journal"]
+        .as_str()
+        .ok_or("the config has no ipam.journal")?;
     let mut journal = OpenOptions::new().create(true).append(true).open(journal)?;
     writeln!(journal, "{verb} {} {container_id} {ifname}", config.name)?;
 
     let cni_version = config.cni_version;
     if keys["refuse"] == verb {
-        reply(ErrorReply { cni_version, code: 111, msg: "the pool is closed", details: "ask later".into() });
+        reply(ErrorReply {
+            cni_version,
+            code: 111,
+            msg: "the pool is closed",
+            details: "ask later".into(),
+        });
     }
     if verb == "ADD" {
         reply(IpamSuccessReply {

@@ -12,7 +12,10 @@ use serde_json::json;
 fn assert_noticed<T>(drift: impl FnOnce(&Node, &Pod, &str) -> T) {
     let node = Node::boot();
     let keys = json!({"mtu": 1400, "ipam": {"routes": [{"dst": "10.9.0.0/16"}]}});
-    let network = node.network(lists::of([lists::bridge(DUAL).with(keys), lists::portmap()]));
+    let network = node.network(lists::of([
+        lists::bridge(DUAL).with(keys),
+        lists::portmap(),
+    ]));
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     let added = network.add(&pod).unwrap();
     network.check(&pod).unwrap();
@@ -44,7 +47,9 @@ fn a_port_taken_off_the_bridge_is_noticed() {
 
 #[test]
 fn hairpin_turned_off_is_noticed() {
-    assert_noticed(|node, _, link| node.run(&format!("ip link set {link} type bridge_slave hairpin off")));
+    assert_noticed(|node, _, link| {
+        node.run(&format!("ip link set {link} type bridge_slave hairpin off"))
+    });
 }
 
 #[test]
@@ -110,17 +115,29 @@ fn emptied_chains_are_noticed() {
 #[test]
 fn a_lost_port_mapping_is_noticed() {
     assert_noticed(|node, _, _| {
-        for map in node.nft("map").iter().filter(|map| map["elem"].to_string().contains("8080")) {
-            node.run(&format!("nft flush map {} cleat {}", map["family"], map["name"]).replace('"', ""));
+        for map in node
+            .nft("map")
+            .iter()
+            .filter(|map| map["elem"].to_string().contains("8080"))
+        {
+            node.run(
+                &format!("nft flush map {} cleat {}", map["family"], map["name"]).replace('"', ""),
+            );
         }
     });
 }
 
 #[test]
 fn each_rule_of_bridge_is_checked_without_portmap() {
-    for keys in [json!({"ipMasq": true}), json!({"ipMasq": false, "macspoofchk": true})] {
+    for keys in [
+        json!({"ipMasq": true}),
+        json!({"ipMasq": false, "macspoofchk": true}),
+    ] {
         let node = Node::boot();
-        let (network, pod) = (node.network(lists::of([lists::bridge(DUAL).with(keys)])), node.pod("pod"));
+        let (network, pod) = (
+            node.network(lists::of([lists::bridge(DUAL).with(keys)])),
+            node.pod("pod"),
+        );
         network.add(&pod).unwrap();
         network.check(&pod).unwrap();
         node.run("nft flush ruleset");
@@ -131,7 +148,10 @@ fn each_rule_of_bridge_is_checked_without_portmap() {
 #[test]
 fn what_others_add_to_a_pod_is_no_drift() {
     let node = Node::boot();
-    let (network, pod) = (node.network(lists::bridged(DUAL)), node.pod("pod").publish(Tcp, 8080, 80));
+    let (network, pod) = (
+        node.network(lists::bridged(DUAL)),
+        node.pod("pod").publish(Tcp, 8080, 80),
+    );
     network.add(&pod).unwrap();
     pod.run("ip address add 172.30.0.2/24 dev eth0");
     pod.run("ip route add 172.31.0.0/16 via 172.30.0.1");

@@ -25,14 +25,21 @@ fn node_with(list: &Value) -> Node {
 #[track_caller]
 fn assert_fails(call: Call, text: &str) {
     let reply = call.run();
-    assert!(!reply.status.success() && reply.stderr.contains(text), "wanted {text:?}: {reply:?}");
+    assert!(
+        !reply.status.success() && reply.stderr.contains(text),
+        "wanted {text:?}: {reply:?}"
+    );
 }
 
 fn assert_networks_two_namespaces(adder: &Path, remover: &Path) {
     let node = node_with(&lists::bridged(DUAL));
     let (web, client) = (node.pod("web"), node.pod("client"));
-    let ports = json!({"portMappings": [{"hostPort": 8080, "containerPort": 80, "protocol": "tcp"}]});
-    let added = tool(adder, &node, "add", &web).env("CAP_ARGS", ports.to_string()).run().success();
+    let ports =
+        json!({"portMappings": [{"hostPort": 8080, "containerPort": 80, "protocol": "tcp"}]});
+    let added = tool(adder, &node, "add", &web)
+        .env("CAP_ARGS", ports.to_string())
+        .run()
+        .success();
     tool(adder, &node, "add", &client).run().success();
     web.serve(cleat_conformance::Protocol::Tcp, 80);
     for address in Added::from(added.json()).addresses() {
@@ -66,12 +73,24 @@ fn netconfpath_cni_args_and_cni_ifname_are_honoured() {
     let node = Node::boot();
     node.write(
         "/run/lists/05-other.conflist",
-        &lists::bridged("10.2.0.0/24").with(json!({"name": "other"})).to_string(),
+        &lists::bridged("10.2.0.0/24")
+            .with(json!({"name": "other"}))
+            .to_string(),
     );
-    node.write("/run/lists/10-test.conflist", &lists::bridged(V4).to_string());
+    node.write(
+        "/run/lists/10-test.conflist",
+        &lists::bridged(V4).to_string(),
+    );
     let pod = node.pod("pod");
-    let call = |verb| cleat(&node, verb, &pod).env("NETCONFPATH", "/run/lists").env("CNI_IFNAME", "net1");
-    call("add").env("CNI_ARGS", "IgnoreUnknown=1;IP=10.1.0.77").run().success();
+    let call = |verb| {
+        cleat(&node, verb, &pod)
+            .env("NETCONFPATH", "/run/lists")
+            .env("CNI_IFNAME", "net1")
+    };
+    call("add")
+        .env("CNI_ARGS", "IgnoreUnknown=1;IP=10.1.0.77")
+        .run()
+        .success();
     assert_eq!(pod.addresses("net1"), ["10.1.0.77/24"]);
     call("del").run().success();
     node.assert_clean();
@@ -80,7 +99,10 @@ fn netconfpath_cni_args_and_cni_ifname_are_honoured() {
 #[test]
 fn a_conf_file_with_one_plugin_is_a_list() {
     let node = Node::boot();
-    node.write("/etc/cni/net.d/10-test.conf", &lists::single(lists::bridge(V4)).to_string());
+    node.write(
+        "/etc/cni/net.d/10-test.conf",
+        &lists::single(lists::bridge(V4)).to_string(),
+    );
     let pod = node.pod("pod");
     cleat(&node, "add", &pod).run().success();
     assert!(pod.pings("10.1.0.1"));
@@ -89,12 +111,24 @@ fn a_conf_file_with_one_plugin_is_a_list() {
 #[test]
 fn cni_versions_selects_the_highest_that_is_known() {
     for (keys, wanted) in [
-        (json!({"cniVersion": "0.4.0", "cniVersions": ["1.1.0", "9.0.0", "0.3.1"]}), "1.1.0"),
-        (json!({"cniVersion": "1.0.0", "cniVersions": ["0.4.0"]}), "1.0.0"),
-        (json!({"cniVersion": null, "cniVersions": ["0.3.1", "0.4.0"]}), "0.4.0"),
+        (
+            json!({"cniVersion": "0.4.0", "cniVersions": ["1.1.0", "9.0.0", "0.3.1"]}),
+            "1.1.0",
+        ),
+        (
+            json!({"cniVersion": "1.0.0", "cniVersions": ["0.4.0"]}),
+            "1.0.0",
+        ),
+        (
+            json!({"cniVersion": null, "cniVersions": ["0.3.1", "0.4.0"]}),
+            "0.4.0",
+        ),
     ] {
         let node = node_with(&lists::bridged(V4).with(keys));
-        assert_eq!(cleat(&node, "add", &node.pod("pod")).run().success().json()["cniVersion"], wanted);
+        assert_eq!(
+            cleat(&node, "add", &node.pod("pod")).run().success().json()["cniVersion"],
+            wanted
+        );
     }
 }
 

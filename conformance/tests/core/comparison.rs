@@ -12,7 +12,11 @@ fn assert_same_as_the_reference(list: Value) {
     let theirs = observe(&list, Network::with_reference);
     let ours = observe(&list, Network::clone);
     for (subject, theirs) in theirs.as_object().unwrap() {
-        assert!(ours[subject] == *theirs, "{subject} differs\nours:   {}\ntheirs: {theirs}", ours[subject]);
+        assert!(
+            ours[subject] == *theirs,
+            "{subject} differs\nours:   {}\ntheirs: {theirs}",
+            ours[subject]
+        );
     }
 }
 
@@ -24,8 +28,13 @@ fn observe(list: &Value, plugins: impl Fn(&Network) -> Network) -> Value {
     let result = Value::clone(&network.add(&pod).unwrap());
     let host_link = node.links_of_kind("veth").remove(0);
     let (inner, outer, bridge) = (pod.link("eth0"), node.link(&host_link), node.link("cni0"));
-    let settings =
-        |link: &Value| json!([link["mtu"], link["master"], link["linkinfo"]["info_slave_data"]["hairpin"]]);
+    let settings = |link: &Value| {
+        json!([
+            link["mtu"],
+            link["master"],
+            link["linkinfo"]["info_slave_data"]["hairpin"]
+        ])
+    };
     let seen = json!({
         "result": without_optional_parts(result),
         "links": [settings(&inner), settings(&outer), settings(&bridge)],
@@ -46,25 +55,41 @@ fn observe(list: &Value, plugins: impl Fn(&Network) -> Network) -> Value {
         // The reference's bridge borrows the MAC of its first port.
         (outer["address"].clone(), "NODE-MAC"),
     ];
-    let masked = masks.iter().filter_map(|(random, mask)| Some((random.as_str()?, mask)));
-    serde_json::from_str(&masked.fold(seen.to_string(), |text, (random, mask)| text.replace(random, mask)))
-        .unwrap()
+    let masked = masks
+        .iter()
+        .filter_map(|(random, mask)| Some((random.as_str()?, mask)));
+    serde_json::from_str(&masked.fold(seen.to_string(), |text, (random, mask)| {
+        text.replace(random, mask)
+    }))
+    .unwrap()
 }
 
 /// The reference's own releases differ in whether they write an empty `dns`.
 fn without_optional_parts(result: Value) -> Value {
-    if result["dns"] == json!({}) { result.with(json!({"dns": null})) } else { result }
+    if result["dns"] == json!({}) {
+        result.with(json!({"dns": null}))
+    } else {
+        result
+    }
 }
 
 fn store() -> Value {
-    let entries = fs::read_dir("/var/lib/cni/networks/testnet").into_iter().flatten().flatten();
-    let files = entries.filter_map(|entry| Some((entry.file_name(), fs::read_to_string(entry.path()).ok()?)));
-    files.map(|(name, text)| (name.to_string_lossy().into_owned(), text)).collect()
+    let entries = fs::read_dir("/var/lib/cni/networks/testnet")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let files = entries
+        .filter_map(|entry| Some((entry.file_name(), fs::read_to_string(entry.path()).ok()?)));
+    files
+        .map(|(name, text)| (name.to_string_lossy().into_owned(), text))
+        .collect()
 }
 
 #[test]
 fn a_plain_bridge_matches() {
-    assert_same_as_the_reference(lists::of([json!({"type": "bridge", "ipam": lists::host_local(V4)})]));
+    assert_same_as_the_reference(lists::of([
+        json!({"type": "bridge", "ipam": lists::host_local(V4)}),
+    ]));
 }
 
 #[test]
@@ -83,9 +108,10 @@ fn ranges_routes_and_dns_match() {
         "type": "host-local", "subnet": "10.3.0.0/20", "rangeStart": "10.3.1.0", "gateway": "10.3.15.254",
         "routes": [{"dst": "0.0.0.0/0"}, {"dst": "10.9.0.0/16", "gw": "10.3.0.9"}],
     });
-    let keys =
-        json!({"isGateway": true, "promiscMode": true, "mtu": 1400, "dns": {"nameservers": ["10.3.0.53"]}});
-    assert_same_as_the_reference(lists::of([json!({"type": "bridge", "ipam": ipam}).with(keys)]));
+    let keys = json!({"isGateway": true, "promiscMode": true, "mtu": 1400, "dns": {"nameservers": ["10.3.0.53"]}});
+    assert_same_as_the_reference(lists::of([
+        json!({"type": "bridge", "ipam": ipam}).with(keys)
+    ]));
 }
 
 #[test]
@@ -97,7 +123,10 @@ fn the_older_versions_match() {
 
 #[test]
 fn ptp_matches() {
-    assert_same_as_the_reference(lists::of([lists::ptp(DUAL).with(json!({"mtu": 1400})), lists::portmap()]));
+    assert_same_as_the_reference(lists::of([
+        lists::ptp(DUAL).with(json!({"mtu": 1400})),
+        lists::portmap(),
+    ]));
 }
 
 #[test]

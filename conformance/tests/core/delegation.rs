@@ -19,7 +19,8 @@ fn with_peer_ipam(node: &Node, keys: Value) -> Network {
         "ips": [{"address": "10.6.0.9/24", "gateway": "10.6.0.254"}, {"address": "fd00:6::9/64"}],
     });
     let bridge = json!({"type": "bridge", "isGateway": true, "ipam": ipam.with(keys)});
-    node.network(lists::of([bridge])).with_path(&[node.plugin_dir(), &dir])
+    node.network(lists::of([bridge]))
+        .with_path(&[node.plugin_dir(), &dir])
 }
 
 /// Our bridge with a script in the place of the IPAM plugin `name`, ahead of ours on `CNI_PATH`.
@@ -27,11 +28,16 @@ fn with_script(node: &Node, name: &str, body: &str) -> Network {
     let dir = node.directory("scripts");
     node.script(&dir.join(name), body);
     let list = lists::of([lists::bridge(V4).with(json!({"ipam": {"type": name}}))]);
-    node.network(list.at_version("1.1.0")).with_path(&[&dir, node.plugin_dir()])
+    node.network(list.at_version("1.1.0"))
+        .with_path(&[&dir, node.plugin_dir()])
 }
 
 fn journal() -> Vec<String> {
-    fs::read_to_string(JOURNAL).unwrap().lines().map(String::from).collect()
+    fs::read_to_string(JOURNAL)
+        .unwrap()
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -41,12 +47,22 @@ fn our_bridge_uses_a_third_partys_ipam() {
     let added = network.start(&pod);
     assert_eq!(added.cidrs(), ["10.6.0.9/24", "fd00:6::9/64"]);
     assert_eq!(node.addresses("cni0"), ["10.6.0.254/24", "fd00:6::1/64"]);
-    assert!(pod.routes().contains(&"10.9.0.0/16 via 10.6.0.254 dev eth0".into()));
+    assert!(
+        pod.routes()
+            .contains(&"10.9.0.0/16 via 10.6.0.254 dev eth0".into())
+    );
     node.assert_reaches(added.v4(), 80, &pod);
     node.assert_reaches(added.v6(), 80, &pod);
     network.check(&pod).unwrap();
     network.del(&pod).unwrap();
-    assert_eq!(journal(), ["ADD testnet pod eth0", "CHECK testnet pod eth0", "DEL testnet pod eth0"]);
+    assert_eq!(
+        journal(),
+        [
+            "ADD testnet pod eth0",
+            "CHECK testnet pod eth0",
+            "DEL testnet pod eth0"
+        ]
+    );
     node.assert_clean();
 }
 
@@ -54,18 +70,33 @@ fn our_bridge_uses_a_third_partys_ipam() {
 fn a_delegates_error_reaches_the_runtime_with_its_code() {
     for verb in ["ADD", "CHECK", "DEL"] {
         let node = Node::boot();
-        let (network, pod) = (with_peer_ipam(&node, json!({"refuse": verb})), node.pod("pod"));
-        let outcome = network.add(&pod).and_then(|_| network.check(&pod)).and_then(|()| network.del(&pod));
+        let (network, pod) = (
+            with_peer_ipam(&node, json!({"refuse": verb})),
+            node.pod("pod"),
+        );
+        let outcome = network
+            .add(&pod)
+            .and_then(|_| network.check(&pod))
+            .and_then(|()| network.del(&pod));
         outcome.unwrap_err().assert_is(111, "the pool is closed");
-        assert_eq!(node.links_of_kind("veth").len(), usize::from(verb == "CHECK"), "after a refused {verb}");
+        assert_eq!(
+            node.links_of_kind("veth").len(),
+            usize::from(verb == "CHECK"),
+            "after a refused {verb}"
+        );
     }
 }
 
 #[test]
 fn a_failed_add_gives_the_third_party_its_address_back() {
-    for keys in [json!({"routes": [{"dst": "10.9.0.0/16", "gw": "172.31.0.1"}]}), json!({"ips": []})] {
+    for keys in [
+        json!({"routes": [{"dst": "10.9.0.0/16", "gw": "172.31.0.1"}]}),
+        json!({"ips": []}),
+    ] {
         let node = Node::boot();
-        with_peer_ipam(&node, keys).add(&node.pod("pod")).unwrap_err();
+        with_peer_ipam(&node, keys)
+            .add(&node.pod("pod"))
+            .unwrap_err();
         assert_eq!(journal(), ["ADD testnet pod eth0", "DEL testnet pod eth0"]);
         node.assert_clean();
     }
@@ -79,15 +110,27 @@ fn a_delegate_gets_the_whole_config_and_environment_and_keeps_its_stderr() {
     let network = with_script(&node, "spy", body).with_env("VENDOR_SETTING", "kept");
     let mut list = network.list().clone();
     list["plugins"][0]["vendorKey"] = json!({"MixedCase": [1, null]});
-    let pod = node.pod("pod").with_args("IgnoreUnknown=1;K8S_POD_NAME=web");
+    let pod = node
+        .pod("pod")
+        .with_args("IgnoreUnknown=1;K8S_POD_NAME=web");
     network.with_list(list.clone()).add(&pod).unwrap();
     let input: Value = serde_json::from_str(&fs::read_to_string("/run/input").unwrap()).unwrap();
-    assert_eq!(input, list["plugins"][0].clone().with(json!({"name": "testnet", "cniVersion": "1.1.0"})));
+    assert_eq!(
+        input,
+        list["plugins"][0]
+            .clone()
+            .with(json!({"name": "testnet", "cniVersion": "1.1.0"}))
+    );
     let env = fs::read_to_string("/run/env").unwrap();
-    for line in
-        [&format!("CNI_NETNS={}", pod.netns()), &format!("CNI_ARGS={}", pod.cni_args), "VENDOR_SETTING=kept"]
-    {
-        assert!(env.lines().any(|found| found == line), "{line} is not in {env}");
+    for line in [
+        &format!("CNI_NETNS={}", pod.netns()),
+        &format!("CNI_ARGS={}", pod.cni_args),
+        "VENDOR_SETTING=kept",
+    ] {
+        assert!(
+            env.lines().any(|found| found == line),
+            "{line} is not in {env}"
+        );
     }
     assert!(network.stderr().contains("grumble"));
 }
@@ -107,8 +150,13 @@ fn gc_and_status_are_forwarded_to_the_delegate() {
 fn a_delegate_that_crashes_or_babbles_is_a_clear_error() {
     let node = Node::boot();
     for body in ["kill -9 $$", "exit 3", "echo babble", "true"] {
-        let failure = with_script(&node, "broken-ipam", body).add(&node.pod("pod")).unwrap_err();
-        assert!(failure.code != 0 && failure.message.contains("broken-ipam"), "{body}: {failure}");
+        let failure = with_script(&node, "broken-ipam", body)
+            .add(&node.pod("pod"))
+            .unwrap_err();
+        assert!(
+            failure.code != 0 && failure.message.contains("broken-ipam"),
+            "{body}: {failure}"
+        );
     }
     assert!(node.links_of_kind("veth").is_empty());
 }
@@ -118,7 +166,10 @@ fn another_host_local_on_cni_path_is_executed_instead_of_the_built_in_one() {
     let node = Node::boot();
     let body = r#"echo '{"cniVersion": "1.1.0", "ips": [{"address": "10.6.0.9/24"}]}'"#;
     assert_eq!(
-        with_script(&node, "host-local", body).add(&node.pod("pod")).unwrap().cidrs(),
+        with_script(&node, "host-local", body)
+            .add(&node.pod("pod"))
+            .unwrap()
+            .cidrs(),
         ["10.6.0.9/24"]
     );
 }
@@ -130,7 +181,11 @@ fn a_delegates_name_cannot_be_a_path() {
     let absolute = node.directory("scripts").join("spy");
     for name in [PathBuf::from("../scripts/spy"), absolute] {
         let list = lists::of([lists::bridge(V4).with(json!({"ipam": {"type": name}}))]);
-        network.with_list(list).add(&node.pod("pod")).unwrap_err().assert_is(7, "type");
+        network
+            .with_list(list)
+            .add(&node.pod("pod"))
+            .unwrap_err()
+            .assert_is(7, "type");
     }
     assert!(!fs::exists("/run/executed").unwrap());
 }
@@ -148,7 +203,9 @@ fn our_bridge_uses_the_references_host_local() {
 fn assert_mixed_pair_works(ours: &str) {
     let node = Node::boot();
     let list = lists::of([lists::bridge(DUAL).with(json!({"ipMasq": false}))]);
-    let network = node.network(list).with_path(&[node.copy_plugins("ours", &[ours]), paths::reference_dir()]);
+    let network = node
+        .network(list)
+        .with_path(&[node.copy_plugins("ours", &[ours]), paths::reference_dir()]);
     let pod = node.pod("pod");
     let added = network.start(&pod);
     assert_eq!(node.leases("testnet"), added.addresses());

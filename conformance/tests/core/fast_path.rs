@@ -10,22 +10,47 @@ use serde_json::json;
 /// The `calls` that bridge and portmap make in a pod's whole life, although tools are at hand.
 fn traced(calls: &str) -> Vec<String> {
     let node = Node::boot();
-    let list = lists::of([lists::bridge(DUAL).with(json!({"macspoofchk": true})), lists::portmap()]);
-    let strace = ["strace", "-f", "-qq", "-A", "-o", "/run/trace", "-e", "signal=none", "-e", calls];
+    let list = lists::of([
+        lists::bridge(DUAL).with(json!({"macspoofchk": true})),
+        lists::portmap(),
+    ]);
+    let strace = [
+        "strace",
+        "-f",
+        "-qq",
+        "-A",
+        "-o",
+        "/run/trace",
+        "-e",
+        "signal=none",
+        "-e",
+        calls,
+    ];
     let network = node.network(list).with_tools().with_wrapper(&strace);
-    let pod = node.pod("pod").publish(Tcp, 8080, 80).publish(Udp, 8080, 80);
+    let pod = node
+        .pod("pod")
+        .publish(Tcp, 8080, 80)
+        .publish(Udp, 8080, 80);
     network.start(&pod);
     node.assert_reaches("127.0.0.1", 8080, &pod);
     network.check(&pod).unwrap();
     network.del(&pod).unwrap();
     node.assert_clean();
-    fs::read_to_string("/run/trace").unwrap().lines().map(String::from).collect()
+    fs::read_to_string("/run/trace")
+        .unwrap()
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 #[test]
 fn no_other_program_is_executed() {
     let executed = traced("trace=execve,execveat");
-    assert_eq!(executed.len(), 6, "two plugins and three verbs, but: {executed:?}");
+    assert_eq!(
+        executed.len(),
+        6,
+        "two plugins and three verbs, but: {executed:?}"
+    );
 }
 
 #[test]
@@ -37,9 +62,13 @@ fn nothing_sleeps() {
 fn a_pod_adds_elements_and_never_a_rule() {
     let node = Node::boot();
     let network = node.network(lists::bridged(DUAL));
-    network.add(&node.pod("first").publish(Tcp, 8080, 80)).unwrap();
+    network
+        .add(&node.pod("first").publish(Tcp, 8080, 80))
+        .unwrap();
     let rules = node.nft("rule");
-    network.add(&node.pod("second").publish(Tcp, 8081, 80)).unwrap();
+    network
+        .add(&node.pod("second").publish(Tcp, 8081, 80))
+        .unwrap();
     assert!(!rules.is_empty());
     assert_eq!(node.nft("rule"), rules);
     assert_eq!(node.iptables(), [""; 0]);

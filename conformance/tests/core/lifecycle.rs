@@ -25,7 +25,11 @@ fn the_first_packet_after_add_gets_through() {
             gateways.rotate_left(number % 2);
             for gateway in gateways {
                 let answer = pod.ask(Udp, gateway, 53);
-                assert!(answer.is_ok(), "pod {number} to {gateway}: {answer:?} with {}", network.list());
+                assert!(
+                    answer.is_ok(),
+                    "pod {number} to {gateway}: {answer:?} with {}",
+                    network.list()
+                );
             }
         }
     }
@@ -37,10 +41,21 @@ fn an_add_that_fails_half_way_leaves_nothing() {
     let pod = node.pod("pod");
     let unreachable = json!({"ipam": {"routes": [{"dst": "10.9.0.0/16", "gw": "172.31.0.1"}]}});
     let missing = json!({"ipam": {"type": "absent-ipam"}});
-    for keys in [unreachable, missing, json!({"mtu": 1000}), json!({"mtu": 70000})] {
-        for plugin in [lists::bridge(DUAL).with(json!({"macspoofchk": true})), lists::ptp(DUAL)] {
+    for keys in [
+        unreachable,
+        missing,
+        json!({"mtu": 1000}),
+        json!({"mtu": 70000}),
+    ] {
+        for plugin in [
+            lists::bridge(DUAL).with(json!({"macspoofchk": true})),
+            lists::ptp(DUAL),
+        ] {
             let config = plugin.with(json!({"ipMasq": true})).with(keys.clone());
-            let failure = node.network(lists::of([config.clone()])).add(&pod).expect_err(&config.to_string());
+            let failure = node
+                .network(lists::of([config.clone()]))
+                .add(&pod)
+                .expect_err(&config.to_string());
             assert_ne!(failure.code, 0, "{failure}");
             assert_eq!(pod.links().len(), 1, "{config}");
             node.assert_clean();
@@ -54,7 +69,10 @@ fn an_add_on_a_full_range_leaves_nothing() {
     let network = node.network(lists::bridged("fd00:1::/64 10.1.0.0/30"));
     network.add(&node.pod("holder")).unwrap();
     let before = node.leftovers();
-    network.add(&node.pod("late")).unwrap_err().assert_is(101, "no IP addresses available");
+    network
+        .add(&node.pod("late"))
+        .unwrap_err()
+        .assert_is(101, "no IP addresses available");
     assert_eq!(node.leftovers(), before);
 }
 
@@ -73,7 +91,10 @@ fn an_interface_name_in_use_fails_the_add_and_that_interface_stays() {
 fn del_removes_everything_of_one_pod_and_nothing_of_another() {
     let node = Node::boot();
     let network = node.network(lists::bridged(DUAL));
-    let (stays, goes) = (node.pod("stays").publish(Tcp, 8080, 80), node.pod("goes").publish(Tcp, 8081, 80));
+    let (stays, goes) = (
+        node.pod("stays").publish(Tcp, 8080, 80),
+        node.pod("goes").publish(Tcp, 8081, 80),
+    );
     network.start(&stays);
     let before = node.leftovers();
     network.start(&goes);
@@ -91,8 +112,15 @@ fn del_of_a_pod_that_was_never_added_succeeds_silently() {
     let node = Node::boot();
     let network = node.network(lists::bridged(DUAL));
     for index in [1, 0] {
-        let reply =
-            network.step("DEL", index, &node.pod("stranger").publish(Tcp, 8080, 80), None).unwrap().run();
+        let reply = network
+            .step(
+                "DEL",
+                index,
+                &node.pod("stranger").publish(Tcp, 8080, 80),
+                None,
+            )
+            .unwrap()
+            .run();
         assert_eq!(reply.success().stdout, "");
     }
     assert_eq!(node.links().len(), 1);
@@ -103,7 +131,11 @@ fn the_longest_names_work() {
     let node = Node::boot();
     let list = lists::bridged(DUAL).with(json!({"name": "n".repeat(200)}));
     let network = node.network(list);
-    let pod = node.pod("pod").with_id(&"c".repeat(250)).with_ifname("fifteen.letters").publish(Tcp, 8080, 80);
+    let pod = node
+        .pod("pod")
+        .with_id(&"c".repeat(250))
+        .with_ifname("fifteen.letters")
+        .publish(Tcp, 8080, 80);
     network.start(&pod);
     node.assert_reaches("127.0.0.1", 8080, &pod);
     network.check(&pod).unwrap();
@@ -115,16 +147,22 @@ fn the_longest_names_work() {
 fn a_hundred_adds_at_once_on_an_empty_node_all_succeed_with_no_doubled_rule() {
     let node = Node::boot();
     let network = node.network(lists::bridged(DUAL));
-    let pods: Vec<_> = (0..100).map(|n| node.pod(&format!("pod{n}")).publish(Tcp, 9000 + n, 80)).collect();
-    let addresses: HashSet<_> =
-        at_once(&pods, |pod| network.start(pod).addresses()).into_iter().flatten().collect();
+    let pods: Vec<_> = (0..100)
+        .map(|n| node.pod(&format!("pod{n}")).publish(Tcp, 9000 + n, 80))
+        .collect();
+    let addresses: HashSet<_> = at_once(&pods, |pod| network.start(pod).addresses())
+        .into_iter()
+        .flatten()
+        .collect();
     assert_eq!(addresses.len(), 200);
     for (port, pod) in (9000..).zip(&pods) {
         node.assert_reaches("127.0.0.1", port, pod);
     }
 
     let calm = Node::another("calm");
-    calm.network(lists::bridged(DUAL)).add(&calm.pod("pod").publish(Tcp, 9000, 80)).unwrap();
+    calm.network(lists::bridged(DUAL))
+        .add(&calm.pod("pod").publish(Tcp, 9000, 80))
+        .unwrap();
     assert_eq!(node.nft("rule").len(), calm.nft("rule").len());
     assert_eq!(node.addresses("cni0"), calm.addresses("cni0"));
 
@@ -139,7 +177,13 @@ fn at_once<T: Send>(pods: &[Pod], work: impl Fn(&Pod) -> T + Sync) -> Vec<T> {
         work(pod)
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = pods.iter().map(|pod| scope.spawn(move || run(pod))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        let threads: Vec<_> = pods
+            .iter()
+            .map(|pod| scope.spawn(move || run(pod)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }

@@ -14,7 +14,10 @@ fn add_brings_lo_up_whatever_the_interface_name() {
     let pod = node.pod("pod").with_ifname("eth7");
     let added = loopback(&node).start(&pod);
     let lo = json!({"name": "lo", "mac": "00:00:00:00:00:00", "sandbox": pod.netns()});
-    assert_eq!(added["interfaces"][0].clone().with(json!({"mtu": null})), lo);
+    assert_eq!(
+        added["interfaces"][0].clone().with(json!({"mtu": null})),
+        lo
+    );
     assert_eq!(
         added["ips"],
         json!([{"address": "127.0.0.1/8", "interface": 0}, {"address": "::1/128", "interface": 0}])
@@ -35,7 +38,10 @@ fn a_pod_without_ipv6_gets_only_127_0_0_1() {
 fn later_in_a_list_it_passes_the_result_on() {
     let node = Node::boot();
     let pod = node.pod("pod");
-    let added = node.network(lists::of([lists::bridge(V4), json!({"type": "loopback"})])).add(&pod).unwrap();
+    let added = node
+        .network(lists::of([lists::bridge(V4), json!({"type": "loopback"})]))
+        .add(&pod)
+        .unwrap();
     assert_eq!(added.cidrs(), ["10.1.0.2/24"]);
     assert!(pod.has_flag("lo", "UP"));
 }

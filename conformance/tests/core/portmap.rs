@@ -20,16 +20,32 @@ struct Published {
 fn published(keys: Value) -> Published {
     let node = Node::boot();
     let outside = node.outside();
-    let network = node.network(lists::of([lists::bridge(DUAL), lists::portmap().with(keys)]));
-    let web = node.pod("web").publish(Tcp, 8080, 80).publish(Udp, 8080, 80);
+    let network = node.network(lists::of([
+        lists::bridge(DUAL),
+        lists::portmap().with(keys),
+    ]));
+    let web = node
+        .pod("web")
+        .publish(Tcp, 8080, 80)
+        .publish(Udp, 8080, 80);
     network.start(&web);
     web.serve(Udp, 80);
-    Published { node, outside, network, web }
+    Published {
+        node,
+        outside,
+        network,
+        web,
+    }
 }
 
 #[test]
 fn a_caller_from_outside_keeps_its_address() {
-    let Published { outside, node: _node, web: _web, .. } = published(json!({}));
+    let Published {
+        outside,
+        node: _node,
+        web: _web,
+        ..
+    } = published(json!({}));
     for protocol in [Tcp, Udp] {
         for (to, from) in [(Node::V4, Node::OUTSIDE_V4), (Node::V6, Node::OUTSIDE_V6)] {
             let answer = outside.ask(protocol, to, 8080).unwrap();
@@ -43,14 +59,26 @@ fn the_node_reaches_a_port_on_each_of_its_addresses() {
     let setup = published(json!({}));
     for protocol in [Tcp, Udp] {
         for address in [Node::V4, Node::V6, "10.1.0.1", "fd00:1::1", "127.0.0.1"] {
-            assert_eq!(setup.node.ask(protocol, address, 8080).expect(address).server, "web");
+            assert_eq!(
+                setup
+                    .node
+                    .ask(protocol, address, 8080)
+                    .expect(address)
+                    .server,
+                "web"
+            );
         }
     }
 }
 
 #[test]
 fn a_pod_and_its_neighbour_reach_its_host_port() {
-    let Published { node, network, web, outside: _outside } = published(json!({}));
+    let Published {
+        node,
+        network,
+        web,
+        outside: _outside,
+    } = published(json!({}));
     let neighbour = node.pod("neighbour");
     network.add(&neighbour).unwrap();
     for address in [Node::V4, Node::V6] {
@@ -61,7 +89,12 @@ fn a_pod_and_its_neighbour_reach_its_host_port() {
 
 #[test]
 fn only_the_published_port_and_protocol_are_forwarded() {
-    let Published { node, outside, network, .. } = published(json!({}));
+    let Published {
+        node,
+        outside,
+        network,
+        ..
+    } = published(json!({}));
     let other = node.pod("other").publish(Udp, 9090, 80);
     network.start(&other);
     for port in [80, 9090] {
@@ -72,7 +105,12 @@ fn only_the_published_port_and_protocol_are_forwarded() {
 
 #[test]
 fn host_ip_limits_a_port_to_that_address() {
-    let Published { node, outside, network, .. } = published(json!({}));
+    let Published {
+        node,
+        outside,
+        network,
+        ..
+    } = published(json!({}));
     node.run("ip address add 192.0.2.11/24 dev uplink");
     node.serve(Tcp, 9090);
     let pod = node.pod("pod").publish_on("192.0.2.11", Tcp, 9090, 80);
@@ -86,22 +124,43 @@ fn host_ip_limits_a_port_to_that_address() {
 
 #[test]
 fn without_snat_no_caller_is_masqueraded() {
-    let Published { node, outside, web, .. } = published(json!({"snat": false}));
-    assert_eq!(outside.assert_reaches(Node::V4, 8080, &web), ip(Node::OUTSIDE_V4));
-    assert!(web.cannot_reach(Tcp, Node::V4, 8080), "hairpin needs masquerade");
+    let Published {
+        node, outside, web, ..
+    } = published(json!({"snat": false}));
+    assert_eq!(
+        outside.assert_reaches(Node::V4, 8080, &web),
+        ip(Node::OUTSIDE_V4)
+    );
+    assert!(
+        web.cannot_reach(Tcp, Node::V4, 8080),
+        "hairpin needs masquerade"
+    );
     assert_eq!(node.sysctl("net/ipv4/conf/cni0/route_localnet"), "0");
 }
 
 #[test]
 fn masq_all_hides_every_caller_behind_the_gateway() {
-    let Published { outside, web, node: _node, .. } = published(json!({"masqAll": true}));
+    let Published {
+        outside,
+        web,
+        node: _node,
+        ..
+    } = published(json!({"masqAll": true}));
     assert_eq!(outside.assert_reaches(Node::V4, 8080, &web), ip("10.1.0.1"));
-    assert_eq!(outside.assert_reaches(Node::V6, 8080, &web), ip("fd00:1::1"));
+    assert_eq!(
+        outside.assert_reaches(Node::V6, 8080, &web),
+        ip("fd00:1::1")
+    );
 }
 
 #[test]
 fn mark_masq_bit_leaves_the_default_bit_to_another_tool() {
-    let Published { node, web, outside: _outside, .. } = published(json!({"markMasqBit": 5}));
+    let Published {
+        node,
+        web,
+        outside: _outside,
+        ..
+    } = published(json!({"markMasqBit": 5}));
     let rules = "table ip other { chain last { type filter hook postrouting priority 300; \
                  meta mark & 0x2000 != 0 drop; }; }";
     node.command("nft").arg(rules).run().success();
@@ -111,11 +170,18 @@ fn mark_masq_bit_leaves_the_default_bit_to_another_tool() {
 
 #[test]
 fn a_udp_flow_that_began_before_the_pod_reaches_it() {
-    let Published { node, outside, network, .. } = published(json!({}));
+    let Published {
+        node,
+        outside,
+        network,
+        ..
+    } = published(json!({}));
     node.serve(Udp, 5353);
     let flows = [Node::V4, Node::V6].map(|address| {
         let socket = outside.socket(Udp, ip(address)).unwrap();
-        socket.connect(&SocketAddr::new(ip(address), 5353).into()).unwrap();
+        socket
+            .connect(&SocketAddr::new(ip(address), 5353).into())
+            .unwrap();
         assert!(exchange(&socket, &socket, b"?").starts_with(b"node "));
         socket
     });
@@ -138,25 +204,43 @@ fn exchange(mut sender: &Socket, mut receiver: &Socket, message: &[u8]) -> Vec<u
 /// Many kernels have SCTP's NAT but not its sockets, so the first packet is sent and seen raw.
 #[test]
 fn an_sctp_association_is_forwarded() {
-    let Published { node, outside, network, .. } = published(json!({}));
+    let Published {
+        node,
+        outside,
+        network,
+        ..
+    } = published(json!({}));
     let mapping = json!([{"hostPort": 3868, "containerPort": 38, "protocol": "sctp"}]);
     let pod = node.pod("pod").with_capability("portMappings", mapping);
     network.add(&pod).unwrap();
-    let raw = |host: &Host| host.enter(|| Socket::new(Domain::IPV4, Type::RAW, Some(132.into()))).unwrap();
+    let raw = |host: &Host| {
+        host.enter(|| Socket::new(Domain::IPV4, Type::RAW, Some(132.into())))
+            .unwrap()
+    };
     let sender = raw(&outside);
-    sender.connect(&SocketAddr::new(ip(Node::V4), 0).into()).unwrap();
+    sender
+        .connect(&SocketAddr::new(ip(Node::V4), 0).into())
+        .unwrap();
     let packet = exchange(&sender, &raw(&pod), &sctp_init(3868));
-    assert_eq!(packet[12..20], [192, 0, 2, 1, 10, 1, 0, 3], "source and destination");
+    assert_eq!(
+        packet[12..20],
+        [192, 0, 2, 1, 10, 1, 0, 3],
+        "source and destination"
+    );
     assert_eq!(packet[22..24], 38_u16.to_be_bytes(), "destination port");
 }
 
 fn sctp_init(port: u16) -> Vec<u8> {
     let header = [&5000_u16.to_be_bytes()[..], &port.to_be_bytes(), &[0; 8]].concat();
     // Type 1 and length 20; then the tag, the window, one stream each way and the first number.
-    let chunk = [0x0100_0014_u32, 1, 0xffff, 0x0001_0001, 1].map(u32::to_be_bytes).concat();
+    let chunk = [0x0100_0014_u32, 1, 0xffff, 0x0001_0001, 1]
+        .map(u32::to_be_bytes)
+        .concat();
     let mut packet = [header, chunk].concat();
     let crc32c = !packet.iter().fold(u32::MAX, |crc, &byte| {
-        (0..8).fold(crc ^ u32::from(byte), |crc, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78))
+        (0..8).fold(crc ^ u32::from(byte), |crc, _| {
+            (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78)
+        })
     });
     packet[8..12].copy_from_slice(&crc32c.to_le_bytes());
     packet
@@ -164,10 +248,17 @@ fn sctp_init(port: u16) -> Vec<u8> {
 
 #[test]
 fn a_pod_can_publish_thousands_of_ports() {
-    let Published { node, outside, network, web } = published(json!({}));
-    let mappings =
-        (20_000..23_000).map(|port| json!({"hostPort": port, "containerPort": 80, "protocol": "tcp"}));
-    let pod = node.pod("pod").with_capability("portMappings", mappings.collect());
+    let Published {
+        node,
+        outside,
+        network,
+        web,
+    } = published(json!({}));
+    let mappings = (20_000..23_000)
+        .map(|port| json!({"hostPort": port, "containerPort": 80, "protocol": "tcp"}));
+    let pod = node
+        .pod("pod")
+        .with_capability("portMappings", mappings.collect());
     network.start(&pod);
     for port in [20_000, 21_500, 22_999] {
         outside.assert_reaches(Node::V4, port, &pod);
@@ -181,7 +272,12 @@ fn a_pod_can_publish_thousands_of_ports() {
 
 #[test]
 fn del_closes_the_port() {
-    let Published { node, outside, network, web } = published(json!({}));
+    let Published {
+        node,
+        outside,
+        network,
+        web,
+    } = published(json!({}));
     network.del(&web).unwrap();
     node.serve(Tcp, 8080);
     outside.assert_reaches(Node::V4, 8080, &node);
@@ -191,7 +287,10 @@ fn del_closes_the_port() {
 #[test]
 fn a_pod_without_ports_costs_no_rule() {
     let node = Node::boot();
-    let list = lists::of([lists::bridge(V4).with(json!({"ipMasq": false})), lists::portmap()]);
+    let list = lists::of([
+        lists::bridge(V4).with(json!({"ipMasq": false})),
+        lists::portmap(),
+    ]);
     node.network(list).add(&node.pod("pod")).unwrap();
     assert_eq!(node.nft("rule"), [Value::Null; 0]);
 }
@@ -201,9 +300,21 @@ fn the_port_leads_to_the_address_of_the_pods_own_interface() {
     let node = Node::boot();
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     let network = node.network(lists::bridged(V4));
-    let mut result = network.step("ADD", 0, &pod, None).unwrap().run().success().json();
-    result["ips"].as_array_mut().unwrap().insert(0, json!({"address": "10.1.0.1/24", "interface": 0}));
-    network.step("ADD", 1, &pod, Some(&result)).unwrap().run().success();
+    let mut result = network
+        .step("ADD", 0, &pod, None)
+        .unwrap()
+        .run()
+        .success()
+        .json();
+    result["ips"]
+        .as_array_mut()
+        .unwrap()
+        .insert(0, json!({"address": "10.1.0.1/24", "interface": 0}));
+    network
+        .step("ADD", 1, &pod, Some(&result))
+        .unwrap()
+        .run()
+        .success();
     pod.serve(Tcp, 80);
     node.assert_reaches("127.0.0.1", 8080, &pod);
 }
@@ -237,5 +348,8 @@ fn an_impossible_mapping_or_key_is_code_7() {
 fn portmap_cannot_come_first_in_a_list() {
     let node = Node::boot();
     let network = node.network(lists::of([lists::portmap()]));
-    network.add(&node.pod("pod").publish(Tcp, 8080, 80)).unwrap_err().assert_is(7, "prevResult");
+    network
+        .add(&node.pod("pod").publish(Tcp, 8080, 80))
+        .unwrap_err()
+        .assert_is(7, "prevResult");
 }

@@ -34,14 +34,22 @@ fn without_a_command_a_plugin_names_itself_and_its_reference_level() {
     for plugin in PLUGINS {
         let reply = node.plugin(plugin).without_env("CNI_PATH").run().success();
         let line = reply.stderr.lines().next().unwrap_or_default();
-        assert_eq!(line, format!("CNI {plugin} plugin v1.9.1+cleat.{}", env!("CARGO_PKG_VERSION")));
+        assert_eq!(
+            line,
+            format!(
+                "CNI {plugin} plugin v1.9.1+cleat.{}",
+                env!("CARGO_PKG_VERSION")
+            )
+        );
         assert_eq!(reply.stdout, "");
     }
 }
 
 #[test]
 fn an_unknown_command_is_code_4() {
-    assert_all_refuse(&Node::boot(), 4, "RESTART", |call, _| call.env("CNI_COMMAND", "RESTART"));
+    assert_all_refuse(&Node::boot(), 4, "RESTART", |call, _| {
+        call.env("CNI_COMMAND", "RESTART")
+    });
 }
 
 #[test]
@@ -68,7 +76,14 @@ fn an_id_or_interface_name_that_the_spec_forbids_is_code_4() {
 #[test]
 fn undecodable_input_is_code_6() {
     let node = Node::boot();
-    for input in [&b""[..], b"{", b"name: testnet", b"[]", b"{\"name\": \"a\"} trailing", b"\xff\xfe{}"] {
+    for input in [
+        &b""[..],
+        b"{",
+        b"name: testnet",
+        b"[]",
+        b"{\"name\": \"a\"} trailing",
+        b"\xff\xfe{}",
+    ] {
         assert_all_refuse(&node, 6, "", |call, _| call.stdin(input));
     }
 }
@@ -87,7 +102,9 @@ fn a_missing_or_unsafe_network_name_is_code_7() {
 fn an_unknown_version_is_code_1() {
     let node = Node::boot();
     for version in ["0.5.0", "1.2.0", "2.0.0"] {
-        assert_all_refuse(&node, 1, version, |call, config| call.request("ADD", &config.at_version(version)));
+        assert_all_refuse(&node, 1, version, |call, config| {
+            call.request("ADD", &config.at_version(version))
+        });
     }
 }
 
@@ -95,7 +112,9 @@ fn an_unknown_version_is_code_1() {
 fn a_verb_that_is_newer_than_the_config_is_code_1() {
     let node = Node::boot();
     for (verb, version) in [("CHECK", "0.3.1"), ("GC", "1.0.0"), ("STATUS", "1.0.0")] {
-        assert_all_refuse(&node, 1, verb, |call, config| call.request(verb, &config.at_version(version)));
+        assert_all_refuse(&node, 1, verb, |call, config| {
+            call.request(verb, &config.at_version(version))
+        });
     }
 }
 
@@ -116,7 +135,8 @@ fn input_above_16_mib_is_refused() {
 #[test]
 fn endless_input_is_refused_without_being_read() {
     let node = Node::boot();
-    let call = add(&node, "bridge", &node.pod("pod")).wrapped(&["sh", "-c", "exec \"$0\" </dev/zero"]);
+    let call =
+        add(&node, "bridge", &node.pod("pod")).wrapped(&["sh", "-c", "exec \"$0\" </dev/zero"]);
     failure(call).assert_is(6, "");
 }
 
@@ -125,12 +145,20 @@ fn input_deeper_than_128_levels_is_refused() {
     let node = Node::boot();
     let nested = |config: Value, levels: usize| {
         let deep = "[".repeat(levels - 1) + &"]".repeat(levels - 1);
-        config.with(json!({"unknown": "DEEP"})).to_string().replace("\"DEEP\"", &deep)
+        config
+            .with(json!({"unknown": "DEEP"}))
+            .to_string()
+            .replace("\"DEEP\"", &deep)
     };
     for levels in [129, 100_000] {
-        assert_all_refuse(&node, 6, "", |call, config| call.stdin(nested(config, levels)));
+        assert_all_refuse(&node, 6, "", |call, config| {
+            call.stdin(nested(config, levels))
+        });
     }
-    add(&node, "host-local", &node.pod("pod")).stdin(nested(config("host-local"), 127)).run().success();
+    add(&node, "host-local", &node.pod("pod"))
+        .stdin(nested(config("host-local"), 127))
+        .run()
+        .success();
 }
 
 #[test]
@@ -145,10 +173,17 @@ fn an_invalid_value_is_code_7_with_the_path_of_its_key() {
             json!({"ipam": {"ranges": [[{"subnet": V4}], [{"subnet": "10.2.0.0"}]]}}),
             "ipam.ranges[1][0].subnet",
         ),
-        (json!({"ipam": {"routes": [{"dst": "0.0.0.0/0", "gw": "router"}]}}), "ipam.routes[0].gw"),
+        (
+            json!({"ipam": {"routes": [{"dst": "0.0.0.0/0", "gw": "router"}]}}),
+            "ipam.routes[0].gw",
+        ),
     ] {
-        failure(node.plugin("bridge").pod(&pod).request("ADD", &config("bridge").with(patch)))
-            .assert_is(7, path);
+        failure(
+            node.plugin("bridge")
+                .pod(&pod)
+                .request("ADD", &config("bridge").with(patch)),
+        )
+        .assert_is(7, path);
     }
     node.assert_clean();
 }
@@ -156,10 +191,23 @@ fn an_invalid_value_is_code_7_with_the_path_of_its_key() {
 #[test]
 fn an_error_is_one_json_object_in_the_version_of_the_config() {
     let node = Node::boot();
-    let config = config("host-local").at_version("0.4.0").with(json!({"ipam": {"ranges": []}}));
-    let error = node.plugin("host-local").pod(&node.pod("pod")).request("ADD", &config).run().json();
-    assert_eq!((&error["cniVersion"], &error["code"]), (&json!("0.4.0"), &json!(7)));
-    assert!(error["msg"].as_str().is_some_and(|text| !text.is_empty()), "{error}");
+    let config = config("host-local")
+        .at_version("0.4.0")
+        .with(json!({"ipam": {"ranges": []}}));
+    let error = node
+        .plugin("host-local")
+        .pod(&node.pod("pod"))
+        .request("ADD", &config)
+        .run()
+        .json();
+    assert_eq!(
+        (&error["cniVersion"], &error["code"]),
+        (&json!("0.4.0"), &json!(7))
+    );
+    assert!(
+        error["msg"].as_str().is_some_and(|text| !text.is_empty()),
+        "{error}"
+    );
 }
 
 #[test]
@@ -170,7 +218,13 @@ fn keys_match_in_any_letter_case() {
         "CNIVERSION": "1.0.0", "Name": "testnet", "Type": "bridge", "BRIDGE": "upper0", "isgateway": true,
         "MTU": 1400, "IPAM": {"TYPE": "host-local", "Ranges": [[{"SubNet": V4, "RANGESTART": "10.1.0.7"}]]},
     });
-    let result = node.plugin("bridge").pod(&pod).request("ADD", &config).run().success().json();
+    let result = node
+        .plugin("bridge")
+        .pod(&pod)
+        .request("ADD", &config)
+        .run()
+        .success()
+        .json();
     assert_eq!(result["ips"][0]["address"], "10.1.0.7/24");
     assert_eq!(node.addresses("upper0"), ["10.1.0.1/24"]);
     assert_eq!(pod.link("eth0")["mtu"], 1400);
@@ -184,7 +238,13 @@ fn null_means_absent_and_unknown_keys_pass() {
         "dns": null, "args": null, "prevResult": null, "runtimeConfig": {"mac": null}, "addIf": {"any": [1, null]},
         "ipam": {"type": "host-local", "routes": null, "ranges": [[{"subnet": V4, "gateway": null, "note": 1}]]},
     });
-    let result = node.plugin("bridge").pod(&node.pod("pod")).request("ADD", &config).run().success().json();
+    let result = node
+        .plugin("bridge")
+        .pod(&node.pod("pod"))
+        .request("ADD", &config)
+        .run()
+        .success()
+        .json();
     assert_eq!(result["interfaces"][0]["name"], "cni0");
     assert_eq!(result["ips"][0]["gateway"], "10.1.0.1");
 }
@@ -193,14 +253,20 @@ fn null_means_absent_and_unknown_keys_pass() {
 fn unknown_cni_args_need_ignore_unknown() {
     let node = Node::boot();
     let pod = node.pod("pod");
-    for (args, text) in
-        [("COLOUR=red", "COLOUR"), ("IgnoreUnknown=0;COLOUR=red", "COLOUR"), ("no-pair", "no-pair")]
-    {
+    for (args, text) in [
+        ("COLOUR=red", "COLOUR"),
+        ("IgnoreUnknown=0;COLOUR=red", "COLOUR"),
+        ("no-pair", "no-pair"),
+    ] {
         failure(add(&node, "host-local", &pod.with_args(args))).assert_is(4, text);
     }
-    add(&node, "host-local", &pod.with_args("IgnoreUnknown=true;COLOUR=red;IP=10.1.0.9;ip=theirs"))
-        .run()
-        .success();
+    add(
+        &node,
+        "host-local",
+        &pod.with_args("IgnoreUnknown=true;COLOUR=red;IP=10.1.0.9;ip=theirs"),
+    )
+    .run()
+    .success();
     assert_eq!(node.leases("testnet"), [ip("10.1.0.9")]);
 }
 
@@ -232,7 +298,10 @@ fn cni_netns_override_allows_the_nodes_own_namespace() {
     let itself = Pod::new(node.at("itself", node.netns()));
     for value in ["1", "true"] {
         node.run("ip link set lo down");
-        add(&node, "loopback", &itself).env("CNI_NETNS_OVERRIDE", value).run().success();
+        add(&node, "loopback", &itself)
+            .env("CNI_NETNS_OVERRIDE", value)
+            .run()
+            .success();
         assert!(node.has_flag("lo", "UP"));
     }
 }
@@ -244,7 +313,10 @@ fn add_into_something_that_is_no_network_namespace_names_it() {
     node.write("/run/netns/plain", "");
     for path in ["/run/netns/absent", "/run/netns/plain", "/proc/self/ns/uts"] {
         let failure = failure(add(&node, "bridge", &pod.with_netns(path)));
-        assert!(failure.code != 0 && failure.message.contains(path), "{failure}");
+        assert!(
+            failure.code != 0 && failure.message.contains(path),
+            "{failure}"
+        );
     }
     node.assert_clean();
 }

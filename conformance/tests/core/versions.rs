@@ -5,12 +5,17 @@ use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, PLUGINS, Patch};
 use serde_json::{Value, json};
 
-const VERSIONS: [&str; 7] = ["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"];
+const VERSIONS: [&str; 7] = [
+    "0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0",
+];
 
 /// One dual-stack result in the shape of each version.
 fn result_in(version: &str) -> Value {
     let dns = json!({"nameservers": ["10.1.0.53"]});
-    let routes = [json!({"dst": "10.9.0.0/16"}), json!({"dst": "fd00:9::/64", "gw": "fd00:1::9"})];
+    let routes = [
+        json!({"dst": "10.9.0.0/16"}),
+        json!({"dst": "fd00:9::/64", "gw": "fd00:1::9"}),
+    ];
     if version < "0.3.0" {
         return json!({
             "cniVersion": version, "dns": dns,
@@ -29,17 +34,25 @@ fn result_in(version: &str) -> Value {
 fn allocate(node: &Node, network: &str, version: Value) -> Value {
     node.write("/run/resolv.conf", "nameserver 10.1.0.53\n");
     let keys = json!({"routes": result_in("1.0.0")["routes"], "resolvConf": "/run/resolv.conf"});
-    let config = json!({"name": network, "type": "host-local", "ipam": lists::host_local(DUAL).with(keys)});
+    let config =
+        json!({"name": network, "type": "host-local", "ipam": lists::host_local(DUAL).with(keys)});
     let config = config.with(json!({"cniVersion": version}));
-    node.plugin("host-local").pod(&node.pod("pod")).request("ADD", &config).run().success().json()
+    node.plugin("host-local")
+        .pod(&node.pod("pod"))
+        .request("ADD", &config)
+        .run()
+        .success()
+        .json()
 }
 
 #[test]
 fn every_plugin_lists_every_version() {
     let node = Node::boot();
     for plugin in PLUGINS {
-        let call =
-            node.plugin(plugin).without_env("CNI_PATH").request("VERSION", &json!({"cniVersion": "1.1.0"}));
+        let call = node
+            .plugin(plugin)
+            .without_env("CNI_PATH")
+            .request("VERSION", &json!({"cniVersion": "1.1.0"}));
         assert_eq!(
             call.run().success().json(),
             json!({"cniVersion": "1.1.0", "supportedVersions": VERSIONS})
@@ -49,7 +62,11 @@ fn every_plugin_lists_every_version() {
 
 #[test]
 fn version_needs_no_input() {
-    let reply = Node::boot().plugin("bridge").env("CNI_COMMAND", "VERSION").run().success();
+    let reply = Node::boot()
+        .plugin("bridge")
+        .env("CNI_COMMAND", "VERSION")
+        .run()
+        .success();
     assert_eq!(reply.json()["supportedVersions"], json!(VERSIONS));
 }
 
@@ -57,7 +74,10 @@ fn version_needs_no_input() {
 fn a_result_has_the_shape_of_its_version() {
     let node = Node::boot();
     for version in VERSIONS {
-        assert_eq!(allocate(&node, &format!("net-{version}"), version.into()), result_in(version));
+        assert_eq!(
+            allocate(&node, &format!("net-{version}"), version.into()),
+            result_in(version)
+        );
     }
 }
 
@@ -75,7 +95,14 @@ fn a_chained_plugin_passes_prev_result_on_in_every_version() {
     for version in VERSIONS {
         let config = lists::single(lists::portmap()).at_version(version);
         let config = config.with(json!({"prevResult": result_in(version)}));
-        assert_eq!(node.plugin("portmap").pod(&pod).request("ADD", &config).run().json(), result_in(version));
+        assert_eq!(
+            node.plugin("portmap")
+                .pod(&pod)
+                .request("ADD", &config)
+                .run()
+                .json(),
+            result_in(version)
+        );
     }
 }
 
@@ -83,10 +110,23 @@ fn a_chained_plugin_passes_prev_result_on_in_every_version() {
 fn a_prev_result_of_another_version_is_converted() {
     let node = Node::boot();
     let pod = node.pod("pod");
-    for (from, to) in [("0.2.0", "1.0.0"), ("0.3.1", "1.1.0"), ("1.0.0", "0.4.0"), ("1.1.0", "0.2.0")] {
-        let config =
-            lists::single(lists::portmap()).at_version(to).with(json!({"prevResult": result_in(from)}));
-        assert_eq!(node.plugin("portmap").pod(&pod).request("ADD", &config).run().json(), result_in(to));
+    for (from, to) in [
+        ("0.2.0", "1.0.0"),
+        ("0.3.1", "1.1.0"),
+        ("1.0.0", "0.4.0"),
+        ("1.1.0", "0.2.0"),
+    ] {
+        let config = lists::single(lists::portmap())
+            .at_version(to)
+            .with(json!({"prevResult": result_in(from)}));
+        assert_eq!(
+            node.plugin("portmap")
+                .pod(&pod)
+                .request("ADD", &config)
+                .run()
+                .json(),
+            result_in(to)
+        );
     }
 }
 
@@ -100,8 +140,17 @@ fn the_fields_of_1_1_0_survive_a_chained_plugin() {
         }],
         "routes": [{"dst": "10.9.0.0/16", "mtu": 1300, "advmss": 1200, "priority": 7, "table": 9, "scope": 0}],
     }));
-    let config = lists::single(lists::portmap()).at_version("1.1.0").with(json!({"prevResult": previous}));
-    assert_eq!(node.plugin("portmap").pod(&node.pod("pod")).request("ADD", &config).run().json(), previous);
+    let config = lists::single(lists::portmap())
+        .at_version("1.1.0")
+        .with(json!({"prevResult": previous}));
+    assert_eq!(
+        node.plugin("portmap")
+            .pod(&node.pod("pod"))
+            .request("ADD", &config)
+            .run()
+            .json(),
+        previous
+    );
 }
 
 #[test]
@@ -127,6 +176,9 @@ fn two_addresses_of_a_family_do_not_fit_a_result_before_0_3_0() {
     let node = Node::boot();
     let list = lists::of([lists::bridge("10.1.0.0/24 10.2.0.0/24")]).at_version("0.2.0");
     let failure = node.network(list).add(&node.pod("pod")).unwrap_err();
-    assert!(failure.message.contains("0.2.0") || failure.message.contains("0.3.0"), "{failure}");
+    assert!(
+        failure.message.contains("0.2.0") || failure.message.contains("0.3.0"),
+        "{failure}"
+    );
     node.assert_clean();
 }

@@ -33,22 +33,37 @@ fn an_admins_exemption_from_masquerade_goes_on_working() {
         let outside = node.outside();
         outside.run(&format!("ip route add {V4} via {}", Node::V4));
         outside.serve(Tcp, 80);
-        node.run(&format!("iptables -t nat -A POSTROUTING -d 192.0.2.0/24 -j {target}"));
+        node.run(&format!(
+            "iptables -t nat -A POSTROUTING -d 192.0.2.0/24 -j {target}"
+        ));
         assert_chooses_iptables(&node, target);
         let pod = node.pod("pod");
-        node.network(lists::bridged(V4)).with_path(&["/run/bin"]).with_tools().add(&pod).unwrap();
-        assert_eq!(pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside), ip("10.1.0.2"));
+        node.network(lists::bridged(V4))
+            .with_path(&["/run/bin"])
+            .with_tools()
+            .add(&pod)
+            .unwrap();
+        assert_eq!(
+            pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside),
+            ip("10.1.0.2")
+        );
     }
 }
 
 #[test]
 fn a_node_with_nerdctl_gets_iptables_and_keeps_its_other_settings() {
     let node = Node::boot();
-    node.write("/etc/cni/net.d/nerdctl-bridge.conflist", &shipped!("nerdctl").to_string());
+    node.write(
+        "/etc/cni/net.d/nerdctl-bridge.conflist",
+        &shipped!("nerdctl").to_string(),
+    );
     node.write("/var/lib/nerdctl/1935db59/names/default/.lock", "");
     node.write(SETTINGS, r#"{"log": false}"#);
     assert_chooses_iptables(&node, "nerdctl");
-    assert_eq!(install(&node).1, json!({"log": false, "backend": "iptables"}));
+    assert_eq!(
+        install(&node).1,
+        json!({"log": false, "backend": "iptables"})
+    );
 }
 
 #[test]
@@ -62,7 +77,10 @@ fn a_lima_guest_gets_iptables() {
 #[test]
 fn the_references_and_kube_proxys_own_rules_are_no_exemption() {
     let node = Iptables::Nft.node();
-    node.network(lists::bridged(V4)).with_reference().add(&node.pod("old").publish(Tcp, 8080, 80)).unwrap();
+    node.network(lists::bridged(V4))
+        .with_reference()
+        .add(&node.pod("old").publish(Tcp, 8080, 80))
+        .unwrap();
     for rule in [
         "-N KUBE-POSTROUTING",
         "-A POSTROUTING -j KUBE-POSTROUTING",

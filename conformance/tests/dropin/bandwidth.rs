@@ -20,8 +20,13 @@ fn both_ways() -> Value {
 
 /// The rate, in bits a second, of each token bucket on the node.
 fn rates(node: &Node) -> Vec<u64> {
-    let buckets = node.list("tc -j qdisc").into_iter().filter(|qdisc| qdisc["kind"] == "tbf");
-    buckets.map(|bucket| bucket["options"]["rate"].as_u64().unwrap() * 8).collect()
+    let buckets = node
+        .list("tc -j qdisc")
+        .into_iter()
+        .filter(|qdisc| qdisc["kind"] == "tbf");
+    buckets
+        .map(|bucket| bucket["options"]["rate"].as_u64().unwrap() * 8)
+        .collect()
 }
 
 /// Sends one second's worth of data. Load can only slow it, so the lower bound is loose.
@@ -29,14 +34,20 @@ fn rates(node: &Node) -> Vec<u64> {
 fn assert_flows_at(rate: usize, sender: &Host, address: IpAddr) {
     let mut socket = sender.socket(Tcp, address).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.connect_timeout(&SocketAddr::new(address, 80).into(), PATIENCE).unwrap();
+    socket
+        .connect_timeout(&SocketAddr::new(address, 80).into(), PATIENCE)
+        .unwrap();
     let start = Instant::now();
     socket.write_all(&vec![0; rate / 8]).unwrap();
     socket.shutdown(Shutdown::Write).unwrap();
     // The server resets the connection once it has read the last byte.
     let _ = io::copy(&mut socket, &mut io::sink());
     let share = 1.0 / start.elapsed().as_secs_f64();
-    println!("{} sent at {:.0}% of {rate} bit/s", sender.name(), share * 100.0);
+    println!(
+        "{} sent at {:.0}% of {rate} bit/s",
+        sender.name(),
+        share * 100.0
+    );
     assert!((0.25..1.1).contains(&share));
 }
 
@@ -53,10 +64,16 @@ fn traffic_flows_at_the_configured_rate_in_each_direction() {
 #[test]
 fn only_an_egress_limit_needs_an_ifb_and_the_result_names_it() {
     let node = Node::boot();
-    shaped(&node, json!({"ingressRate": 8000, "ingressBurst": 80_000})).add(&node.pod("in")).unwrap();
-    assert_eq!((rates(&node), node.links_of_kind("ifb").len()), (vec![8000], 0));
-    let added =
-        shaped(&node, json!({"egressRate": 16_000, "egressBurst": 80_000})).add(&node.pod("out")).unwrap();
+    shaped(&node, json!({"ingressRate": 8000, "ingressBurst": 80_000}))
+        .add(&node.pod("in"))
+        .unwrap();
+    assert_eq!(
+        (rates(&node), node.links_of_kind("ifb").len()),
+        (vec![8000], 0)
+    );
+    let added = shaped(&node, json!({"egressRate": 16_000, "egressBurst": 80_000}))
+        .add(&node.pod("out"))
+        .unwrap();
     assert_eq!(rates(&node), [8000, 16_000]);
     assert_eq!(added["interfaces"][3]["name"], node.links_of_kind("ifb")[0]);
 }
@@ -65,7 +82,10 @@ fn only_an_egress_limit_needs_an_ifb_and_the_result_names_it() {
 fn no_limit_changes_nothing() {
     let node = Node::boot();
     let zeros = json!({"ingressRate": 0, "ingressBurst": 0, "egressRate": 0, "egressBurst": 0});
-    for pod in [node.pod("plain"), node.pod("zeros").with_capability("bandwidth", zeros)] {
+    for pod in [
+        node.pod("plain"),
+        node.pod("zeros").with_capability("bandwidth", zeros),
+    ] {
         let network = shaped(&node, json!({}));
         network.add(&pod).unwrap();
         network.check(&pod).unwrap();
@@ -77,7 +97,9 @@ fn no_limit_changes_nothing() {
 fn limits_in_the_config_win_over_the_runtimes() {
     let node = Node::boot();
     let pod = node.pod("pod").with_capability("bandwidth", both_ways());
-    shaped(&node, json!({"ingressRate": 8000, "ingressBurst": 80_000})).add(&pod).unwrap();
+    shaped(&node, json!({"ingressRate": 8000, "ingressBurst": 80_000}))
+        .add(&pod)
+        .unwrap();
     assert_eq!(rates(&node), [8000]);
 }
 
@@ -85,8 +107,13 @@ fn limits_in_the_config_win_over_the_runtimes() {
 fn a_rate_beyond_32_bits_of_bytes_is_kept() {
     let node = Node::boot();
     let rate = 100_000_000_000_u64;
-    let (network, pod) =
-        (shaped(&node, json!({"ingressRate": rate, "ingressBurst": u32::MAX})), node.pod("pod"));
+    let (network, pod) = (
+        shaped(
+            &node,
+            json!({"ingressRate": rate, "ingressBurst": u32::MAX}),
+        ),
+        node.pod("pod"),
+    );
     network.add(&pod).unwrap();
     assert_eq!(rates(&node), [rate]);
     network.check(&pod).unwrap();
@@ -100,7 +127,10 @@ fn an_impossible_limit_is_code_7_and_its_del_succeeds() {
         (json!({"ingressRate": 8000}), "ingress"),
         (json!({"egressBurst": 8000}), "egress"),
         (json!({"egressRate": -1, "egressBurst": 8000}), "egressRate"),
-        (json!({"ingressRate": 8000, "ingressBurst": 1_u64 << 36}), "ingressBurst"),
+        (
+            json!({"ingressRate": 8000, "ingressBurst": 1_u64 << 36}),
+            "ingressBurst",
+        ),
     ] {
         let network = shaped(&node, keys);
         network.add(&pod).unwrap_err().assert_is(7, text);
@@ -142,7 +172,8 @@ fn each_interface_of_a_pod_has_its_own_limits() {
 fn a_dead_pods_ifb_goes_with_its_lease() {
     let node = Node::boot();
     let network = shaped(&node, both_ways());
-    let [dead, next] = ["dead", "next"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=10.1.0.9"));
+    let [dead, next] =
+        ["dead", "next"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=10.1.0.9"));
     network.add(&dead).unwrap();
     dead.vanish();
     network.add(&next).unwrap();

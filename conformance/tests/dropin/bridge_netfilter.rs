@@ -9,17 +9,22 @@ use serde_json::{Value, json};
 use crate::iptables::Iptables;
 
 fn kubernetes_pod(node: &Node, name: &str) -> Pod {
-    node.pod(name).with_args(&format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"))
+    node.pod(name).with_args(&format!(
+        "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"
+    ))
 }
 
 fn options_after_add(node: &Node, pod: &Pod, keys: Value) -> [bool; 2] {
     node.set_sysctl("net/bridge/bridge-nf-call-iptables", "0");
     node.set_sysctl("net/bridge/bridge-nf-call-ip6tables", "0");
-    node.network(lists::of([lists::bridge(DUAL).with(json!({"ipMasq": false})).with(keys)]))
+    node.network(lists::of([lists::bridge(DUAL)
+        .with(json!({"ipMasq": false}))
+        .with(keys)]))
         .add(pod)
         .unwrap();
     ["iptables", "ip6tables"].map(|family| {
-        std::fs::read_to_string(format!("/sys/class/net/cni0/bridge/nf_call_{family}")).unwrap() == "1\n"
+        std::fs::read_to_string(format!("/sys/class/net/cni0/bridge/nf_call_{family}")).unwrap()
+            == "1\n"
     })
 }
 
@@ -28,7 +33,10 @@ fn a_service_on_the_same_bridge_answers_unless_the_setting_opts_out() {
     for enabled in [true, false] {
         let node = Node::boot();
         node.run("iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to-destination 10.1.0.2");
-        let (dns, client) = (kubernetes_pod(&node, "dns"), kubernetes_pod(&node, "client"));
+        let (dns, client) = (
+            kubernetes_pod(&node, "dns"),
+            kubernetes_pod(&node, "client"),
+        );
         let keys = json!({"cleat": {"bridgeNetfilter": (!enabled).then_some(false)}});
         for pod in [&dns, &client] {
             assert_eq!(options_after_add(&node, pod, keys.clone()), [enabled; 2]);
@@ -46,15 +54,25 @@ fn a_service_on_the_same_bridge_answers_unless_the_setting_opts_out() {
 #[test]
 fn a_bridge_that_is_in_use_is_left_alone() {
     let node = Node::boot();
-    assert_eq!(options_after_add(&node, &node.pod("not-kubernetes"), json!({})), [false; 2]);
-    assert_eq!(options_after_add(&node, &kubernetes_pod(&node, "later"), json!({})), [false; 2]);
+    assert_eq!(
+        options_after_add(&node, &node.pod("not-kubernetes"), json!({})),
+        [false; 2]
+    );
+    assert_eq!(
+        options_after_add(&node, &kubernetes_pod(&node, "later"), json!({})),
+        [false; 2]
+    );
 }
 
 #[test]
 fn a_bridge_that_is_no_gateway_is_left_alone() {
     let node = Node::boot();
     assert_eq!(
-        options_after_add(&node, &kubernetes_pod(&node, "pod"), json!({"isDefaultGateway": false})),
+        options_after_add(
+            &node,
+            &kubernetes_pod(&node, "pod"),
+            json!({"isDefaultGateway": false})
+        ),
         [false; 2]
     );
 }

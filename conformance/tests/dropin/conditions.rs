@@ -6,7 +6,11 @@ use cleat_conformance::{Network, Node};
 use serde_json::{Value, json};
 
 fn conditional(node: &Node, keys: Value) -> Network {
-    node.network(lists::of([lists::bridge(DUAL), lists::portmap().with(keys)])).with_tools()
+    node.network(lists::of([
+        lists::bridge(DUAL),
+        lists::portmap().with(keys),
+    ]))
+    .with_tools()
 }
 
 /// The keys must exclude the outside host in IPv4, and everyone else in IPv6.
@@ -15,7 +19,10 @@ fn assert_selects_callers(keys: Value) {
     let node = Node::boot();
     let outside = node.outside();
     node.serve(Tcp, 8080);
-    let (network, pod) = (conditional(&node, keys), node.pod("pod").publish(Tcp, 8080, 80));
+    let (network, pod) = (
+        conditional(&node, keys),
+        node.pod("pod").publish(Tcp, 8080, 80),
+    );
     network.start(&pod);
     outside.assert_reaches(Node::V4, 8080, &node);
     node.assert_reaches(Node::V4, 8080, &pod);
@@ -53,7 +60,10 @@ fn conditions_that_contradict_the_backend_are_code_7() {
         json!({"conditionsV4": iptables, "conditionsV6": nftables}),
         json!({"backend": "nftables", "externalSetMarkChain": "KUBE-MARK-MASQ"}),
     ] {
-        let (network, pod) = (conditional(&node, keys), node.pod("pod").publish(Tcp, 8080, 80));
+        let (network, pod) = (
+            conditional(&node, keys),
+            node.pod("pod").publish(Tcp, 8080, 80),
+        );
         network.add(&pod).unwrap_err().assert_is(7, "tables");
         network.del(&pod).unwrap();
     }
@@ -67,10 +77,23 @@ fn a_condition_that_the_tool_rejects_in_one_family_leaves_no_rule_in_the_other()
         json!({"conditionsV4": ["ip saddr 192.0.2.1"], "conditionsV6": ["nonsense"]}),
     ] {
         let node = Node::boot();
-        let (network, pod) = (conditional(&node, keys), node.pod("pod").publish(Tcp, 8080, 80));
-        let bridged = network.step("ADD", 0, &pod, None).unwrap().run().success().json();
+        let (network, pod) = (
+            conditional(&node, keys),
+            node.pod("pod").publish(Tcp, 8080, 80),
+        );
+        let bridged = network
+            .step("ADD", 0, &pod, None)
+            .unwrap()
+            .run()
+            .success()
+            .json();
         let before = node.leftovers();
-        let failure = network.step("ADD", 1, &pod, Some(&bridged)).unwrap().run().outcome().unwrap_err();
+        let failure = network
+            .step("ADD", 1, &pod, Some(&bridged))
+            .unwrap()
+            .run()
+            .outcome()
+            .unwrap_err();
         assert!(failure.message.contains("nonsense"), "{failure}");
         assert_eq!(node.leftovers(), before);
     }
@@ -104,14 +127,22 @@ fn text_in_a_key_never_becomes_a_command() {
 
 #[test]
 fn odd_link_names_stay_names_on_every_backend() {
-    for (backend, conditions) in [("iptables", json!(["-s", "127.0.0.1"])), ("nftables", json!(["counter"]))]
-    {
+    for (backend, conditions) in [
+        ("iptables", json!(["-s", "127.0.0.1"])),
+        ("nftables", json!(["counter"])),
+    ] {
         let node = Node::boot();
         let keys = json!({"bridge": "b\"r'#;$0", "macspoofchk": true, "ipMasqBackend": backend});
-        let portmap = lists::portmap().with(json!({"conditionsV4": conditions, "backend": backend}));
+        let portmap =
+            lists::portmap().with(json!({"conditionsV4": conditions, "backend": backend}));
         let firewall = json!({"type": "firewall", "ingressPolicy": "same-bridge"});
-        let network = node.network(lists::of([lists::bridge(V4).with(keys), portmap, firewall])).with_tools();
-        let pod = node.pod("pod").with_ifname("e\"t'h#;$0\\").publish(Tcp, 8080, 80);
+        let network = node
+            .network(lists::of([lists::bridge(V4).with(keys), portmap, firewall]))
+            .with_tools();
+        let pod = node
+            .pod("pod")
+            .with_ifname("e\"t'h#;$0\\")
+            .publish(Tcp, 8080, 80);
         network.start(&pod);
         node.assert_reaches("127.0.0.1", 8080, &pod);
         network.check(&pod).unwrap();

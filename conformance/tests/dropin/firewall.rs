@@ -9,7 +9,8 @@ use crate::iptables::{Iptables, in_both_families};
 
 fn guarded(node: &Node, keys: Value) -> Network {
     let firewall = json!({"type": "firewall"}).with(keys);
-    node.network(lists::of([lists::bridge(DUAL), lists::portmap(), firewall])).with_tools()
+    node.network(lists::of([lists::bridge(DUAL), lists::portmap(), firewall]))
+        .with_tools()
 }
 
 #[test]
@@ -20,9 +21,16 @@ fn under_a_drop_policy_pods_reach_out_but_strangers_do_not_reach_in() {
         outside.serve(Tcp, 80);
         outside.run(&format!("ip route add {V4} via {}", Node::V4));
         in_both_families(&node, "-P FORWARD DROP");
-        let (network, pod, unlisted) = (guarded(&node, json!({})), node.pod("pod"), node.pod("unlisted"));
+        let (network, pod, unlisted) = (
+            guarded(&node, json!({})),
+            node.pod("pod"),
+            node.pod("unlisted"),
+        );
         let added = network.start(&pod);
-        network.with_list(lists::bridged(DUAL)).add(&unlisted).unwrap();
+        network
+            .with_list(lists::bridged(DUAL))
+            .add(&unlisted)
+            .unwrap();
         pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
         pod.assert_reaches(Node::OUTSIDE_V6, 80, &outside);
         assert!(outside.cannot_reach(Tcp, added.v4(), 80));
@@ -32,18 +40,32 @@ fn under_a_drop_policy_pods_reach_out_but_strangers_do_not_reach_in() {
 
 #[test]
 fn under_a_drop_policy_published_ports_work_and_the_admin_chain_is_asked_first() {
-    for (kind, name) in [(Iptables::Nft, None), (Iptables::Legacy, Some("NOMAD-ADMIN"))] {
+    for (kind, name) in [
+        (Iptables::Nft, None),
+        (Iptables::Legacy, Some("NOMAD-ADMIN")),
+    ] {
         let node = kind.node();
         let outside = node.outside();
         in_both_families(&node, "-P FORWARD DROP");
         let network = guarded(&node, json!({"iptablesAdminChainName": name}));
         let pod = node.pod("pod").publish(Tcp, 8080, 80);
         network.start(&pod);
-        assert_eq!(outside.assert_reaches(Node::V4, 8080, &pod), ip(Node::OUTSIDE_V4));
-        assert_eq!(outside.assert_reaches(Node::V6, 8080, &pod), ip(Node::OUTSIDE_V6));
-        in_both_families(&node, &format!("-A {} -i uplink -j DROP", name.unwrap_or("CNI-ADMIN")));
+        assert_eq!(
+            outside.assert_reaches(Node::V4, 8080, &pod),
+            ip(Node::OUTSIDE_V4)
+        );
+        assert_eq!(
+            outside.assert_reaches(Node::V6, 8080, &pod),
+            ip(Node::OUTSIDE_V6)
+        );
+        in_both_families(
+            &node,
+            &format!("-A {} -i uplink -j DROP", name.unwrap_or("CNI-ADMIN")),
+        );
         network.add(&node.pod("later")).unwrap();
-        assert!(outside.cannot_reach(Tcp, Node::V4, 8080) && outside.cannot_reach(Tcp, Node::V6, 8080));
+        assert!(
+            outside.cannot_reach(Tcp, Node::V4, 8080) && outside.cannot_reach(Tcp, Node::V6, 8080)
+        );
     }
 }
 
@@ -63,7 +85,12 @@ fn the_jump_comes_once_and_first_and_the_admins_rules_stay() {
                       -A FORWARD -m comment --comment \"CNI firewall plugin rules\" -j CNI-FORWARD\n\
                       -A FORWARD -j REJECT --reject-with icmp-port-unreachable\n";
         assert_eq!(node.run("iptables -S FORWARD"), wanted);
-        assert_eq!(node.run("iptables -S CNI-FORWARD").matches("-j CNI-ADMIN").count(), 1);
+        assert_eq!(
+            node.run("iptables -S CNI-FORWARD")
+                .matches("-j CNI-ADMIN")
+                .count(),
+            1
+        );
     }
 }
 
@@ -71,7 +98,11 @@ fn the_jump_comes_once_and_first_and_the_admins_rules_stay() {
 fn del_needs_no_prev_result_and_spares_other_pods() {
     for kind in Iptables::PRESENT {
         let node = kind.node();
-        let (network, stays, goes) = (guarded(&node, json!({})), node.pod("stays"), node.pod("goes"));
+        let (network, stays, goes) = (
+            guarded(&node, json!({})),
+            node.pod("stays"),
+            node.pod("goes"),
+        );
         network.add(&stays.publish(Tcp, 8081, 80)).unwrap();
         let before = node.iptables();
         network.add(&goes.publish(Tcp, 8080, 80)).unwrap();
@@ -85,7 +116,8 @@ fn del_needs_no_prev_result_and_spares_other_pods() {
 fn a_late_del_spares_the_rules_of_the_addresses_next_holder() {
     let node = Iptables::Nft.node();
     let network = guarded(&node, json!({}));
-    let [old, new] = ["old", "new"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=10.1.0.9"));
+    let [old, new] =
+        ["old", "new"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=10.1.0.9"));
     network.add(&old).unwrap();
     old.vanish();
     network.add(&new).unwrap();
@@ -97,7 +129,11 @@ fn a_late_del_spares_the_rules_of_the_addresses_next_holder() {
 
 #[test]
 fn check_notices_a_lost_rule_or_jump() {
-    for drift in ["iptables -F FORWARD", "ip6tables -F CNI-FORWARD", "iptables -D CNI-FORWARD 1"] {
+    for drift in [
+        "iptables -F FORWARD",
+        "ip6tables -F CNI-FORWARD",
+        "iptables -D CNI-FORWARD 1",
+    ] {
         let node = Iptables::Nft.node();
         let (network, pod) = (guarded(&node, json!({})), node.pod("pod"));
         network.add(&pod).unwrap();
@@ -115,8 +151,11 @@ fn assert_policy(node: &Node, policy: &str, hears_neighbour: bool, hears_strange
     let mut other = network.list().clone().with(json!({"name": "other"}));
     other["plugins"][0] = lists::bridge("10.2.0.0/24 fd00:2::/64").with(json!({"bridge": "cni1"}));
     let other = network.with_list(other);
-    let (pod, neighbour, stranger) =
-        (node.pod("pod").publish(Tcp, 8080, 80), node.pod("neighbour"), node.pod("stranger"));
+    let (pod, neighbour, stranger) = (
+        node.pod("pod").publish(Tcp, 8080, 80),
+        node.pod("neighbour"),
+        node.pod("stranger"),
+    );
     let added = network.start(&pod);
     network.add(&neighbour).unwrap();
     other.add(&stranger).unwrap();
@@ -126,13 +165,21 @@ fn assert_policy(node: &Node, policy: &str, hears_neighbour: bool, hears_strange
             if heard {
                 caller.assert_reaches(address, 80, &pod);
             } else {
-                assert!(caller.cannot_reach(Tcp, address, 80), "{} reaches {address}", caller.name());
+                assert!(
+                    caller.cannot_reach(Tcp, address, 80),
+                    "{} reaches {address}",
+                    caller.name()
+                );
             }
         }
     }
     outside.assert_reaches(Node::V4, 8080, &pod);
     network.check(&pod).unwrap();
-    for (network, pod) in [(&network, &pod), (&network, &neighbour), (&other, &stranger)] {
+    for (network, pod) in [
+        (&network, &pod),
+        (&network, &neighbour),
+        (&other, &stranger),
+    ] {
         network.del(pod).unwrap();
     }
     node.assert_clean();
@@ -142,17 +189,23 @@ const EVERY_KIND: [Iptables; 3] = [Iptables::Nft, Iptables::Legacy, Iptables::Ab
 
 #[test]
 fn the_open_policy_admits_every_pod() {
-    EVERY_KIND.iter().for_each(|kind| assert_policy(&kind.node(), "open", true, true));
+    EVERY_KIND
+        .iter()
+        .for_each(|kind| assert_policy(&kind.node(), "open", true, true));
 }
 
 #[test]
 fn the_same_bridge_policy_admits_only_neighbours() {
-    EVERY_KIND.iter().for_each(|kind| assert_policy(&kind.node(), "same-bridge", true, false));
+    EVERY_KIND
+        .iter()
+        .for_each(|kind| assert_policy(&kind.node(), "same-bridge", true, false));
 }
 
 #[test]
 fn the_isolated_policy_admits_no_pod() {
-    EVERY_KIND.iter().for_each(|kind| assert_policy(&kind.node(), "isolated", false, false));
+    EVERY_KIND
+        .iter()
+        .for_each(|kind| assert_policy(&kind.node(), "isolated", false, false));
 }
 
 #[test]
@@ -186,6 +239,8 @@ fn a_backend_of_nftables_leaves_the_choice_to_the_plugin() {
     let (outside, pod) = (node.outside(), node.pod("pod"));
     outside.serve(Tcp, 80);
     node.run("iptables -P FORWARD DROP");
-    guarded(&node, json!({"backend": "nftables"})).add(&pod).unwrap();
+    guarded(&node, json!({"backend": "nftables"}))
+        .add(&pod)
+        .unwrap();
     pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
 }

@@ -16,36 +16,71 @@ const NAME: &str = "org.fedoraproject.FirewallD1";
 
 fn start_bus(node: &Node) -> Running {
     node.write("/run/dbus/bus.conf", BUS);
-    let bus = node.command("dbus-daemon").args(["--nofork", "--config-file=/run/dbus/bus.conf"]).spawn();
-    eventually("D-Bus listens", || fs::exists("/run/dbus/system_bus_socket").unwrap());
+    let bus = node
+        .command("dbus-daemon")
+        .args(["--nofork", "--config-file=/run/dbus/bus.conf"])
+        .spawn();
+    eventually("D-Bus listens", || {
+        fs::exists("/run/dbus/system_bus_socket").unwrap()
+    });
     bus
 }
 
 fn start_firewalld(node: &Node) -> [Running; 2] {
     let bus = start_bus(node);
-    node.write("/run/firewalld-config/firewalld.conf", "DefaultZone=public\nFirewallBackend=nftables\n");
-    let args = ["--nofork", "--nopid", "--log-target=file", "--system-config=/run/firewalld-config"];
+    node.write(
+        "/run/firewalld-config/firewalld.conf",
+        "DefaultZone=public\nFirewallBackend=nftables\n",
+    );
+    let args = [
+        "--nofork",
+        "--nopid",
+        "--log-target=file",
+        "--system-config=/run/firewalld-config",
+    ];
     let firewalld = node.command("firewalld").args(args).spawn();
     eventually("firewalld runs", || {
-        let state = ask(node, "org.freedesktop.DBus.Properties.Get", &[NAME, "state"]);
+        let state = ask(
+            node,
+            "org.freedesktop.DBus.Properties.Get",
+            &[NAME, "state"],
+        );
         state.stdout.contains("RUNNING")
     });
     [firewalld, bus]
 }
 
 fn ask(node: &Node, method: &str, strings: &[&str]) -> Reply {
-    let to =
-        ["--system", "--print-reply", &format!("--dest={NAME}"), "/org/fedoraproject/FirewallD1", method];
-    node.command("dbus-send").args(to).args(strings.iter().map(|text| format!("string:{text}"))).run()
+    let to = [
+        "--system",
+        "--print-reply",
+        &format!("--dest={NAME}"),
+        "/org/fedoraproject/FirewallD1",
+        method,
+    ];
+    node.command("dbus-send")
+        .args(to)
+        .args(strings.iter().map(|text| format!("string:{text}")))
+        .run()
 }
 
 fn sources(node: &Node, zone: &str) -> Vec<String> {
     let reply = ask(node, &format!("{NAME}.zone.getSources"), &[zone]).success();
-    reply.stdout.split('"').skip(1).step_by(2).map(String::from).collect()
+    reply
+        .stdout
+        .split('"')
+        .skip(1)
+        .step_by(2)
+        .map(String::from)
+        .collect()
 }
 
 fn guarded(node: &Node, keys: Value) -> Network {
-    node.network(lists::of([lists::bridge(DUAL), lists::portmap(), json!({"type": "firewall"}).with(keys)]))
+    node.network(lists::of([
+        lists::bridge(DUAL),
+        lists::portmap(),
+        json!({"type": "firewall"}).with(keys),
+    ]))
 }
 
 #[test]
@@ -54,10 +89,16 @@ fn a_running_firewalld_is_found_and_trusts_the_pod_until_its_del() {
     let outside = node.outside();
     outside.serve(Tcp, 80);
     let _daemons = start_firewalld(&node);
-    let (network, pod, unlisted) =
-        (guarded(&node, json!({})), node.pod("pod").publish(Tcp, 8080, 80), node.pod("unlisted"));
+    let (network, pod, unlisted) = (
+        guarded(&node, json!({})),
+        node.pod("pod").publish(Tcp, 8080, 80),
+        node.pod("unlisted"),
+    );
     network.start(&pod);
-    network.with_list(lists::bridged(DUAL)).add(&unlisted).unwrap();
+    network
+        .with_list(lists::bridged(DUAL))
+        .add(&unlisted)
+        .unwrap();
     assert_eq!(sources(&node, "trusted"), ["10.1.0.2/32", "fd00:1::2/128"]);
     pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
     outside.assert_reaches(Node::V4, 8080, &pod);
@@ -73,12 +114,33 @@ fn a_running_firewalld_is_found_and_trusts_the_pod_until_its_del() {
 fn the_configured_zone_is_used_checked_and_must_exist() {
     let node = Node::boot();
     let _daemons = start_firewalld(&node);
-    let zoned = |zone| guarded(&node, json!({"backend": "firewalld", "firewalldZone": zone}));
+    let zoned = |zone| {
+        guarded(
+            &node,
+            json!({"backend": "firewalld", "firewalldZone": zone}),
+        )
+    };
     let (network, pod) = (zoned("internal"), node.pod("pod"));
-    ask(&node, &format!("{NAME}.zone.addSource"), &["internal", "10.1.0.2/32"]).success();
+    ask(
+        &node,
+        &format!("{NAME}.zone.addSource"),
+        &["internal", "10.1.0.2/32"],
+    )
+    .success();
     network.add(&pod).unwrap();
-    assert_eq!((sources(&node, "internal").len(), sources(&node, "trusted").len()), (2, 0));
-    ask(&node, &format!("{NAME}.zone.removeSource"), &["internal", "fd00:1::2/128"]).success();
+    assert_eq!(
+        (
+            sources(&node, "internal").len(),
+            sources(&node, "trusted").len()
+        ),
+        (2, 0)
+    );
+    ask(
+        &node,
+        &format!("{NAME}.zone.removeSource"),
+        &["internal", "fd00:1::2/128"],
+    )
+    .success();
     network.check(&pod).unwrap_err().assert_is(102, "fd00:1::2");
     network.del(&pod).unwrap();
     assert_eq!(sources(&node, "internal"), [""; 0]);
@@ -93,9 +155,18 @@ fn the_configured_zone_is_used_checked_and_must_exist() {
 fn a_bus_without_firewalld_means_iptables_unless_firewalld_is_demanded() {
     let node = Node::boot();
     let _bus = start_bus(&node);
-    guarded(&node, json!({})).with_tools().add(&node.pod("pod")).unwrap();
-    assert!(node.iptables().contains(&"-A CNI-FORWARD -s 10.1.0.2/32 -j ACCEPT".into()));
-    let (demanding, pod) = (guarded(&node, json!({"backend": "firewalld"})), node.pod("demanding"));
+    guarded(&node, json!({}))
+        .with_tools()
+        .add(&node.pod("pod"))
+        .unwrap();
+    assert!(
+        node.iptables()
+            .contains(&"-A CNI-FORWARD -s 10.1.0.2/32 -j ACCEPT".into())
+    );
+    let (demanding, pod) = (
+        guarded(&node, json!({"backend": "firewalld"})),
+        node.pod("demanding"),
+    );
     let failure = demanding.add(&pod).unwrap_err();
     assert!(failure.message.contains("firewalld"), "{failure}");
     demanding.del(&pod).unwrap();

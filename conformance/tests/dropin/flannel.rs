@@ -22,20 +22,42 @@ fn the_defaults_are_a_gateway_bridge_with_a_route_to_the_cluster() {
     let pod = node.pod("pod");
     flannel(&node, SUBNET_ENV, json!({})).add(&pod).unwrap();
     assert_eq!(node.addresses("cni0"), ["10.244.7.1/24"]);
-    assert_eq!(pod.routes(), ["10.244.0.0/16 via 10.244.7.1 dev eth0", "10.244.7.0/24 dev eth0"]);
+    assert_eq!(
+        pod.routes(),
+        [
+            "10.244.0.0/16 via 10.244.7.1 dev eth0",
+            "10.244.7.0/24 dev eth0"
+        ]
+    );
     assert_eq!(pod.link("eth0")["mtu"], 1450);
 }
 
 #[test]
 fn ipv6_works_alone_and_beside_ipv4() {
     for (subnet_env, wanted) in [
-        (format!("{IPV6}FLANNEL_MTU=1430\nFLANNEL_IPMASQ=true\n"), "fd00:244:0:7::2/64"),
-        (format!("{SUBNET_ENV}{IPV6}"), "10.244.7.2/24 fd00:244:0:7::2/64"),
+        (
+            format!("{IPV6}FLANNEL_MTU=1430\nFLANNEL_IPMASQ=true\n"),
+            "fd00:244:0:7::2/64",
+        ),
+        (
+            format!("{SUBNET_ENV}{IPV6}"),
+            "10.244.7.2/24 fd00:244:0:7::2/64",
+        ),
     ] {
         let node = Node::boot();
         let pod = node.pod("pod");
-        assert_eq!(flannel(&node, &subnet_env, json!({})).add(&pod).unwrap().cidrs().join(" "), wanted);
-        assert!(pod.routes().contains(&"fd00:244::/48 via fd00:244:0:7::1 dev eth0".into()));
+        assert_eq!(
+            flannel(&node, &subnet_env, json!({}))
+                .add(&pod)
+                .unwrap()
+                .cidrs()
+                .join(" "),
+            wanted
+        );
+        assert!(
+            pod.routes()
+                .contains(&"fd00:244::/48 via fd00:244:0:7::1 dev eth0".into())
+        );
         assert!(pod.pings("fd00:244:0:7::1"));
     }
 }
@@ -43,9 +65,15 @@ fn ipv6_works_alone_and_beside_ipv4() {
 #[test]
 fn each_of_several_networks_gets_one_route_after_the_ipams_own() {
     let node = Node::boot();
-    let subnet_env = SUBNET_ENV.replace("10.244.0.0/16", "10.244.0.0/16,10.245.0.0/16,10.244.0.0/16");
-    let network = flannel(&node, &subnet_env, json!({"ipam": {"routes": [{"dst": "10.96.0.0/12"}]}}));
-    let routes = json!([{"dst": "10.96.0.0/12"}, {"dst": "10.244.0.0/16"}, {"dst": "10.245.0.0/16"}]);
+    let subnet_env =
+        SUBNET_ENV.replace("10.244.0.0/16", "10.244.0.0/16,10.245.0.0/16,10.244.0.0/16");
+    let network = flannel(
+        &node,
+        &subnet_env,
+        json!({"ipam": {"routes": [{"dst": "10.96.0.0/12"}]}}),
+    );
+    let routes =
+        json!([{"dst": "10.96.0.0/12"}, {"dst": "10.244.0.0/16"}, {"dst": "10.245.0.0/16"}]);
     assert_eq!(network.add(&node.pod("pod")).unwrap()["routes"], routes);
 }
 
@@ -56,8 +84,17 @@ fn the_plugin_masquerades_when_flanneld_does_not() {
     outside.serve(Tcp, 80);
     let pod = node.pod("pod");
     let subnet_env = SUBNET_ENV.replace("IPMASQ=true", "IPMASQ=false");
-    flannel(&node, &subnet_env, json!({"delegate": {"isDefaultGateway": true}})).add(&pod).unwrap();
-    assert_eq!(pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside), ip(Node::V4));
+    flannel(
+        &node,
+        &subnet_env,
+        json!({"delegate": {"isDefaultGateway": true}}),
+    )
+    .add(&pod)
+    .unwrap();
+    assert_eq!(
+        pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside),
+        ip(Node::V4)
+    );
 }
 
 #[test]
@@ -65,7 +102,9 @@ fn delegate_keys_win_over_subnet_env_and_the_defaults() {
     let node = Node::boot();
     let pod = node.pod("pod");
     let delegate = json!({"bridge": "pods0", "mtu": 1300, "isGateway": false});
-    flannel(&node, SUBNET_ENV, json!({"delegate": delegate})).add(&pod).unwrap();
+    flannel(&node, SUBNET_ENV, json!({"delegate": delegate}))
+        .add(&pod)
+        .unwrap();
     assert_eq!(pod.link("eth0")["mtu"], 1300);
     assert!(node.addresses("pods0").is_empty());
 }
@@ -73,9 +112,17 @@ fn delegate_keys_win_over_subnet_env_and_the_defaults() {
 #[test]
 fn runtime_config_reaches_the_delegate_and_its_ipam() {
     let node = Node::boot();
-    let pod = node.pod("pod").with_capability("mac", json!("02:00:00:00:00:42"));
+    let pod = node
+        .pod("pod")
+        .with_capability("mac", json!("02:00:00:00:00:42"));
     let pod = pod.with_capability("ips", json!(["10.244.7.42"]));
-    flannel(&node, SUBNET_ENV, json!({"capabilities": {"mac": true, "ips": true}})).add(&pod).unwrap();
+    flannel(
+        &node,
+        SUBNET_ENV,
+        json!({"capabilities": {"mac": true, "ips": true}}),
+    )
+    .add(&pod)
+    .unwrap();
     assert_eq!(pod.addresses("eth0"), ["10.244.7.42/24"]);
     assert_eq!(pod.link("eth0")["address"], "02:00:00:00:00:42");
 }
@@ -84,15 +131,17 @@ fn runtime_config_reaches_the_delegate_and_its_ipam() {
 fn a_third_partys_delegate_gets_the_config_that_is_kept_in_data_dir() {
     let node = Node::boot();
     let dir = node.directory("vendor");
-    let body =
-        r#"cat >"/run/$CNI_COMMAND"; echo '{"cniVersion": "1.1.0", "ips": [{"address": "10.244.7.9/24"}]}'"#;
+    let body = r#"cat >"/run/$CNI_COMMAND"; echo '{"cniVersion": "1.1.0", "ips": [{"address": "10.244.7.9/24"}]}'"#;
     node.script(&dir.join("vendor"), body);
     node.write("/run/other.env", SUBNET_ENV);
     let keys = json!({
         "subnetFile": "/run/other.env", "dataDir": "/run/state",
         "delegate": {"type": "vendor", "master": "eth9"}, "ipam": {"dataDir": "/run/leases"},
     });
-    let (network, pod) = (flannel(&node, "", keys).with_path(&[node.plugin_dir(), &dir]), node.pod("pod"));
+    let (network, pod) = (
+        flannel(&node, "", keys).with_path(&[node.plugin_dir(), &dir]),
+        node.pod("pod"),
+    );
     let read = |path| serde_json::from_str::<Value>(&fs::read_to_string(path).unwrap()).unwrap();
     let ipam = lists::host_local("10.244.7.0/24");
     let wanted = json!({
@@ -100,7 +149,10 @@ fn a_third_partys_delegate_gets_the_config_that_is_kept_in_data_dir() {
         "ipam": ipam.with(json!({"dataDir": "/run/leases", "routes": [{"dst": "10.244.0.0/16"}]})),
     });
     assert_eq!(network.add(&pod).unwrap().cidrs(), ["10.244.7.9/24"]);
-    assert_eq!([read("/run/ADD"), read("/run/state/pod")], [wanted.clone(), wanted.clone()]);
+    assert_eq!(
+        [read("/run/ADD"), read("/run/state/pod")],
+        [wanted.clone(), wanted.clone()]
+    );
     network.del(&pod).unwrap();
     assert_eq!(read("/run/DEL").with(json!({"prevResult": null})), wanted);
     assert!(!fs::exists("/run/state/pod").unwrap());
@@ -127,9 +179,13 @@ fn a_damaged_subnet_env_is_an_error_that_names_the_variable() {
         ("10.244.7.1/24", "10.244.7.1", "FLANNEL_SUBNET"),
         ("10.244.0.0/16", "", "FLANNEL_NETWORK"),
     ] {
-        let failure =
-            flannel(&node, &SUBNET_ENV.replace(from, to), json!({})).add(&node.pod("pod")).unwrap_err();
-        assert!(failure.code != 0 && failure.message.contains(named), "{failure}");
+        let failure = flannel(&node, &SUBNET_ENV.replace(from, to), json!({}))
+            .add(&node.pod("pod"))
+            .unwrap_err();
+        assert!(
+            failure.code != 0 && failure.message.contains(named),
+            "{failure}"
+        );
     }
     node.assert_clean();
 }
@@ -137,11 +193,17 @@ fn a_damaged_subnet_env_is_an_error_that_names_the_variable() {
 #[test]
 fn a_delegate_that_sets_name_or_ipam_or_is_flannel_itself_is_code_7() {
     let node = Node::boot();
-    for delegate in
-        [json!({"name": "other"}), json!({"ipam": {}}), json!({"type": 7}), json!({"type": "flannel"})]
-    {
+    for delegate in [
+        json!({"name": "other"}),
+        json!({"ipam": {}}),
+        json!({"type": 7}),
+        json!({"type": "flannel"}),
+    ] {
         let network = flannel(&node, SUBNET_ENV, json!({"delegate": delegate}));
-        network.add(&node.pod("pod")).unwrap_err().assert_is(7, "delegate");
+        network
+            .add(&node.pod("pod"))
+            .unwrap_err()
+            .assert_is(7, "delegate");
     }
     node.assert_clean();
 }
@@ -149,9 +211,12 @@ fn a_delegate_that_sets_name_or_ipam_or_is_flannel_itself_is_code_7() {
 #[test]
 fn del_removes_everything_whichever_of_flannels_files_is_lost() {
     let state = "/var/lib/cni/flannel/pod";
-    for (lost, emptied) in
-        [(&[SUBNET_FILE][..], false), (&[state], false), (&[SUBNET_FILE, state], false), (&[], true)]
-    {
+    for (lost, emptied) in [
+        (&[SUBNET_FILE][..], false),
+        (&[state], false),
+        (&[SUBNET_FILE, state], false),
+        (&[], true),
+    ] {
         let node = Node::boot();
         let (network, pod) = (flannel(&node, SUBNET_ENV, json!({})), node.pod("pod"));
         network.add(&pod).unwrap();
@@ -167,18 +232,35 @@ fn del_removes_everything_whichever_of_flannels_files_is_lost() {
 #[test]
 fn check_goes_through_to_the_delegate() {
     let node = Node::boot();
-    let (network, pod) = (flannel(&node, SUBNET_ENV, json!({"delegate": {"type": "ptp"}})), node.pod("pod"));
+    let (network, pod) = (
+        flannel(&node, SUBNET_ENV, json!({"delegate": {"type": "ptp"}})),
+        node.pod("pod"),
+    );
     network.add(&pod).unwrap();
     network.check(&pod).unwrap();
     pod.run("ip route delete 10.244.0.0/16");
-    network.check(&pod).unwrap_err().assert_is(102, "10.244.0.0/16");
+    network
+        .check(&pod)
+        .unwrap_err()
+        .assert_is(102, "10.244.0.0/16");
 }
 
 #[test]
 fn settings_inside_the_delegate_are_obeyed() {
     let node = Node::boot();
-    node.write("/run/flannel/subnet.env", include_str!("../../fixtures/subnet.env"));
-    let flannel = json!({"type": "flannel", "delegate": {"ipMasq": true, "cleat": {"backend": "iptables"}}});
-    node.network(cleat_conformance::lists::of([flannel])).with_tools().add(&node.pod("pod")).unwrap();
-    assert!(node.iptables().iter().any(|rule| rule.ends_with("-j MASQUERADE")));
+    node.write(
+        "/run/flannel/subnet.env",
+        include_str!("../../fixtures/subnet.env"),
+    );
+    let flannel =
+        json!({"type": "flannel", "delegate": {"ipMasq": true, "cleat": {"backend": "iptables"}}});
+    node.network(cleat_conformance::lists::of([flannel]))
+        .with_tools()
+        .add(&node.pod("pod"))
+        .unwrap();
+    assert!(
+        node.iptables()
+            .iter()
+            .any(|rule| rule.ends_with("-j MASQUERADE"))
+    );
 }

@@ -14,9 +14,11 @@ fn containerd_capitalises_its_keys_and_sends_the_largest_burst() {
     let node = Node::boot();
     let network = runtime(&node, shipped!("k3s"));
     let ports = json!([{"HostPort": 8080, "ContainerPort": 80, "Protocol": "tcp", "HostIP": ""}]);
-    let limits =
-        json!({"IngressRate": 1_000_000, "IngressBurst": u32::MAX, "EgressRate": 0, "EgressBurst": 0});
-    let pod = node.pod("web").with_capability("portMappings", ports).with_capability("bandwidth", limits);
+    let limits = json!({"IngressRate": 1_000_000, "IngressBurst": u32::MAX, "EgressRate": 0, "EgressBurst": 0});
+    let pod = node
+        .pod("web")
+        .with_capability("portMappings", ports)
+        .with_capability("bandwidth", limits);
     let added = network.start(&pod);
     node.assert_reaches("127.0.0.1", 8080, &pod);
     assert_eq!(
@@ -36,17 +38,26 @@ fn containerds_other_capability_arguments_pass() {
         "cgroupPath": "/kubepods/burstable/pod42",
         "io.kubernetes.cri.pod-annotations": {"kubernetes.io/egress-bandwidth": "2M"},
     });
-    let plugins =
-        [lists::bridge(V4), lists::portmap(), json!({"type": "bandwidth"}), json!({"type": "tuning"})];
+    let plugins = [
+        lists::bridge(V4),
+        lists::portmap(),
+        json!({"type": "bandwidth"}),
+        json!({"type": "tuning"}),
+    ];
     let list = lists::of(plugins.map(|plugin| plugin.with(json!({"runtimeConfig": arguments}))));
-    assert_eq!(node.network(list).add(&node.pod("pod")).unwrap().cidrs(), ["10.1.0.2/24"]);
+    assert_eq!(
+        node.network(list).add(&node.pod("pod")).unwrap().cidrs(),
+        ["10.1.0.2/24"]
+    );
 }
 
 #[test]
 fn containerd_runs_loopback_at_the_same_time_as_bridge() {
     let node = Node::boot();
-    let (loopback, main) =
-        (runtime(&node, shipped!("containerd-loopback")), runtime(&node, shipped!("containerd")));
+    let (loopback, main) = (
+        runtime(&node, shipped!("containerd-loopback")),
+        runtime(&node, shipped!("containerd")),
+    );
     for number in 0..5 {
         let pod = node.pod(&format!("pod{number}"));
         thread::scope(|scope| {
@@ -61,7 +72,10 @@ fn containerd_runs_loopback_at_the_same_time_as_bridge() {
 fn containerd_sends_cni_args_in_any_order() {
     let node = Node::boot();
     let args = "K8S_POD_UID=42;K8S_POD_NAME=web;K8S_POD_INFRA_CONTAINER_ID=web;K8S_POD_NAMESPACE=shop;IgnoreUnknown=1";
-    let (network, pod) = (runtime(&node, shipped!("nerdctl")), node.pod("web").with_args(args));
+    let (network, pod) = (
+        runtime(&node, shipped!("nerdctl")),
+        node.pod("web").with_args(args),
+    );
     network.add(&pod).unwrap();
     network.check(&pod).unwrap();
     network.del(&pod).unwrap();
@@ -70,7 +84,12 @@ fn containerd_sends_cni_args_in_any_order() {
 
 #[test]
 fn containerd_repeats_a_del_after_a_new_pod_took_the_port() {
-    for list in [shipped!("containerd"), shipped!("flannel"), shipped!("kind"), shipped!("nomad")] {
+    for list in [
+        shipped!("containerd"),
+        shipped!("flannel"),
+        shipped!("kind"),
+        shipped!("nomad"),
+    ] {
         let node = Node::boot();
         let network = runtime(&node, list);
         let [old, new] = ["old", "new"].map(|name| node.pod(name).publish(Tcp, 8080, 80));
@@ -92,28 +111,48 @@ fn a_failed_del_never_says_not_found_which_containerd_takes_for_success() {
     let absent_ipam = lists::of([lists::bridge(V4).with(json!({"ipam": {"type": "absent-ipam"}}))]);
     let mut failures = vec![node.network(absent_ipam).del(&pod).unwrap_err()];
 
-    let network =
-        node.network(lists::of([lists::bridge(V4).with(json!({"ipMasqBackend": "iptables"}))])).with_tools();
+    let network = node
+        .network(lists::of([
+            lists::bridge(V4).with(json!({"ipMasqBackend": "iptables"}))
+        ]))
+        .with_tools();
     network.add(&pod).unwrap();
     let tools = node.directory("tools");
     for tool in ["iptables", "iptables-save", "iptables-restore"] {
-        node.script(&tools.join(tool), "echo 'libxtables.so.12: not found' >&2; exit 127");
+        node.script(
+            &tools.join(tool),
+            "echo 'libxtables.so.12: not found' >&2; exit 127",
+        );
     }
-    failures.push(network.with_env("PATH", tools.to_str().unwrap()).del(&pod).unwrap_err());
+    failures.push(
+        network
+            .with_env("PATH", tools.to_str().unwrap())
+            .del(&pod)
+            .unwrap_err(),
+    );
     for failure in failures {
-        assert!(!failure.message.to_lowercase().contains("not found"), "{failure}");
+        assert!(
+            !failure.message.to_lowercase().contains("not found"),
+            "{failure}"
+        );
     }
 }
 
 #[test]
 fn ctr_names_the_namespace_by_a_pid_and_deletes_with_none() {
     let node = Node::boot();
-    let task = node.command("unshare").args(["--net", "sleep", "600"]).spawn();
+    let task = node
+        .command("unshare")
+        .args(["--net", "sleep", "600"])
+        .spawn();
     let netns = format!("/proc/{}/ns/net", task.pid());
     eventually("the task has its namespace", || {
         fs::read_link(&netns).unwrap() != fs::read_link("/proc/thread-self/ns/net").unwrap()
     });
-    let (network, pod) = (runtime(&node, shipped!("containerd")), Pod::new(node.at("task", netns)));
+    let (network, pod) = (
+        runtime(&node, shipped!("containerd")),
+        Pod::new(node.at("task", netns)),
+    );
     assert!(node.pings(network.add(&pod).unwrap().v4()));
     drop(task);
     network.del(&pod.with_netns("")).unwrap();
@@ -124,11 +163,18 @@ fn ctr_names_the_namespace_by_a_pid_and_deletes_with_none() {
 fn podman_calls_version_with_dummy_values() {
     let node = Node::boot();
     for plugin in PLUGINS {
-        let call = node.plugin(plugin).request("VERSION", &json!({"cniVersion": "1.0.0"}));
-        let call =
-            ["CNI_NETNS", "CNI_IFNAME", "CNI_PATH"].iter().fold(call, |call, name| call.env(name, "dummy"));
-        let versions = call.env("CNI_CONTAINERID", "").run().success().json()["supportedVersions"].clone();
-        assert!(versions.as_array().unwrap().contains(&json!("0.4.0")), "{plugin}: {versions}");
+        let call = node
+            .plugin(plugin)
+            .request("VERSION", &json!({"cniVersion": "1.0.0"}));
+        let call = ["CNI_NETNS", "CNI_IFNAME", "CNI_PATH"]
+            .iter()
+            .fold(call, |call, name| call.env(name, "dummy"));
+        let versions =
+            call.env("CNI_CONTAINERID", "").run().success().json()["supportedVersions"].clone();
+        assert!(
+            versions.as_array().unwrap().contains(&json!("0.4.0")),
+            "{plugin}: {versions}"
+        );
     }
 }
 
@@ -138,8 +184,9 @@ fn podman_sends_an_empty_backend_a_static_address_and_a_range_of_ports() {
     let mut list = shipped!("podman");
     list["plugins"][2]["backend"] = "".into();
     let network = runtime(&node, list);
-    let pod =
-        node.pod("web").with_args("IgnoreUnknown=1;K8S_POD_NAME=web;MAC=02:00:00:00:00:42;IP=10.88.4.2");
+    let pod = node
+        .pod("web")
+        .with_args("IgnoreUnknown=1;K8S_POD_NAME=web;MAC=02:00:00:00:00:42;IP=10.88.4.2");
     let pod = (8000..8040).fold(pod, |pod, port| pod.publish(Tcp, port, 80));
     pod.serve(Tcp, 80);
     // The second round is `podman network reload`: DEL and ADD on one namespace.
@@ -163,13 +210,14 @@ fn cri_o_checks_after_add_with_its_own_burst_and_sends_a_null_gc_list() {
     let network = runtime(&node, list);
     network.status().unwrap();
     let burst = 34_359_738_359_u64;
-    let limits =
-        json!({"ingressRate": 1_000_000, "ingressBurst": burst, "egressRate": 1000, "egressBurst": burst});
+    let limits = json!({"ingressRate": 1_000_000, "ingressBurst": burst, "egressRate": 1000, "egressBurst": burst});
     let pod = node.pod("pod").with_capability("bandwidth", limits);
     network.add(&pod).unwrap();
     network.check(&pod).unwrap();
     assert!(pod.pings("10.85.0.1"));
-    network.gc_with(&json!({"cni.dev/valid-attachments": Value::Null})).unwrap();
+    network
+        .gc_with(&json!({"cni.dev/valid-attachments": Value::Null}))
+        .unwrap();
     node.assert_clean();
 }
 
@@ -177,9 +225,10 @@ fn cri_o_checks_after_add_with_its_own_burst_and_sends_a_null_gc_list() {
 fn nomad_publishes_each_port_twice_on_one_address() {
     let node = Node::boot();
     let outside = node.outside();
-    let mapping =
-        |protocol| json!({"HostPort": 25000, "ContainerPort": 80, "Protocol": protocol, "HostIP": Node::V4});
-    let pod = node.pod("task").with_capability("portMappings", json!([mapping("tcp"), mapping("udp")]));
+    let mapping = |protocol| json!({"HostPort": 25000, "ContainerPort": 80, "Protocol": protocol, "HostIP": Node::V4});
+    let pod = node
+        .pod("task")
+        .with_capability("portMappings", json!([mapping("tcp"), mapping("udp")]));
     runtime(&node, shipped!("nomad")).start(&pod);
     pod.serve(Udp, 80);
     outside.assert_reaches(Node::V4, 25000, &pod);
@@ -195,7 +244,10 @@ fn nomad_retries_a_failed_add_with_no_del_between() {
         ["holder", "task"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=172.26.64.9"));
     network.add(&holder).unwrap();
     for _ in 0..2 {
-        network.add(&task).unwrap_err().assert_is(100, "172.26.64.9");
+        network
+            .add(&task)
+            .unwrap_err()
+            .assert_is(100, "172.26.64.9");
     }
     network.del(&holder).unwrap();
     assert_eq!(network.add(&task).unwrap().v4(), ip("172.26.64.9"));
@@ -206,13 +258,21 @@ fn nomad_retries_a_failed_add_with_no_del_between() {
 #[test]
 fn nomad_runs_every_file_in_the_directory_and_reads_a_version() {
     let node = Node::boot();
-    let files: Vec<_> = fs::read_dir(node.plugin_dir()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> = fs::read_dir(node.plugin_dir())
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(files.len() >= PLUGINS.len(), "{files:?}");
     for file in files {
         let reply = Call::new(&node, file).run().success();
-        let version =
-            reply.stderr.split_whitespace().find(|word| word.contains(|c: char| c.is_ascii_digit()));
-        assert!(version.is_some_and(|word| word.starts_with("v1.9.1")), "{reply:?}");
+        let version = reply
+            .stderr
+            .split_whitespace()
+            .find(|word| word.contains(|c: char| c.is_ascii_digit()));
+        assert!(
+            version.is_some_and(|word| word.starts_with("v1.9.1")),
+            "{reply:?}"
+        );
     }
 }
 

@@ -25,10 +25,17 @@ impl Iptables {
         };
         for family in ["iptables", "ip6tables"] {
             for suffix in ["", "-save", "-restore"] {
-                symlink(paths::tool(program), format!("/etc/alternatives/{family}{suffix}")).unwrap();
+                symlink(
+                    paths::tool(program),
+                    format!("/etc/alternatives/{family}{suffix}"),
+                )
+                .unwrap();
             }
         }
-        assert!(node.run("iptables --version").contains(banner), "install Debian's iptables");
+        assert!(
+            node.run("iptables --version").contains(banner),
+            "install Debian's iptables"
+        );
         node
     }
 }

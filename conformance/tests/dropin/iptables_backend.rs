@@ -11,7 +11,9 @@ use crate::iptables::{Iptables, in_both_families};
 
 fn on_iptables(node: &Node, subnets: &str, portmap_keys: Value) -> Network {
     let bridge = lists::bridge(subnets).with(json!({"ipMasqBackend": "iptables"}));
-    let portmap = lists::portmap().with(json!({"backend": "iptables"})).with(portmap_keys);
+    let portmap = lists::portmap()
+        .with(json!({"backend": "iptables"}))
+        .with(portmap_keys);
     node.network(lists::of([bridge, portmap])).with_tools()
 }
 
@@ -21,7 +23,10 @@ fn ports_and_masquerade_work_and_del_removes_them() {
         let node = kind.node();
         let outside = node.outside();
         outside.serve(Tcp, 80);
-        let (network, pod) = (on_iptables(&node, DUAL, json!({})), node.pod("pod").publish(Tcp, 8080, 80));
+        let (network, pod) = (
+            on_iptables(&node, DUAL, json!({})),
+            node.pod("pod").publish(Tcp, 8080, 80),
+        );
         network.start(&pod);
         for (near, far) in [(Node::V4, Node::OUTSIDE_V4), (Node::V6, Node::OUTSIDE_V6)] {
             assert_eq!(outside.assert_reaches(near, 8080, &pod), ip(far));
@@ -32,7 +37,12 @@ fn ports_and_masquerade_work_and_del_removes_them() {
         assert!(in_both_families(&node, "-t nat -S").contains("--to-destination [fd00:1::2]:80"));
         network.check(&pod).unwrap();
         network.forget(&pod);
-        network.del(&pod.with_netns("").with_capability("portMappings", json!([]))).unwrap();
+        network
+            .del(
+                &pod.with_netns("")
+                    .with_capability("portMappings", json!([])),
+            )
+            .unwrap();
         node.assert_clean();
     }
 }
@@ -42,27 +52,55 @@ fn ports_and_masquerade_work_and_del_removes_them() {
 fn the_chains_and_comments_are_the_references() {
     let rules = |plugins: fn(&Network) -> Network| {
         let node = Iptables::Nft.node();
-        let pod = node.pod("pod").publish(Tcp, 8080, 80).publish_on("192.0.2.10", Udp, 5353, 53);
+        let pod = node
+            .pod("pod")
+            .publish(Tcp, 8080, 80)
+            .publish_on("192.0.2.10", Udp, 5353, 53);
         let pod = (9000..9020).fold(pod, |pod, port| pod.publish(Tcp, port, port));
-        plugins(&on_iptables(&node, V4, json!({"markMasqBit": 5}))).add(&pod).unwrap();
+        plugins(&on_iptables(&node, V4, json!({"markMasqBit": 5})))
+            .add(&pod)
+            .unwrap();
         node.iptables()
     };
     let ours = rules(Network::clone);
-    let missing: Vec<_> =
-        rules(Network::with_reference).into_iter().filter(|rule| !ours.contains(rule)).collect();
+    let missing: Vec<_> = rules(Network::with_reference)
+        .into_iter()
+        .filter(|rule| !ours.contains(rule))
+        .collect();
     assert!(missing.is_empty(), "missing {missing:#?} from {ours:#?}");
 }
 
 #[test]
 fn each_plugin_restores_once_a_family() {
     let node = Iptables::Nft.node();
-    let strace = ["strace", "-f", "-qq", "-z", "-A", "-o", "/run/trace", "-e", "trace=execve"];
+    let strace = [
+        "strace",
+        "-f",
+        "-qq",
+        "-z",
+        "-A",
+        "-o",
+        "/run/trace",
+        "-e",
+        "trace=execve",
+    ];
     let pod = (9000..9050).fold(node.pod("pod"), |pod, port| pod.publish(Tcp, port, 80));
-    on_iptables(&node, DUAL, json!({})).with_wrapper(&strace).add(&pod).unwrap();
+    on_iptables(&node, DUAL, json!({}))
+        .with_wrapper(&strace)
+        .add(&pod)
+        .unwrap();
     let trace = fs::read_to_string("/run/trace").unwrap();
-    let runs =
-        |program: &str| trace.lines().filter(|line| line.contains(&format!("/{program}\", ["))).count();
-    assert_eq!([runs("iptables-restore"), runs("ip6tables-restore")], [2, 2], "{trace}");
+    let runs = |program: &str| {
+        trace
+            .lines()
+            .filter(|line| line.contains(&format!("/{program}\", [")))
+            .count()
+    };
+    assert_eq!(
+        [runs("iptables-restore"), runs("ip6tables-restore")],
+        [2, 2],
+        "{trace}"
+    );
 }
 
 #[test]
@@ -73,32 +111,49 @@ fn the_node_wide_setting_chooses_the_backend_and_a_key_in_the_list_wins() {
         lists::bridge(V4).with(json!({"ipMasqBackend": "nftables"})),
         lists::portmap().with(json!({"backend": "nftables"})),
     ];
-    let (network, pod) =
-        (node.network(lists::of(native)).with_tools(), node.pod("pod").publish(Tcp, 8081, 80));
-    network.add(&node.pod("native").publish(Tcp, 8080, 80)).unwrap();
+    let (network, pod) = (
+        node.network(lists::of(native)).with_tools(),
+        node.pod("pod").publish(Tcp, 8081, 80),
+    );
+    network
+        .add(&node.pod("native").publish(Tcp, 8080, 80))
+        .unwrap();
     assert_eq!(node.iptables(), [""; 0]);
-    let (network, before) = (network.with_list(lists::bridged(V4)), node.leases("testnet"));
+    let (network, before) = (
+        network.with_list(lists::bridged(V4)),
+        node.leases("testnet"),
+    );
     network.add(&pod).unwrap();
     let rules = node.iptables().join("\n");
     assert!(
-        rules.contains("--to-destination 10.1.0.3:80") && rules.contains("-A POSTROUTING -s 10.1.0.3/32"),
+        rules.contains("--to-destination 10.1.0.3:80")
+            && rules.contains("-A POSTROUTING -s 10.1.0.3/32"),
         "{rules}"
     );
 
     fs::remove_file("/etc/cni/cleat.json").unwrap();
     network.del(&pod).unwrap();
-    assert!(!node.iptables().join("\n").contains("10.1.0.3"), "DEL follows the ADD, not today's setting");
+    assert!(
+        !node.iptables().join("\n").contains("10.1.0.3"),
+        "DEL follows the ADD, not today's setting"
+    );
     assert_eq!(node.leases("testnet"), before);
 }
 
 #[test]
 fn a_port_has_one_live_owner_across_backends() {
     let node = Iptables::Nft.node();
-    let (iptables, native) =
-        (on_iptables(&node, V4, json!({})), node.network(lists::bridged(V4)).with_tools());
+    let (iptables, native) = (
+        on_iptables(&node, V4, json!({})),
+        node.network(lists::bridged(V4)).with_tools(),
+    );
     let mut holder = node.pod("holder").publish(Tcp, 8080, 80);
     iptables.add(&holder).unwrap();
-    for (name, network) in [("second", &iptables), ("third", &native), ("fourth", &iptables)] {
+    for (name, network) in [
+        ("second", &iptables),
+        ("third", &native),
+        ("fourth", &iptables),
+    ] {
         let pod = node.pod(name).publish(Tcp, 8080, 80);
         network.add(&pod).unwrap_err().assert_is(100, holder.name());
         network.del(&pod).unwrap();
@@ -113,7 +168,10 @@ fn a_port_has_one_live_owner_across_backends() {
 fn check_notices_a_flushed_chain() {
     for chain in ["PREROUTING", "POSTROUTING", "CNI-HOSTPORT-DNAT"] {
         let node = Iptables::Nft.node();
-        let (network, pod) = (on_iptables(&node, V4, json!({})), node.pod("pod").publish(Tcp, 8080, 80));
+        let (network, pod) = (
+            on_iptables(&node, V4, json!({})),
+            node.pod("pod").publish(Tcp, 8080, 80),
+        );
         network.add(&pod).unwrap();
         node.run(&format!("iptables -t nat -F {chain}"));
         network.check(&pod).expect_err(chain).assert_is(102, "");
@@ -128,22 +186,32 @@ fn external_set_mark_chain_leaves_masquerading_to_its_owner() {
     node.run("iptables -t nat -N KUBE-MARK-MASQ");
     node.run("iptables -t nat -A KUBE-MARK-MASQ -j MARK --or-mark 0x4000");
     let portmap = lists::portmap().with(json!({"externalSetMarkChain": "KUBE-MARK-MASQ"}));
-    let network =
-        node.network(lists::of([lists::bridge(V4).with(json!({"ipMasq": false})), portmap])).with_tools();
+    let network = node
+        .network(lists::of([
+            lists::bridge(V4).with(json!({"ipMasq": false})),
+            portmap,
+        ]))
+        .with_tools();
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     network.start(&pod);
     assert!(pod.cannot_reach(Tcp, "10.1.0.1", 8080));
     node.run("iptables -t nat -A POSTROUTING -m mark --mark 0x4000/0x4000 -j MASQUERADE");
     pod.assert_reaches("10.1.0.1", 8080, &pod);
     network.del(&pod).unwrap();
-    assert!(node.run("iptables -t nat -S KUBE-MARK-MASQ").contains("-j MARK"));
+    assert!(
+        node.run("iptables -t nat -S KUBE-MARK-MASQ")
+            .contains("-j MARK")
+    );
     node.assert_clean();
 }
 
 #[test]
 fn a_node_without_iptables_says_so_and_keeps_nothing() {
     let node = Iptables::Absent.node();
-    let (network, pod) = (on_iptables(&node, V4, json!({})), node.pod("pod").publish(Tcp, 8080, 80));
+    let (network, pod) = (
+        on_iptables(&node, V4, json!({})),
+        node.pod("pod").publish(Tcp, 8080, 80),
+    );
     let failure = network.add(&pod).unwrap_err();
     assert!(failure.message.contains("iptables"), "{failure}");
     node.assert_clean();

@@ -13,7 +13,9 @@ fn a_rule_that_iptables_cannot_print_costs_no_other_rule() {
     let outside = node.outside();
     outside.serve(Tcp, 80);
     node.run("iptables -P FORWARD DROP");
-    let network = node.network(lists::of([lists::bridge(V4), json!({"type": "firewall"})])).with_tools();
+    let network = node
+        .network(lists::of([lists::bridge(V4), json!({"type": "firewall"})]))
+        .with_tools();
     let [old, first, second] = ["old", "first", "second"].map(|name| node.pod(name));
     network.with_reference().add(&old).unwrap();
     node.run("iptables -A CNI-ADMIN -d 198.51.100.1 -j DROP");
@@ -40,7 +42,9 @@ fn del_removes_every_copy_of_a_doubled_rule() {
     for kind in Iptables::PRESENT {
         let node = kind.node();
         let bridge = lists::bridge(V4).with(json!({"ipMasqBackend": "iptables"}));
-        let network = node.network(lists::of([bridge, json!({"type": "firewall"})])).with_tools();
+        let network = node
+            .network(lists::of([bridge, json!({"type": "firewall"})]))
+            .with_tools();
         let pod = node.pod("pod");
         network.add(&pod).unwrap();
         let rules: String = node
@@ -49,7 +53,11 @@ fn del_removes_every_copy_of_a_doubled_rule() {
             .filter(|line| !line.starts_with(':'))
             .map(|line| format!("{line}\n"))
             .collect();
-        node.command("iptables-restore").arg("--noflush").stdin(rules).run().success();
+        node.command("iptables-restore")
+            .arg("--noflush")
+            .stdin(rules)
+            .run()
+            .success();
         network.del(&pod).unwrap();
         node.assert_clean();
     }
@@ -58,13 +66,20 @@ fn del_removes_every_copy_of_a_doubled_rule() {
 #[test]
 fn del_succeeds_although_the_chain_that_jumps_to_the_pods_cannot_be_printed() {
     let node = Iptables::Nft.node();
-    let network = node.network(lists::of([lists::bridge(V4), json!({"type": "firewall"})])).with_tools();
+    let network = node
+        .network(lists::of([lists::bridge(V4), json!({"type": "firewall"})]))
+        .with_tools();
     let pod = node.pod("pod");
     network.with_reference().add(&pod).unwrap();
     for chain in ["nat POSTROUTING", "filter CNI-ADMIN"] {
-        node.run(&format!("nft add rule ip {chain} ct state invalid meta mark set ct mark"));
+        node.run(&format!(
+            "nft add rule ip {chain} ct state invalid meta mark set ct mark"
+        ));
     }
     network.del(&pod).unwrap();
-    assert!(node.leases("testnet").is_empty() && !node.run("nft list table ip filter").contains("10.1.0.2"));
+    assert!(
+        node.leases("testnet").is_empty()
+            && !node.run("nft list table ip filter").contains("10.1.0.2")
+    );
     assert!(!node.run("nft list table ip nat").contains("masquerade"));
 }

@@ -16,22 +16,41 @@ fn assert_rolls_back(kind: Iptables, main: Value) {
     let outside = node.outside();
     outside.serve(Tcp, 80);
     let network = node.network(full_list(main)).with_tools();
-    let (pod, dead) = (node.pod("pod").publish(Tcp, 8080, 80), node.pod("dead").publish(Tcp, 8081, 80));
+    let (pod, dead) = (
+        node.pod("pod").publish(Tcp, 8080, 80),
+        node.pod("dead").publish(Tcp, 8081, 80),
+    );
     network.start(&pod);
     let deads = network.add(&dead).unwrap();
     dead.vanish();
-    cleat_conformance::eventually("the dead pod's link is gone", || node.link(deads.host_link()).is_null());
+    cleat_conformance::eventually("the dead pod's link is gone", || {
+        node.link(deads.host_link()).is_null()
+    });
 
     for _ in 0..2 {
         node.cleat(["rollback"]).run().success();
         let tables = node.nft("table");
-        assert!(!tables.iter().any(|table| table["name"].to_string().contains("cleat")), "{tables:?}");
-        assert_eq!(outside.assert_reaches(Node::V4, 8080, &pod), ip(Node::OUTSIDE_V4));
-        assert_eq!(pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside), ip(Node::V4));
+        assert!(
+            !tables
+                .iter()
+                .any(|table| table["name"].to_string().contains("cleat")),
+            "{tables:?}"
+        );
+        assert_eq!(
+            outside.assert_reaches(Node::V4, 8080, &pod),
+            ip(Node::OUTSIDE_V4)
+        );
+        assert_eq!(
+            pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside),
+            ip(Node::V4)
+        );
         node.assert_reaches("127.0.0.1", 8080, &pod);
     }
 
-    let (reference, later) = (network.with_reference(), node.pod("later").publish(Tcp, 8081, 80));
+    let (reference, later) = (
+        network.with_reference(),
+        node.pod("later").publish(Tcp, 8081, 80),
+    );
     reference.start(&later);
     outside.assert_reaches(Node::V4, 8081, &later);
     for pod in [&pod, &later] {
@@ -53,7 +72,9 @@ fn rollback_works_on_legacy_iptables_with_ptp() {
 #[test]
 fn rollback_keeps_the_mac_spoof_check() {
     let node = Node::boot();
-    let network = node.network(lists::of([lists::bridge(V4).with(json!({"macspoofchk": true}))]));
+    let network = node.network(lists::of([
+        lists::bridge(V4).with(json!({"macspoofchk": true}))
+    ]));
     let pod = node.pod("pod");
     network.add(&pod).unwrap();
     node.serve(Tcp, 80);
@@ -68,8 +89,10 @@ fn rollback_keeps_the_mac_spoof_check() {
 #[test]
 fn an_operator_who_stays_after_a_rollback_can_still_check_and_delete() {
     let node = Node::boot();
-    let (network, pod) =
-        (node.network(full_list(lists::bridge(V4))).with_tools(), node.pod("pod").publish(Tcp, 8080, 80));
+    let (network, pod) = (
+        node.network(full_list(lists::bridge(V4))).with_tools(),
+        node.pod("pod").publish(Tcp, 8080, 80),
+    );
     network.add(&pod).unwrap();
     node.cleat(["rollback"]).run().success();
     network.check(&pod).unwrap();
@@ -83,7 +106,11 @@ fn on_a_node_without_iptables_rollback_writes_the_references_nftables_rules() {
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     node.network(lists::bridged(V4)).start(&pod);
     node.cleat(["rollback"]).run().success();
-    let mut tables: Vec<_> = node.nft("table").iter().map(|table| table["name"].to_string()).collect();
+    let mut tables: Vec<_> = node
+        .nft("table")
+        .iter()
+        .map(|table| table["name"].to_string())
+        .collect();
     tables.sort();
     assert_eq!(tables, ["\"cni_hostport\"", "\"cni_plugins_masquerade\""]);
     node.assert_reaches("127.0.0.1", 8080, &pod);
@@ -93,11 +120,17 @@ fn on_a_node_without_iptables_rollback_writes_the_references_nftables_rules() {
 fn a_rollback_that_cannot_write_the_references_rules_keeps_ours() {
     let node = Iptables::Nft.node();
     std::fs::remove_file("/etc/alternatives/iptables-restore").unwrap();
-    node.script("/etc/alternatives/iptables-restore".as_ref(), "echo 'out of memory' >&2; exit 1");
+    node.script(
+        "/etc/alternatives/iptables-restore".as_ref(),
+        "echo 'out of memory' >&2; exit 1",
+    );
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     node.network(lists::bridged(V4)).start(&pod);
     let reply = node.cleat(["rollback"]).run();
-    assert!(!reply.status.success() && reply.stderr.contains("out of memory"), "{reply:?}");
+    assert!(
+        !reply.status.success() && reply.stderr.contains("out of memory"),
+        "{reply:?}"
+    );
     node.assert_reaches("127.0.0.1", 8080, &pod);
 }
 
@@ -113,10 +146,15 @@ fn theirs(node: &Node, name: &str, plugins: &[&str]) -> PathBuf {
 #[test]
 fn our_bridge_removes_the_mappings_that_a_replaced_portmap_strands() {
     let node = Node::boot();
-    let (network, pod) =
-        (node.network(lists::bridged(V4)).with_tools(), node.pod("pod").publish(Tcp, 8080, 80));
+    let (network, pod) = (
+        node.network(lists::bridged(V4)).with_tools(),
+        node.pod("pod").publish(Tcp, 8080, 80),
+    );
     network.add(&pod).unwrap();
-    network.with_path(&[&theirs(&node, "replaced", &["portmap"]), node.plugin_dir()]).del(&pod).unwrap();
+    network
+        .with_path(&[&theirs(&node, "replaced", &["portmap"]), node.plugin_dir()])
+        .del(&pod)
+        .unwrap();
     node.assert_clean();
 }
 
@@ -124,9 +162,14 @@ fn our_bridge_removes_the_mappings_that_a_replaced_portmap_strands() {
 #[test]
 fn behind_a_foreign_plugin_stranded_mappings_go_with_the_next_pod() {
     let node = Node::boot();
-    let network = node.network(lists::of([lists::ptp(V4), lists::portmap()])).with_tools();
+    let network = node
+        .network(lists::of([lists::ptp(V4), lists::portmap()]))
+        .with_tools();
     let before = network.with_path(&[&theirs(&node, "before", &["ptp"]), node.plugin_dir()]);
-    let after = network.with_path(&[&theirs(&node, "after", &["ptp", "portmap"]), node.plugin_dir()]);
+    let after = network.with_path(&[
+        &theirs(&node, "after", &["ptp", "portmap"]),
+        node.plugin_dir(),
+    ]);
     let (old, new) = (node.pod("old").publish(Tcp, 8080, 80), node.pod("new"));
     before.add(&old).unwrap();
     after.del(&old).unwrap();

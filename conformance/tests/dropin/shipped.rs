@@ -24,7 +24,10 @@ fn assert_works(list: Value, first_address: &str, mtu: u32, seen: Seen) {
     let added = network.start(&web);
     network.add(&client).unwrap();
     assert_eq!(added.cidrs()[0], first_address);
-    assert_eq!(added["cniVersion"], list["cniVersion"].as_str().unwrap_or("0.1.0"));
+    assert_eq!(
+        added["cniVersion"],
+        list["cniVersion"].as_str().unwrap_or("0.1.0")
+    );
     assert_eq!(web.link("eth0")["mtu"], mtu);
     for address in added.addresses() {
         client.assert_reaches(address, 80, &web);
@@ -33,10 +36,17 @@ fn assert_works(list: Value, first_address: &str, mtu: u32, seen: Seen) {
 
     outside.run(&format!("ip route add {} via {}", added.v4(), Node::V4));
     outside.serve(Tcp, 80);
-    let source = if seen == Seen::AsNode { ip(Node::V4) } else { added.v4() };
+    let source = if seen == Seen::AsNode {
+        ip(Node::V4)
+    } else {
+        added.v4()
+    };
     assert_eq!(web.assert_reaches(Node::OUTSIDE_V4, 80, &outside), source);
     if list.to_string().contains("portmap") {
-        assert_eq!(outside.assert_reaches(Node::V4, 8080, &web), ip(Node::OUTSIDE_V4));
+        assert_eq!(
+            outside.assert_reaches(Node::V4, 8080, &web),
+            ip(Node::OUTSIDE_V4)
+        );
         client.assert_reaches(Node::V4, 8080, &web);
         node.assert_reaches("127.0.0.1", 8080, &web);
     }
@@ -67,7 +77,12 @@ fn flannels_list_works() {
 
 #[test]
 fn old_flannels_list_without_a_version_works() {
-    assert_works(shipped!("flannel-unversioned"), "10.244.7.2/24", 1450, Seen::AsItself);
+    assert_works(
+        shipped!("flannel-unversioned"),
+        "10.244.7.2/24",
+        1450,
+        Seen::AsItself,
+    );
 }
 
 #[test]
@@ -87,7 +102,12 @@ fn the_list_of_kops_works() {
 
 #[test]
 fn kube_routers_list_works() {
-    assert_works(shipped!("kube-router"), "10.244.7.2/24", 1500, Seen::AsItself);
+    assert_works(
+        shipped!("kube-router"),
+        "10.244.7.2/24",
+        1500,
+        Seen::AsItself,
+    );
 }
 
 #[test]
@@ -113,7 +133,10 @@ fn podmans_list_works() {
 #[test]
 fn containerds_loopback_list_works() {
     let node = Node::boot();
-    let (network, pod) = (runtime(&node, shipped!("containerd-loopback")), node.pod("pod").with_ifname("lo"));
+    let (network, pod) = (
+        runtime(&node, shipped!("containerd-loopback")),
+        node.pod("pod").with_ifname("lo"),
+    );
     assert_eq!(
         network.start(&pod)["ips"][0],
         json!({"version": "4", "address": "127.0.0.1/8", "interface": 0})
@@ -132,16 +155,34 @@ fn our_part_of_canals_list_works() {
     let list = shipped!("canal");
     let network = runtime(&node, list.clone());
     let limit = json!({"IngressRate": 8_000_000, "IngressBurst": 4_294_967_295_u32});
-    let pod = node.pod("web").publish(Tcp, 8080, 80).with_capability("bandwidth", limit);
+    let pod = node
+        .pod("web")
+        .publish(Tcp, 8080, 80)
+        .with_capability("bandwidth", limit);
     let pod = pod.with_args("IgnoreUnknown=1;K8S_POD_NAME=web;IgnoreUnknown=1");
     let host_local = |verb, subnet| {
         let keys = json!({"name": list["name"], "cniVersion": "0.3.1", "ipam": {"subnet": subnet}});
         let config = lists::single(list["plugins"][0].clone()).with(keys);
-        node.plugin("host-local").pod(&pod).request(verb, &config).run().success().json()
+        node.plugin("host-local")
+            .pod(&pod)
+            .request(verb, &config)
+            .run()
+            .success()
+            .json()
     };
-    assert_eq!(host_local("ADD", "10.244.7.0/24")["ips"][0]["address"], "10.244.7.2/24");
-    node.run(&format!("ip link add cali1 up type veth peer name eth0 netns {}", pod.netns()));
-    for line in ["link set eth0 up", "address add 10.244.7.2/32 dev eth0", "route add default dev eth0"] {
+    assert_eq!(
+        host_local("ADD", "10.244.7.0/24")["ips"][0]["address"],
+        "10.244.7.2/24"
+    );
+    node.run(&format!(
+        "ip link add cali1 up type veth peer name eth0 netns {}",
+        pod.netns()
+    ));
+    for line in [
+        "link set eth0 up",
+        "address add 10.244.7.2/32 dev eth0",
+        "route add default dev eth0",
+    ] {
         pod.run(&format!("ip {line}"));
     }
     node.run("ip route add 10.244.7.2 dev cali1");
@@ -150,17 +191,36 @@ fn our_part_of_canals_list_works() {
     node.set_sysctl("net/ipv4/neigh/cali1/proxy_delay", "0");
 
     let ips = json!([{"version": "4", "address": "10.244.7.2/32"}]);
-    let result = json!({"cniVersion": "0.3.1", "interfaces": [{"name": "cali1"}], "ips": ips, "dns": {}});
+    let result =
+        json!({"cniVersion": "0.3.1", "interfaces": [{"name": "cali1"}], "ips": ips, "dns": {}});
     for index in [1, 2] {
-        assert_eq!(network.step("ADD", index, &pod, Some(&result)).unwrap().run().success().json(), result);
+        assert_eq!(
+            network
+                .step("ADD", index, &pod, Some(&result))
+                .unwrap()
+                .run()
+                .success()
+                .json(),
+            result
+        );
     }
     pod.serve(Tcp, 80);
-    assert_eq!(outside.assert_reaches(Node::V4, 8080, &pod), ip(Node::OUTSIDE_V4));
+    assert_eq!(
+        outside.assert_reaches(Node::V4, 8080, &pod),
+        ip(Node::OUTSIDE_V4)
+    );
     pod.assert_reaches(Node::V4, 8080, &pod);
-    assert_eq!(node.list("tc -j qdisc show dev cali1")[0]["options"]["rate"], 1_000_000);
+    assert_eq!(
+        node.list("tc -j qdisc show dev cali1")[0]["options"]["rate"],
+        1_000_000
+    );
 
     for index in [2, 1] {
-        network.step("DEL", index, &pod, None).unwrap().run().success();
+        network
+            .step("DEL", index, &pod, None)
+            .unwrap()
+            .run()
+            .success();
     }
     host_local("DEL", "0.0.0.0/0");
     node.run("ip link delete cali1");

@@ -37,7 +37,15 @@ fn assert_takes_over(kind: Iptables, main: Value) {
     let outside = node.outside();
     outside.serve(Tcp, 80);
     let dir = node.directory("swapped");
-    for plugin in ["bridge", "ptp", "host-local", "portmap", "firewall", "tuning", "bandwidth"] {
+    for plugin in [
+        "bridge",
+        "ptp",
+        "host-local",
+        "portmap",
+        "firewall",
+        "tuning",
+        "bandwidth",
+    ] {
         node.install_program(&paths::reference_dir().join(plugin), &dir.join(plugin));
     }
     let network = ours(&node, main).with_path(&[&dir]);
@@ -61,7 +69,10 @@ fn assert_takes_over(kind: Iptables, main: Value) {
 
 #[test]
 fn bridge_pods_keep_running_pass_check_and_are_deleted_whole() {
-    assert_takes_over(Iptables::Nft, lists::bridge(DUAL).with(json!({"macspoofchk": true})));
+    assert_takes_over(
+        Iptables::Nft,
+        lists::bridge(DUAL).with(json!({"macspoofchk": true})),
+    );
 }
 
 #[test]
@@ -77,13 +88,22 @@ fn ptp_pods_are_taken_over() {
 #[test]
 fn del_of_a_vanished_reference_pod_needs_only_its_name() {
     let node = Node::boot();
-    let (network, old) =
-        (ours(&node, lists::bridge(V4).with(json!({"macspoofchk": true}))), web(&node, "old"));
+    let (network, old) = (
+        ours(&node, lists::bridge(V4).with(json!({"macspoofchk": true}))),
+        web(&node, "old"),
+    );
     let added = network.with_reference().add(&old).unwrap();
     old.vanish();
-    eventually("the pod's link is gone", || node.link(added.host_link()).is_null());
+    eventually("the pod's link is gone", || {
+        node.link(added.host_link()).is_null()
+    });
     network.forget(&old);
-    network.del(&old.with_netns("").with_capability("portMappings", json!([]))).unwrap();
+    network
+        .del(
+            &old.with_netns("")
+                .with_capability("portMappings", json!([])),
+        )
+        .unwrap();
     node.assert_clean();
 }
 
@@ -112,8 +132,11 @@ fn a_dead_reference_pods_rule_never_shadows_a_new_pods_port() {
     for kind in Iptables::PRESENT {
         let node = kind.node();
         let outside = node.outside();
-        let (network, dead, new) =
-            (ours(&node, lists::bridge("10.71.0.0/24")), web(&node, "dead"), web(&node, "new"));
+        let (network, dead, new) = (
+            ours(&node, lists::bridge("10.71.0.0/24")),
+            web(&node, "dead"),
+            web(&node, "new"),
+        );
         network.with_reference().add(&dead).unwrap();
         dead.vanish();
         network.start(&new);
@@ -128,7 +151,11 @@ fn a_dead_reference_pods_rule_never_shadows_a_new_pods_port() {
 #[test]
 fn a_live_reference_pod_keeps_its_port() {
     let node = Node::boot();
-    let (network, old, new) = (ours(&node, lists::bridge(V4)), web(&node, "veteran"), web(&node, "new"));
+    let (network, old, new) = (
+        ours(&node, lists::bridge(V4)),
+        web(&node, "veteran"),
+        web(&node, "new"),
+    );
     network.with_reference().start(&old);
     network.add(&new).unwrap_err().assert_is(100, "veteran");
     network.del(&new).unwrap();
@@ -144,7 +171,11 @@ fn a_pod_of_flannels_own_plugin_is_deleted_from_its_saved_config() {
     let keys = json!({"name": "cbr0", "cniVersion": "0.3.1"});
     let delegate = lists::bridge("10.244.3.0/24").with(keys.clone());
     node.write("/var/lib/cni/flannel/old", &delegate.to_string());
-    network.with_list(lists::of([delegate, lists::portmap()]).with(keys)).with_reference().add(&old).unwrap();
+    network
+        .with_list(lists::of([delegate, lists::portmap()]).with(keys))
+        .with_reference()
+        .add(&old)
+        .unwrap();
     network.del(&old).unwrap();
     node.assert_clean();
 }

@@ -7,7 +7,10 @@ use cleat_conformance::{Network, Node, Pod};
 use serde_json::{Value, json};
 
 fn tuned(node: &Node, keys: Value) -> Network {
-    node.network(lists::of([lists::bridge(V4), json!({"type": "tuning"}).with(keys)]))
+    node.network(lists::of([
+        lists::bridge(V4),
+        json!({"type": "tuning"}).with(keys),
+    ]))
 }
 
 fn link_keys() -> Value {
@@ -45,15 +48,26 @@ fn sysctls_change_in_the_pod_and_not_on_the_node() {
 
 #[test]
 fn link_settings_apply_and_del_restores_them() {
-    for keys in [link_keys(), json!({"args": {"cni": link_keys()}, "mtu": 1400, "dataDir": "/run/elsewhere"})]
-    {
+    for keys in [
+        link_keys(),
+        json!({"args": {"cni": link_keys()}, "mtu": 1400, "dataDir": "/run/elsewhere"}),
+    ] {
         let node = Node::boot();
         let (network, pod) = (tuned(&node, keys), node.pod("pod"));
-        let step =
-            |verb, index, previous| network.step(verb, index, &pod, previous).unwrap().run().success().json();
+        let step = |verb, index, previous| {
+            network
+                .step(verb, index, &pod, previous)
+                .unwrap()
+                .run()
+                .success()
+                .json()
+        };
         let bridged = step("ADD", 0, None);
         let before = settings(&pod);
-        assert_eq!(step("ADD", 1, Some(&bridged))["interfaces"][2]["mac"], link_keys()["mac"]);
+        assert_eq!(
+            step("ADD", 1, Some(&bridged))["interfaces"][2]["mac"],
+            link_keys()["mac"]
+        );
         assert_eq!(settings(&pod), link_keys());
         step("DEL", 1, None);
         assert_eq!(settings(&pod), before);
@@ -64,8 +78,13 @@ fn link_settings_apply_and_del_restores_them() {
 
 #[test]
 fn a_tuned_pod_passes_the_whole_lists_check_until_it_drifts() {
-    for drift in ["mtu 1200", "txqueuelen 5", "promisc off", "allmulticast off", "address 02:00:00:00:00:66"]
-    {
+    for drift in [
+        "mtu 1200",
+        "txqueuelen 5",
+        "promisc off",
+        "allmulticast off",
+        "address 02:00:00:00:00:66",
+    ] {
         let node = Node::boot();
         let (network, pod) = (tuned(&node, link_keys()), node.pod("pod"));
         network.add(&pod).unwrap();
@@ -89,8 +108,15 @@ fn the_mac_comes_from_args_then_runtime_config_then_cni_args_then_the_key() {
     ];
     for (number, source) in (1..).zip(sources) {
         keys = keys.with(source);
-        let cni_args = if number == 1 { String::new() } else { format!("IgnoreUnknown=1;MAC={}", mac(2)) };
-        let (network, pod) = (tuned(&node, keys.clone()), node.pod("pod").with_args(&cni_args));
+        let cni_args = if number == 1 {
+            String::new()
+        } else {
+            format!("IgnoreUnknown=1;MAC={}", mac(2))
+        };
+        let (network, pod) = (
+            tuned(&node, keys.clone()),
+            node.pod("pod").with_args(&cni_args),
+        );
         network.add(&pod).unwrap();
         assert_eq!(pod.link("eth0")["address"], mac(number));
         network.del(&pod).unwrap();
@@ -105,11 +131,19 @@ fn the_allowlist_admits_only_sysctls_that_match_one_of_its_patterns() {
         "^net\\.ipv4\\.conf\\.IFNAME\\.[a-z_]*$\n\n  ^net\\.core\\.somax(conn)?$\n",
     );
     let allowed = json!({"net.ipv4.conf.IFNAME.arp_filter": "1", "net.core.somaxconn": "501"});
-    tuned(&node, json!({"sysctl": allowed})).add(&node.pod("allowed")).unwrap();
+    tuned(&node, json!({"sysctl": allowed}))
+        .add(&node.pod("allowed"))
+        .unwrap();
     let other = json!({"sysctl": {"net.ipv4.ip_default_ttl": "9"}});
-    for (name, keys) in [("key", other.clone()), ("args", json!({"args": {"cni": other}}))] {
+    for (name, keys) in [
+        ("key", other.clone()),
+        ("args", json!({"args": {"cni": other}})),
+    ] {
         let pod = node.pod(name);
-        tuned(&node, keys).add(&pod).unwrap_err().assert_is(7, "net.ipv4.ip_default_ttl");
+        tuned(&node, keys)
+            .add(&pod)
+            .unwrap_err()
+            .assert_is(7, "net.ipv4.ip_default_ttl");
         assert_eq!(pod.sysctl("net/ipv4/ip_default_ttl"), "64");
     }
 }
@@ -126,7 +160,8 @@ fn a_sysctl_name_cannot_reach_outside_the_pods_net_tree() {
         "kernel.domainname",
     ] {
         // In a UTS namespace of its own, a faulty plugin could not rename this machine's domain.
-        let network = tuned(&node, json!({"sysctl": {name: "changed"}})).with_wrapper(&["unshare", "--uts"]);
+        let network =
+            tuned(&node, json!({"sysctl": {name: "changed"}})).with_wrapper(&["unshare", "--uts"]);
         let pod = node.pod("pod");
         network.add(&pod).expect_err(name).assert_is(7, "sysctl");
         network.del(&pod).unwrap();
@@ -137,10 +172,23 @@ fn a_sysctl_name_cannot_reach_outside_the_pods_net_tree() {
 #[test]
 fn a_setting_that_the_kernel_refuses_fails_and_leaves_the_link_as_it_was() {
     let node = Node::boot();
-    let (network, pod) = (tuned(&node, link_keys().with(json!({"mtu": 70000}))), node.pod("pod"));
-    let bridged = network.step("ADD", 0, &pod, None).unwrap().run().success().json();
+    let (network, pod) = (
+        tuned(&node, link_keys().with(json!({"mtu": 70000}))),
+        node.pod("pod"),
+    );
+    let bridged = network
+        .step("ADD", 0, &pod, None)
+        .unwrap()
+        .run()
+        .success()
+        .json();
     let before = (settings(&pod), node.leftovers());
-    network.step("ADD", 1, &pod, Some(&bridged)).unwrap().run().outcome().unwrap_err();
+    network
+        .step("ADD", 1, &pod, Some(&bridged))
+        .unwrap()
+        .run()
+        .outcome()
+        .unwrap_err();
     assert_eq!((settings(&pod), node.leftovers()), before);
 }
 

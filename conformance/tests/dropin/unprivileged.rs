@@ -15,18 +15,40 @@ const INSIDE: &str = "
 
 #[test]
 fn the_references_dead_leases_heal_and_a_pod_starts() {
-    for plugin in [lists::bridge("10.1.0.0/30"), lists::ptp("10.1.0.0/30"), lists::ptp(V4)] {
+    for plugin in [
+        lists::bridge("10.1.0.0/30"),
+        lists::ptp("10.1.0.0/30"),
+        lists::ptp(V4),
+    ] {
         let node = Node::boot();
-        node.write("/etc/cni/net.d/10-test.conflist", &lists::of([plugin]).to_string());
+        node.write(
+            "/etc/cni/net.d/10-test.conflist",
+            &lists::of([plugin]).to_string(),
+        );
         node.write("/var/lib/cni/networks/testnet/10.1.0.2", "dead\r\neth0");
         node.install_program(&paths::cleat(), "/var/lib/cleat".as_ref());
         // The outer shell stays in the first network namespace, as rootless podman's own processes do.
-        let script = r#"unshare --net timeout 60 sh -ec 'echo $$ >/var/lib/inner; eval "$INSIDE"'; exit $?"#;
-        let container = node.command("unshare").args(["--map-root-user", "--mount", "sh", "-c", script]);
-        let running = container.env("INSIDE", INSIDE).env("CNI_PATH", node.plugin_dir()).spawn();
+        let script =
+            r#"unshare --net timeout 60 sh -ec 'echo $$ >/var/lib/inner; eval "$INSIDE"'; exit $?"#;
+        let container =
+            node.command("unshare")
+                .args(["--map-root-user", "--mount", "sh", "-c", script]);
+        let running = container
+            .env("INSIDE", INSIDE)
+            .env("CNI_PATH", node.plugin_dir())
+            .spawn();
         let inner = || fs::read_to_string("/var/lib/inner").unwrap_or_default();
         eventually("the container has started", || inner().ends_with('\n'));
-        node.run(&format!("ip link add uplink type veth peer name eth0 netns {}", inner()));
-        assert!(running.wait().success().stdout.contains("\"address\": \"10.1.0."));
+        node.run(&format!(
+            "ip link add uplink type veth peer name eth0 netns {}",
+            inner()
+        ));
+        assert!(
+            running
+                .wait()
+                .success()
+                .stdout
+                .contains("\"address\": \"10.1.0.")
+        );
     }
 }

@@ -38,7 +38,9 @@ fn bridge_answers_every_verb() {
 
 #[test]
 fn ptp_answers_every_verb() {
-    assert_answers_every_verb([lists::ptp(DUAL).with(json!({"ipMasq": true, "ipMasqBackend": "iptables"}))]);
+    assert_answers_every_verb([
+        lists::ptp(DUAL).with(json!({"ipMasq": true, "ipMasqBackend": "iptables"}))
+    ]);
 }
 
 #[test]
@@ -66,7 +68,10 @@ fn loopback_answers_every_verb() {
 #[test]
 fn portmap_answers_every_verb_on_both_backends() {
     for backend in ["nftables", "iptables"] {
-        assert_answers_every_verb([lists::bridge(DUAL), lists::portmap().with(json!({"backend": backend}))]);
+        assert_answers_every_verb([
+            lists::bridge(DUAL),
+            lists::portmap().with(json!({"backend": backend})),
+        ]);
     }
 }
 
@@ -80,7 +85,10 @@ fn firewall_answers_every_verb() {
 
 #[test]
 fn tuning_answers_every_verb() {
-    assert_answers_every_verb([lists::bridge(V4), json!({"type": "tuning", "promisc": true})]);
+    assert_answers_every_verb([
+        lists::bridge(V4),
+        json!({"type": "tuning", "promisc": true}),
+    ]);
 }
 
 #[test]

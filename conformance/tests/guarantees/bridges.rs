@@ -9,8 +9,10 @@ use crate::parallel::at_once;
 use crate::scene::*;
 
 /// The old subnet, the new one, and the new gateway.
-const MOVES: [(&str, &str, &str); 2] =
-    [("10.1.0.0/24", "10.2.0.0/24", "10.2.0.1/24"), ("fd00:1::/64", "fd00:2::/64", "fd00:2::1/64")];
+const MOVES: [(&str, &str, &str); 2] = [
+    ("10.1.0.0/24", "10.2.0.0/24", "10.2.0.1/24"),
+    ("fd00:1::/64", "fd00:2::/64", "fd00:2::1/64"),
+];
 const RESIZES: [(&str, &str, &str); 4] = [
     ("10.1.0.0/24", "10.1.0.0/25", "10.1.0.1/25"),
     ("10.1.0.0/24", "10.1.0.0/16", "10.1.0.1/16"),
@@ -51,7 +53,11 @@ fn assert_gets_out(pod: &Started) {
     for address in pod.added.addresses() {
         assert_reaches(
             pod,
-            if address.is_ipv4() { Node::OUTSIDE_V4 } else { Node::OUTSIDE_V6 },
+            if address.is_ipv4() {
+                Node::OUTSIDE_V4
+            } else {
+                Node::OUTSIDE_V6
+            },
             80,
             "outside",
         );
@@ -73,7 +79,12 @@ fn assert_generations_coexist(changes: &[(&str, &str, &str)]) {
         let after = before.with_list(lists::bridged(new));
         let young = after.start("young");
         after.assert_working(elders.iter().chain([&young]));
-        assert_reaches(&young, &elders[1].added.addresses()[0].to_string(), 80, "last");
+        assert_reaches(
+            &young,
+            &elders[1].added.addresses()[0].to_string(),
+            80,
+            "last",
+        );
 
         after.del(&elders[0]);
         assert_gets_out(&elders[1]);
@@ -144,13 +155,22 @@ fn admins_bridge(scene: &Scene, addresses: &[&str]) {
 #[test]
 fn b3_the_hosts_own_address_stays_on_the_bridge() {
     // The second pair looks like a pod gateway, but nothing shows that it ever was one.
-    at_once([["192.168.7.5/24", "fd00:7::5/64"], ["192.168.7.1/24", "fd00:7::1/64"]], |[v4, v6]| {
-        let scene = Scene::wide();
-        admins_bridge(&scene, &[v4, v6]);
-        scene.del(&scene.start("old"));
-        scene.assert_working([&scene.with_list(lists::bridged(OTHER)).start("new")]);
-        assert_eq!(scene.addresses("cni0"), [NEW_GATEWAYS[0], v4, NEW_GATEWAYS[1], v6]);
-    });
+    at_once(
+        [
+            ["192.168.7.5/24", "fd00:7::5/64"],
+            ["192.168.7.1/24", "fd00:7::1/64"],
+        ],
+        |[v4, v6]| {
+            let scene = Scene::wide();
+            admins_bridge(&scene, &[v4, v6]);
+            scene.del(&scene.start("old"));
+            scene.assert_working([&scene.with_list(lists::bridged(OTHER)).start("new")]);
+            assert_eq!(
+                scene.addresses("cni0"),
+                [NEW_GATEWAYS[0], v4, NEW_GATEWAYS[1], v6]
+            );
+        },
+    );
 }
 
 #[test]
@@ -176,12 +196,17 @@ fn b3_force_address_removes_a_foreign_address() {
 #[test]
 fn b3_force_address_spares_an_address_that_a_live_pod_depends_on() {
     at_once([true, false], |is_the_admins| {
-        let scene = Scene::new(bridged_with(WIDE, json!({"isDefaultGateway": !is_the_admins})));
+        let scene = Scene::new(bridged_with(
+            WIDE,
+            json!({"isDefaultGateway": !is_the_admins}),
+        ));
         if is_the_admins {
             admins_bridge(&scene, &["10.1.0.1/24", "fd00:1::1/64"]);
         }
         let old = scene.start("old");
-        let new = scene.with_list(bridged_with(OTHER, json!({"forceAddress": true}))).start("new");
+        let new = scene
+            .with_list(bridged_with(OTHER, json!({"forceAddress": true})))
+            .start("new");
         assert_eq!(scene.addresses("cni0"), BOTH_GATEWAYS);
         scene.assert_working([&old, &new]);
     });
@@ -203,13 +228,21 @@ fn b4_two_networks_share_a_bridge() {
 #[test]
 fn b4_two_subnets_of_one_range_set_share_a_bridge() {
     at_once(
-        [SMALL_DUAL.replace(SMALL_V6, "10.2.0.0/29"), SMALL_DUAL.replace(SMALL_V4, "fd00:2::/125")],
+        [
+            SMALL_DUAL.replace(SMALL_V6, "10.2.0.0/29"),
+            SMALL_DUAL.replace(SMALL_V4, "fd00:2::/125"),
+        ],
         |subnets| {
             let sets = ipam(&subnets, 2)["ranges"].clone();
-            let scene =
-                Scene::new(bridged_with(SMALL_V4, json!({"ipam": {"ranges": [[sets[0][0], sets[1][0]]]}})));
+            let scene = Scene::new(bridged_with(
+                SMALL_V4,
+                json!({"ipam": {"ranges": [[sets[0][0], sets[1][0]]]}}),
+            ));
             let _outside = serving_outside(&scene);
-            scene.assert_room_for(4, &[]).iter().for_each(assert_gets_out);
+            scene
+                .assert_room_for(4, &[])
+                .iter()
+                .for_each(assert_gets_out);
         },
     );
 }
@@ -220,16 +253,19 @@ fn on_other_bridge(subnet: &str) -> Value {
 
 #[test]
 fn b5_an_empty_old_bridge_does_not_keep_the_subnet() {
-    at_once([(SMALL_V4, true), (SMALL_V6, true), (SMALL_DUAL, false)], |(subnet, gets_del)| {
-        let scene = Scene::new(lists::bridged(subnet));
-        let old = scene.start("old");
-        if gets_del {
-            scene.del(&old)
-        } else {
-            scene.kill(&old)
-        }
-        scene.assert_working([&scene.with_list(on_other_bridge(subnet)).start("new")]);
-    });
+    at_once(
+        [(SMALL_V4, true), (SMALL_V6, true), (SMALL_DUAL, false)],
+        |(subnet, gets_del)| {
+            let scene = Scene::new(lists::bridged(subnet));
+            let old = scene.start("old");
+            if gets_del {
+                scene.del(&old)
+            } else {
+                scene.kill(&old)
+            }
+            scene.assert_working([&scene.with_list(on_other_bridge(subnet)).start("new")]);
+        },
+    );
 }
 
 #[test]
@@ -237,7 +273,10 @@ fn b5_a_subnet_that_live_pods_hold_on_another_bridge_is_refused_by_name() {
     at_once([SMALL_V4, SMALL_V6], |subnet| {
         let scene = Scene::new(lists::bridged(subnet));
         let old = scene.start("old");
-        let failure = scene.with_list(on_other_bridge(subnet)).try_attach(scene.pod("new")).unwrap_err();
+        let failure = scene
+            .with_list(on_other_bridge(subnet))
+            .try_attach(scene.pod("new"))
+            .unwrap_err();
         assert!(failure.message.contains("cni0"), "{failure}");
         scene.assert_working([&old]);
         scene.assert_clean_without([&old]);
@@ -246,16 +285,21 @@ fn b5_a_subnet_that_live_pods_hold_on_another_bridge_is_refused_by_name() {
 
 #[test]
 fn b5_a_subnet_that_a_foreign_interface_holds_is_refused_by_name() {
-    at_once([(SMALL_V4, "10.1.0.6/29"), (SMALL_V6, "fd00:1::6/125")], |(subnet, address)| {
-        let scene = Scene::new(lists::bridged(subnet));
-        let lan = Node::another("lan");
-        scene.join("uplink7", &[address], &lan, &[]);
-        let failure = scene.try_attach(scene.pod("new")).unwrap_err();
-        assert!(failure.message.contains("uplink7"), "{failure}");
-        assert_eq!(scene.addresses("uplink7"), [address]);
-        scene.assert_clean();
-        scene.with_list(bridged_with(subnet, json!({"isDefaultGateway": false}))).start("no-gateway");
-    });
+    at_once(
+        [(SMALL_V4, "10.1.0.6/29"), (SMALL_V6, "fd00:1::6/125")],
+        |(subnet, address)| {
+            let scene = Scene::new(lists::bridged(subnet));
+            let lan = Node::another("lan");
+            scene.join("uplink7", &[address], &lan, &[]);
+            let failure = scene.try_attach(scene.pod("new")).unwrap_err();
+            assert!(failure.message.contains("uplink7"), "{failure}");
+            assert_eq!(scene.addresses("uplink7"), [address]);
+            scene.assert_clean();
+            scene
+                .with_list(bridged_with(subnet, json!({"isDefaultGateway": false})))
+                .start("no-gateway");
+        },
+    );
 }
 
 #[test]
@@ -278,7 +322,11 @@ fn b6_new_pods_get_a_changed_mtu_and_the_bridge_follows() {
         let new = after.start("new");
         assert_eq!(new.link("eth0")["mtu"], new_mtu);
         assert_eq!(after.link(new.added.host_link())["mtu"], new_mtu);
-        assert_eq!(after.link("cni0")["mtu"], old_mtu.min(new_mtu), "no port can take more");
+        assert_eq!(
+            after.link("cni0")["mtu"],
+            old_mtu.min(new_mtu),
+            "no port can take more"
+        );
         after.assert_working([&old, &new]);
         after.del(&old);
         after.start("next");
@@ -292,14 +340,30 @@ fn assert_addresses_work_at_once(scene: &Scene, outside: &Host, port: u16) {
     pod.serve(Udp, 53);
     let added = scene.network.add(&pod).unwrap();
     for (host, link) in [(&***scene, "cni0"), (&*pod, "eth0")] {
-        assert_eq!(host.run(&format!("ip -6 address show dev {link} scope global tentative")), "");
+        assert_eq!(
+            host.run(&format!(
+                "ip -6 address show dev {link} scope global tentative"
+            )),
+            ""
+        );
     }
     for address in NODE {
         assert_eq!(outside.ask(Udp, address, port).unwrap().server, pod.name());
     }
     for entry in added["ips"].as_array().unwrap() {
-        assert_eq!(pod.ask(Udp, entry["gateway"].as_str().unwrap(), 53).unwrap().server, "node");
-        assert_eq!(scene.ask(Udp, entry["address"].as_str().unwrap(), 53).unwrap().server, pod.name());
+        assert_eq!(
+            pod.ask(Udp, entry["gateway"].as_str().unwrap(), 53)
+                .unwrap()
+                .server,
+            "node"
+        );
+        assert_eq!(
+            scene
+                .ask(Udp, entry["address"].as_str().unwrap(), 53)
+                .unwrap()
+                .server,
+            pod.name()
+        );
     }
 }
 

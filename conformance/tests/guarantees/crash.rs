@@ -23,14 +23,19 @@ impl Trial {
         let scene = Scene::new(sized(SMALL_DUAL, bystanders + 1));
         Self {
             outside: scene.outside(),
-            bystanders: (0..bystanders).map(|_| scene.start_on("bystander", BYSTANDERS_PORT)).collect(),
+            bystanders: (0..bystanders)
+                .map(|_| scene.start_on("bystander", BYSTANDERS_PORT))
+                .collect(),
             victim: publisher(&scene, "victim"),
             scene,
         }
     }
 
     fn gc(&self, tracer: &mut Tracer) {
-        _ = tracer.gc(&self.scene.modern(), &keeping(self.bystanders.iter().map(|started| &started.pod)));
+        _ = tracer.gc(
+            &self.scene.modern(),
+            &keeping(self.bystanders.iter().map(|started| &started.pod)),
+        );
     }
 
     fn assert_bystanders_work(&self) {
@@ -44,10 +49,15 @@ impl Trial {
     fn assert_heir(&self, heir: &Started) {
         assert_published(&self.outside, PORT, heir.name());
         self.scene.network.check(heir).unwrap();
-        self.scene.assert_working(self.bystanders.iter().chain([heir]));
+        self.scene
+            .assert_working(self.bystanders.iter().chain([heir]));
         self.assert_bystanders_work();
-        assert_eq!(self.scene.addresses("cni0"), ["10.1.0.1/29", "fd00:1::1/125"]);
-        self.scene.assert_clean_without(self.bystanders.iter().chain([heir]));
+        assert_eq!(
+            self.scene.addresses("cni0"),
+            ["10.1.0.1/29", "fd00:1::1/125"]
+        );
+        self.scene
+            .assert_clean_without(self.bystanders.iter().chain([heir]));
     }
 
     /// Nothing of the victim is left, although its namespace lives.
@@ -59,7 +69,10 @@ impl Trial {
 }
 
 fn publisher(scene: &Scene, name: &str) -> Pod {
-    scene.pod(name).publish(Tcp, PORT, 80).publish(Udp, PORT, 53)
+    scene
+        .pod(name)
+        .publish(Tcp, PORT, 80)
+        .publish(Udp, PORT, 53)
 }
 
 fn sweep(bystanders: usize, call: fn(&Trial, &mut Tracer), sequel: fn(&Trial)) {
@@ -79,7 +92,9 @@ fn add(trial: &Trial, tracer: &mut Tracer) {
 
 /// The ADD has to take both its address and its ports from a dead pod.
 fn reclaiming_add(trial: &Trial, tracer: &mut Tracer) {
-    trial.scene.kill(&trial.scene.attach(publisher(&trial.scene, "dead")));
+    trial
+        .scene
+        .kill(&trial.scene.attach(publisher(&trial.scene, "dead")));
     add(trial, tracer);
 }
 
@@ -115,11 +130,13 @@ fn then_gc(trial: &Trial) {
 fn then_add(trial: &Trial) {
     let scene = &trial.scene;
     let has_link = !trial.victim.link("eth0").is_null();
-    let retried = scene.try_attach(trial.victim.clone()).unwrap_or_else(|failure| {
-        assert!(has_link, "{failure}");
-        scene.kill(&trial.victim);
-        scene.attach(publisher(scene, "victim"))
-    });
+    let retried = scene
+        .try_attach(trial.victim.clone())
+        .unwrap_or_else(|failure| {
+            assert!(has_link, "{failure}");
+            scene.kill(&trial.victim);
+            scene.attach(publisher(scene, "victim"))
+        });
     trial.assert_heir(&retried);
 }
 

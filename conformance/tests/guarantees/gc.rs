@@ -14,8 +14,8 @@ fn gc_removes_unlisted_attachments_dead_or_alive_and_keeps_the_listed() {
     let scene = Scene::wide();
     let outside = scene.outside();
     scene.serve(Tcp, 8081);
-    let [kept, alive, dead] =
-        [("kept", 8080), ("alive", 8081), ("dead", 8082)].map(|(name, port)| scene.start_on(name, port));
+    let [kept, alive, dead] = [("kept", 8080), ("alive", 8081), ("dead", 8082)]
+        .map(|(name, port)| scene.start_on(name, port));
     scene.kill(&dead);
     scene.modern().gc(&[&kept]).unwrap();
     assert!(alive.link("eth0").is_null());
@@ -26,7 +26,10 @@ fn gc_removes_unlisted_attachments_dead_or_alive_and_keeps_the_listed() {
 
 #[test]
 fn gc_tells_one_containers_interfaces_apart() {
-    let scene = Scene::new(bridged_with(WIDE, json!({"isDefaultGateway": false, "isGateway": true})));
+    let scene = Scene::new(bridged_with(
+        WIDE,
+        json!({"isDefaultGateway": false, "isGateway": true}),
+    ));
     let eth0 = scene.start("c1");
     scene.network.add(&eth0.with_ifname("eth1")).unwrap();
     scene.modern().gc(&[&eth0]).unwrap();
@@ -51,7 +54,10 @@ fn gc_with_a_null_or_empty_list_removes_everything() {
     at_once([Value::Null, json!([])], |valid| {
         let scene = Scene::wide();
         let _pods = [scene.start_on("a", 8080), scene.start("b")];
-        scene.modern().gc_with(&json!({"cni.dev/valid-attachments": valid})).unwrap();
+        scene
+            .modern()
+            .gc_with(&json!({"cni.dev/valid-attachments": valid}))
+            .unwrap();
         scene.assert_clean();
     });
 }
@@ -74,7 +80,10 @@ fn gc_goes_on_after_an_error_and_reports_it() {
     let stuck = pods[2].lease_files()[0].display().to_string();
     scene.run(&format!("mount --bind {stuck} {stuck}"));
     let failure = scene.modern().gc(&[]).unwrap_err();
-    assert!(failure.message.contains(&pods[2].added.v4().to_string()), "{failure}");
+    assert!(
+        failure.message.contains(&pods[2].added.v4().to_string()),
+        "{failure}"
+    );
     assert_eq!(scene.leased(), pods[2].added.addresses());
     scene.run(&format!("umount {stuck}"));
     scene.modern().gc(&[]).unwrap();
@@ -83,19 +92,30 @@ fn gc_goes_on_after_an_error_and_reports_it() {
 
 #[test]
 fn gc_is_forwarded_to_a_third_partys_ipam_with_the_list() {
-    let scene = Scene::new(bridged_with(SMALL_V4, json!({"ipam": {"type": "recorder"}})));
+    let scene = Scene::new(bridged_with(
+        SMALL_V4,
+        json!({"ipam": {"type": "recorder"}}),
+    ));
     let scene = scene.with_script("recorder", r#"cat > "/run/recorded-$CNI_COMMAND""#);
     let kept = scene.pod("kept");
     scene.modern().gc(&[&kept]).unwrap();
     let sent: Value = serde_json::from_slice(&fs::read("/run/recorded-GC").unwrap()).unwrap();
-    assert_eq!(sent["cni.dev/valid-attachments"], keeping([&kept])["cni.dev/valid-attachments"]);
+    assert_eq!(
+        sent["cni.dev/valid-attachments"],
+        keeping([&kept])["cni.dev/valid-attachments"]
+    );
 }
 
 #[test]
 fn gc_frees_leases_that_no_proof_could() {
     let scene = Scene::small(SMALL_V4);
     let reference_pod = scene.with_reference().start_on("reference", 8080);
-    assert!(crate::liveness::allocate(&scene, "ADD", &scene.pod("allocator").with_netns("dummy"), SMALL));
+    assert!(crate::liveness::allocate(
+        &scene,
+        "ADD",
+        &scene.pod("allocator").with_netns("dummy"),
+        SMALL
+    ));
     scene.kill(&reference_pod);
     scene.modern().gc(&[]).unwrap();
     scene.assert_clean();
@@ -107,5 +127,9 @@ fn gc_never_frees_an_address_that_a_reference_pod_goes_on_using() {
     let unlisted = scene.with_reference().start("unlisted");
     scene.modern().gc(&[]).unwrap();
     let new = scene.fill();
-    assert_eq!(new.len() + unlisted.links_of_kind("veth").len(), 1, "one link has the one address");
+    assert_eq!(
+        new.len() + unlisted.links_of_kind("veth").len(),
+        1,
+        "one link has the one address"
+    );
 }

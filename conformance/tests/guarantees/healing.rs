@@ -64,7 +64,12 @@ fn a_reference_pod_in_an_unmounted_namespace_keeps_its_address() {
     let _pin = File::open(pods[0].netns()).unwrap();
     pods[0].vanish();
     scene.kill_all(&pods[1..]);
-    assert!(scene.fill().iter().all(|pod| pod.added.v4() != pods[0].added.v4()));
+    assert!(
+        scene
+            .fill()
+            .iter()
+            .all(|pod| pod.added.v4() != pods[0].added.v4())
+    );
     assert!(scene.leased().contains(&pods[0].added.v4()));
 }
 
@@ -72,7 +77,10 @@ fn a_reference_pod_in_an_unmounted_namespace_keeps_its_address() {
 fn a_reference_pod_on_another_bridge_keeps_its_address() {
     let scene = Scene::new(sized(SMALL_V4, 1));
     let keys = json!({"bridge": "cni1", "isDefaultGateway": false, "ipam": ipam(SMALL_V4, 1)});
-    let _pod = scene.with_list(bridged_with(SMALL_V4, keys)).with_reference().start("pod");
+    let _pod = scene
+        .with_list(bridged_with(SMALL_V4, keys))
+        .with_reference()
+        .start("pod");
     scene.assert_room_for(0, &[]);
 }
 
@@ -98,7 +106,10 @@ fn host_local_alone_never_takes_the_references_leases() {
 fn a_dead_pods_witness_does_not_condemn_the_references_next_lease_of_that_address() {
     // With the same container ID, the second lease has the very same text as the first.
     at_once(["first", "second"], |name| {
-        let scene = Scene::new(bridged_with(SMALL_V4, json!({"ipMasq": false, "ipam": ipam(SMALL_V4, 1)})));
+        let scene = Scene::new(bridged_with(
+            SMALL_V4,
+            json!({"ipMasq": false, "ipam": ipam(SMALL_V4, 1)}),
+        ));
         let first = scene.start("first");
         scene.with_reference().del(&first);
         scene.kill(&first);

@@ -24,7 +24,8 @@ fn flannel(node: &Node, subnet: &str) -> Value {
         "FLANNEL_NETWORK=10.2.0.0/16\nFLANNEL_SUBNET={gateway}\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n"
     );
     node.write("/run/flannel/subnet.env", &env);
-    let flannel = json!({"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}});
+    let flannel =
+        json!({"type": "flannel", "delegate": {"hairpinMode": true, "isDefaultGateway": true}});
     lists::of([flannel, lists::portmap()]).at_version("0.3.1")
 }
 
@@ -39,7 +40,14 @@ fn assert_missing_portmap_is_survived(list: impl Fn(&Node) -> Value, installed: 
     fs::remove_file(dir.join("portmap")).unwrap();
     scene.kill(&first);
     let stuck = first.with_netns("");
-    assert!(scene.network.del(&stuck).unwrap_err().message.contains("failed to find plugin"));
+    assert!(
+        scene
+            .network
+            .del(&stuck)
+            .unwrap_err()
+            .message
+            .contains("failed to find plugin")
+    );
     let second = scene.start_on("dns-2", 8053);
     scene.del(&stuck);
     assert_reaches(&outside, Node::V4, 8053, "dns-2");
@@ -48,7 +56,10 @@ fn assert_missing_portmap_is_survived(list: impl Fn(&Node) -> Value, installed: 
 
 #[test]
 fn i1_a_pod_starts_without_portmap_and_the_stuck_del_goes_through() {
-    assert_missing_portmap_is_survived(|_| as_flannel_delegates("10.2.7.0/24"), &["bridge", "host-local"]);
+    assert_missing_portmap_is_survived(
+        |_| as_flannel_delegates("10.2.7.0/24"),
+        &["bridge", "host-local"],
+    );
 }
 
 #[test]
@@ -69,12 +80,21 @@ fn assert_new_subnet_is_survived(list: impl Fn(&Node, &str) -> Value + Sync) {
         for _ in 0..=SMALL {
             let pod = scene.pod(&unique("failed"));
             let failure = failing.try_attach(pod.clone()).unwrap_err();
-            assert!(failure.message.contains("already has an IP address different"), "{failure}");
+            assert!(
+                failure
+                    .message
+                    .contains("already has an IP address different"),
+                "{failure}"
+            );
             scene.kill(&pod);
         }
         // Releases that keep the lease of a failed ADD leave the new range full.
-        (2..2 + SMALL)
-            .for_each(|last| scene.write(format!("{STORE}/10.2.44.{last}"), &format!("lost{last}\r\neth0")));
+        (2..2 + SMALL).for_each(|last| {
+            scene.write(
+                format!("{STORE}/10.2.44.{last}"),
+                &format!("lost{last}\r\neth0"),
+            )
+        });
 
         let ours = scene.with_list(list(&scene, NEW));
         let new = ours.assert_room_for(SMALL, &old);
@@ -99,18 +119,41 @@ fn i2_the_flannel_plugin_survives_the_subnet_change() {
 
 /// Everything that could grow: the state's files, the rules, and the bridge's addresses and routes.
 fn footprint(scene: &Scene) -> impl PartialEq + std::fmt::Debug + use<> {
-    let dirs = ["/run/cleat", "/var/lib/cni"].into_iter().filter(|dir| Path::new(dir).exists());
-    let files = scene.command("find").args(dirs).run().success().stdout.lines().count();
-    (files, ["chain", "rule"].map(|kind| scene.nft(kind).len()), scene.addresses("cni0"), scene.routes())
+    let dirs = ["/run/cleat", "/var/lib/cni"]
+        .into_iter()
+        .filter(|dir| Path::new(dir).exists());
+    let files = scene
+        .command("find")
+        .args(dirs)
+        .run()
+        .success()
+        .stdout
+        .lines()
+        .count();
+    (
+        files,
+        ["chain", "rule"].map(|kind| scene.nft(kind).len()),
+        scene.addresses("cni0"),
+        scene.routes(),
+    )
 }
 
 #[test]
 fn i5_a_thousand_rounds_under_two_configs_leave_the_node_as_clean_as_before() {
     let first = Scene::wide();
-    let configs = [first.with_list(bridged_with(OTHER, json!({"mtu": 1400}))), first.clone()];
+    let configs = [
+        first.with_list(bridged_with(OTHER, json!({"mtu": 1400}))),
+        first.clone(),
+    ];
     let quiet_rounds = || {
-        let pods = [configs[0].start_on("quiet0", 7000), configs[1].start_on("quiet1", 7001)];
-        configs.iter().zip(&pods).for_each(|(scene, pod)| scene.del(pod));
+        let pods = [
+            configs[0].start_on("quiet0", 7000),
+            configs[1].start_on("quiet1", 7001),
+        ];
+        configs
+            .iter()
+            .zip(&pods)
+            .for_each(|(scene, pod)| scene.del(pod));
     };
     quiet_rounds();
     let before = footprint(&first);
@@ -119,11 +162,17 @@ fn i5_a_thousand_rounds_under_two_configs_leave_the_node_as_clean_as_before() {
             return false;
         }
         let scene = &configs[round % 2];
-        let pod = scene.pod(&format!("pod{round}")).publish(Tcp, 8000 + round as u16, 80);
+        let pod = scene
+            .pod(&format!("pod{round}"))
+            .publish(Tcp, 8000 + round as u16, 80);
         if round % 5 == 0 {
             // Either call may fail. The runtime's DEL afterwards may not.
             at_once([true, false], |adds| {
-                if adds { scene.network.add(&pod).is_ok() } else { scene.network.del(&pod).is_ok() }
+                if adds {
+                    scene.network.add(&pod).is_ok()
+                } else {
+                    scene.network.del(&pod).is_ok()
+                }
             });
         } else {
             scene.assert_working([&scene.attach(pod.clone())]);

@@ -22,8 +22,9 @@ fn l1_a_range_full_of_vanished_pods_is_free_again() {
 
 #[test]
 fn l1_ptp_reclaims_as_the_bridge_does() {
-    let scene =
-        Scene::new(lists::of([json!({"type": "ptp", "ipMasq": true, "ipam": ipam(SMALL_DUAL, SMALL)})]));
+    let scene = Scene::new(lists::of([
+        json!({"type": "ptp", "ipMasq": true, "ipam": ipam(SMALL_DUAL, SMALL)}),
+    ]));
     scene.kill_all(&scene.assert_room_for(SMALL, &[]));
     scene.assert_clean_without(&scene.assert_room_for(SMALL, &[]));
 }
@@ -37,10 +38,13 @@ fn l2_empty_lease_files_hold_no_address() {
 
 #[test]
 fn l3_a_later_plugin_that_always_fails_does_not_exhaust_the_range() {
-    let scene =
-        Scene::small(SMALL_DUAL).with_script("broken", r#"echo '{"code": 999, "msg": "broken"}'; exit 1"#);
+    let scene = Scene::small(SMALL_DUAL)
+        .with_script("broken", r#"echo '{"code": 999, "msg": "broken"}'; exit 1"#);
     let mut list = sized(SMALL_DUAL, SMALL);
-    list["plugins"].as_array_mut().unwrap().push(json!({"type": "broken"}));
+    list["plugins"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"type": "broken"}));
     let failing = scene.network.with_list(list);
     for retry in 0..50 {
         let pod = scene.pod(&format!("retry{retry}")).publish(Tcp, 8080, 80);
@@ -134,25 +138,31 @@ fn l6_del_does_not_report_success_while_it_keeps_the_lease() {
     let (scene, pod) = on_small_disk();
     make_read_only(&scene);
     let failure = scene.network.del(&pod).unwrap_err();
-    assert!(!failure.message.contains("not found"), "containerd takes this for success: {failure}");
+    assert!(
+        !failure.message.contains("not found"),
+        "containerd takes this for success: {failure}"
+    );
     scene.run("mount -o remount,rw /var/lib/cni");
     scene.assert_clean_without([&pod]);
 }
 
 fn assert_del_needs_no_namespace(cni_netns: &str) {
-    at_once([(true, true), (true, false), (false, true), (false, false)], |(has_result, lives)| {
-        let scene = Scene::wide();
-        scene.write("/run/netns/plain-file", "");
-        let pod = scene.start_on("c1", 8080);
-        if !has_result {
-            scene.network.forget(&pod);
-        }
-        if !lives {
-            scene.kill(&pod);
-        }
-        scene.del(&pod.with_netns(cni_netns));
-        scene.assert_clean();
-    });
+    at_once(
+        [(true, true), (true, false), (false, true), (false, false)],
+        |(has_result, lives)| {
+            let scene = Scene::wide();
+            scene.write("/run/netns/plain-file", "");
+            let pod = scene.start_on("c1", 8080);
+            if !has_result {
+                scene.network.forget(&pod);
+            }
+            if !lives {
+                scene.kill(&pod);
+            }
+            scene.del(&pod.with_netns(cni_netns));
+            scene.assert_clean();
+        },
+    );
 }
 
 #[test]
@@ -203,14 +213,22 @@ fn l8_no_address_is_given_twice_after_the_store_is_deleted() {
 #[test]
 fn l8_no_address_is_given_twice_after_the_network_is_renamed() {
     assert_no_duplicate_after(|scene, _| {
-        scene.with_list(scene.network.list().clone().with(json!({"name": "renamed"})))
+        scene.with_list(
+            scene
+                .network
+                .list()
+                .clone()
+                .with(json!({"name": "renamed"})),
+        )
     });
 }
 
 #[test]
 fn l8_no_address_is_given_twice_after_live_leases_are_emptied() {
     assert_no_duplicate_after(|scene, pods| {
-        pods.iter().flat_map(Started::lease_files).for_each(|lease| fs::write(lease, "").unwrap());
+        pods.iter()
+            .flat_map(Started::lease_files)
+            .for_each(|lease| fs::write(lease, "").unwrap());
         scene.clone()
     });
 }
@@ -221,7 +239,13 @@ fn l8_a_live_pods_address_is_refused_on_request_after_the_store_is_deleted() {
     let holder = scene.start("holder");
     fs::remove_dir_all("/var/lib/cni").unwrap();
     for address in holder.added.addresses() {
-        scene.try_attach(scene.pod("rival").with_args(&format!("IgnoreUnknown=1;IP={address}"))).unwrap_err();
+        scene
+            .try_attach(
+                scene
+                    .pod("rival")
+                    .with_args(&format!("IgnoreUnknown=1;IP={address}")),
+            )
+            .unwrap_err();
     }
     scene.assert_working([&holder]);
     scene.assert_clean_without([&holder]);
@@ -232,8 +256,13 @@ fn l9_host_local_releases_by_owner_whatever_the_subnet() {
     let node = Node::boot();
     let call = |verb, pod: &Pod, subnet| {
         let ipam = json!({"type": "host-local", "subnet": subnet});
-        let config = json!({"cniVersion": "0.3.1", "name": "testnet", "type": "calico", "ipam": ipam});
-        node.plugin("host-local").request(verb, &config).pod(pod).run().success();
+        let config =
+            json!({"cniVersion": "0.3.1", "name": "testnet", "type": "calico", "ipam": ipam});
+        node.plugin("host-local")
+            .request(verb, &config)
+            .pod(pod)
+            .run()
+            .success();
     };
     let [first, second] = ["first", "second"].map(|name| node.pod(name));
     call("ADD", &first, SMALL_V4);
@@ -248,10 +277,17 @@ fn l9_host_local_releases_by_owner_whatever_the_subnet() {
 fn assert_heir_gets_no_traffic(after_death: impl Fn(&Started)) {
     let scene = Scene::new(sized(SMALL_DUAL, 1));
     let outside = scene.outside();
-    let dead = scene.attach(scene.pod("dead").publish(Tcp, 8080, 80).publish(Udp, 5353, 53));
+    let dead = scene.attach(
+        scene
+            .pod("dead")
+            .publish(Tcp, 8080, 80)
+            .publish(Udp, 5353, 53),
+    );
     dead.serve(Udp, 53);
     let senders = NODE.map(|address| Sender::new(&outside, address, 5353));
-    senders.iter().for_each(|sender| sender.assert_reaches("dead"));
+    senders
+        .iter()
+        .for_each(|sender| sender.assert_reaches("dead"));
     scene.kill(&dead);
     after_death(&dead);
 
@@ -260,7 +296,10 @@ fn assert_heir_gets_no_traffic(after_death: impl Fn(&Started)) {
     assert_eq!(heir.added.addresses(), dead.added.addresses());
     scene.assert_working([&heir]);
     senders.iter().for_each(Sender::assert_reaches_nobody);
-    assert!(NODE.iter().all(|address| outside.cannot_reach(Tcp, address, 8080)));
+    assert!(
+        NODE.iter()
+            .all(|address| outside.cannot_reach(Tcp, address, 8080))
+    );
 }
 
 #[test]
@@ -271,6 +310,8 @@ fn l10_a_reclaimed_address_inherits_no_port_or_flow() {
 #[test]
 fn l10_an_address_freed_by_hand_inherits_no_port_or_flow() {
     assert_heir_gets_no_traffic(|dead| {
-        dead.lease_files().iter().for_each(|lease| fs::remove_file(lease).unwrap())
+        dead.lease_files()
+            .iter()
+            .for_each(|lease| fs::remove_file(lease).unwrap())
     });
 }

@@ -20,8 +20,14 @@ fn full_node() -> (Scene, Started) {
 fn assert_kept(scene: &Scene, pod: &Started) {
     scene.assert_room_for(0, &[]);
     let elsewhere = bridged_with(OTHER, json!({"bridge": "cni1"})).with(json!({"name": "second"}));
-    let (elsewhere, rival) = (scene.with_list(elsewhere), scene.pod("rival").publish(Tcp, 8080, 80));
-    elsewhere.try_attach(rival.clone()).unwrap_err().assert_is(100, "suspect");
+    let (elsewhere, rival) = (
+        scene.with_list(elsewhere),
+        scene.pod("rival").publish(Tcp, 8080, 80),
+    );
+    elsewhere
+        .try_attach(rival.clone())
+        .unwrap_err()
+        .assert_is(100, "suspect");
     elsewhere.del(&rival);
     assert_eq!(scene.leased(), pod.added.addresses());
 }
@@ -57,7 +63,10 @@ fn a_pod_whose_veth_was_deleted_keeps_its_lease_while_its_namespace_lives() {
 fn a_pod_whose_host_veth_was_renamed_is_alive_and_its_del_finds_the_link() {
     let (scene, pod) = full_node();
     scene.run(&format!("ip link set {} down", pod.added.host_link()));
-    scene.run(&format!("ip link set {} name renamed0 up", pod.added.host_link()));
+    scene.run(&format!(
+        "ip link set {} name renamed0 up",
+        pod.added.host_link()
+    ));
     assert_kept(&scene, &pod);
     scene.assert_working([&pod]);
     scene.del(&pod.with_netns(""));
@@ -95,7 +104,11 @@ fn new_namespaces_and_links_do_not_make_a_dead_pod_look_alive() {
         stranger.netns()
     ));
     scene.write(pod.netns(), "");
-    scene.run(&format!("mount --bind {} {}", stranger.netns(), pod.netns()));
+    scene.run(&format!(
+        "mount --bind {} {}",
+        stranger.netns(),
+        pod.netns()
+    ));
     scene.links();
     scene.assert_room_for(1, &[]);
 }
@@ -105,17 +118,21 @@ fn a_live_pod_is_not_reclaimed_from_another_node_namespace() {
     let (scene, pod) = full_node();
     // The same files, /run included, seen from a network namespace where the pod's link is not.
     let other_node = scene.pod("other-node");
-    let from_there = scene.network.with_wrapper(&["nsenter", &format!("--net={}", other_node.netns())]);
+    let from_there = scene
+        .network
+        .with_wrapper(&["nsenter", &format!("--net={}", other_node.netns())]);
     let failure = from_there.add(&scene.pod("rival")).unwrap_err();
-    assert!(failure.message.contains("no IP addresses available"), "{failure}");
+    assert!(
+        failure.message.contains("no IP addresses available"),
+        "{failure}"
+    );
     assert_kept(&scene, &pod);
     scene.assert_working([&pod]);
 }
 
 /// Calls host-local as another suite's plugin does, and says whether it succeeded.
 pub fn allocate(node: &Node, verb: &str, pod: &Pod, size: usize) -> bool {
-    let config =
-        json!({"cniVersion": "1.0.0", "name": "testnet", "type": "other", "ipam": ipam(SMALL_DUAL, size)});
+    let config = json!({"cniVersion": "1.0.0", "name": "testnet", "type": "other", "ipam": ipam(SMALL_DUAL, size)});
     let call = node.plugin("host-local").request(verb, &config).pod(pod);
     // A caller that names its own namespace has to say that it means it.
     call.env("CNI_NETNS_OVERRIDE", "1").run().status.success()
@@ -127,12 +144,21 @@ fn a_plain_allocators_lease_stays_until_its_del() {
     let callers = ["dummy", "/dev/null", "/proc/self/ns/net"]
         .map(|netns| scene.pod(&unique("caller")).with_netns(netns));
     for caller in &callers {
-        assert!(allocate(&scene, "ADD", caller, 3), "with CNI_NETNS={}", caller.cni_netns);
+        assert!(
+            allocate(&scene, "ADD", caller, 3),
+            "with CNI_NETNS={}",
+            caller.cni_netns
+        );
         scene.kill(caller);
     }
     assert!(!allocate(&scene, "ADD", &scene.pod("rival"), 3));
     scene.assert_room_for(0, &[]);
-    assert!(allocate(&scene, "DEL", &Pod::new(scene.at(callers[0].name(), "")), 3));
+    assert!(allocate(
+        &scene,
+        "DEL",
+        &Pod::new(scene.at(callers[0].name(), "")),
+        3
+    ));
     scene.assert_room_for(1, &[]);
 }
 
@@ -159,7 +185,9 @@ fn l1_a_dead_pod_of_a_secondary_network_is_reclaimed_although_its_namespace_id_i
         ));
         pod
     };
-    let dead: Vec<Started> = (0..SMALL).map(|_| scene.attach(with_primary(&unique("dead")))).collect();
+    let dead: Vec<Started> = (0..SMALL)
+        .map(|_| scene.attach(with_primary(&unique("dead"))))
+        .collect();
     scene.kill_all(&dead);
     let _heirs: Vec<_> = (0..SMALL).map(|_| with_primary(&unique("heir"))).collect();
     scene.assert_room_for(SMALL, &[]);

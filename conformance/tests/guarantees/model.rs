@@ -15,7 +15,11 @@ use crate::scene::*;
 use crate::tracer::Tracer;
 
 const SEQUENCE: usize = 100;
-const SUBNETS: [&str; 3] = [SMALL_DUAL, "10.2.0.0/29 fd00:2::/125", "10.3.0.0/29 fd00:3::/125"];
+const SUBNETS: [&str; 3] = [
+    SMALL_DUAL,
+    "10.2.0.0/29 fd00:2::/125",
+    "10.3.0.0/29 fd00:3::/125",
+];
 
 /// There are as many slots as addresses, so every ADD must succeed. Each has its own host port.
 #[derive(Clone, Default)]
@@ -90,9 +94,16 @@ impl Model {
         let mut round: Vec<_> = slots.into_iter().map(|slot| self.plan_for(slot)).collect();
         round.extend(match self.rng.u8(..12) {
             0 => Some(Operation::Flush),
-            1 => Some(Operation::ChangeSubnet { to: self.rng.usize(..SUBNETS.len()) }),
-            2 => Some(Operation::Gc { kill_at: self.maybe_step(12) }),
-            3..6 => self.rng.choice(0..self.awaiting_del.len()).map(|index| Operation::LateDel { index }),
+            1 => Some(Operation::ChangeSubnet {
+                to: self.rng.usize(..SUBNETS.len()),
+            }),
+            2 => Some(Operation::Gc {
+                kill_at: self.maybe_step(12),
+            }),
+            3..6 => self
+                .rng
+                .choice(0..self.awaiting_del.len())
+                .map(|index| Operation::LateDel { index }),
             _ => None,
         });
         round
@@ -102,12 +113,26 @@ impl Model {
         match self.slots[slot] {
             Slot::Empty => {
                 self.serial += 1;
-                let returning = if self.rng.u8(..4) == 0 { self.lost.pop() } else { None };
+                let returning = if self.rng.u8(..4) == 0 {
+                    self.lost.pop()
+                } else {
+                    None
+                };
                 let id = returning.unwrap_or_else(|| format!("pod{}", self.serial));
-                Operation::Add { slot, id, kill_at: self.maybe_step(50) }
+                Operation::Add {
+                    slot,
+                    id,
+                    kill_at: self.maybe_step(50),
+                }
             }
-            _ if self.rng.bool() => Operation::Del { slot, kill_at: self.maybe_step(20) },
-            _ => Operation::Vanish { slot, del_is_lost: self.rng.bool() },
+            _ if self.rng.bool() => Operation::Del {
+                slot,
+                kill_at: self.maybe_step(20),
+            },
+            _ => Operation::Vanish {
+                slot,
+                del_is_lost: self.rng.bool(),
+            },
         }
     }
 
@@ -120,12 +145,14 @@ impl Model {
         for (slot, state) in changes.into_iter().flatten() {
             self.is_flushed &= !matches!(state, Slot::Live(_));
             let before = std::mem::replace(&mut self.slots[slot], state);
-            match round
-                .iter()
-                .find(|operation| matches!(operation, Operation::Vanish { slot: it, .. } if *it == slot))
-            {
-                Some(Operation::Vanish { del_is_lost: true, .. }) => {
-                    self.lost.extend(before.pod().map(|pod| pod.container_id.clone()));
+            match round.iter().find(
+                |operation| matches!(operation, Operation::Vanish { slot: it, .. } if *it == slot),
+            ) {
+                Some(Operation::Vanish {
+                    del_is_lost: true, ..
+                }) => {
+                    self.lost
+                        .extend(before.pod().map(|pod| pod.container_id.clone()));
                 }
                 Some(_) => self.awaiting_del.extend(before.pod().cloned()),
                 None => {}
@@ -146,17 +173,32 @@ impl Model {
         let (scene, network) = (&self.scene, &self.scene.network);
         let occupant = |slot: usize| self.slots[slot].pod().expect("the slot is taken");
         match *operation {
-            Operation::Add { slot, ref id, kill_at } => {
-                let pod = scene.pod(id).publish(Tcp, port(slot), 80).publish(Udp, port(slot), 53);
-                let Some(step) = kill_at else { return Some((slot, Slot::Live(scene.attach(pod)))) };
+            Operation::Add {
+                slot,
+                ref id,
+                kill_at,
+            } => {
+                let pod = scene
+                    .pod(id)
+                    .publish(Tcp, port(slot), 80)
+                    .publish(Udp, port(slot), 53);
+                let Some(step) = kill_at else {
+                    return Some((slot, Slot::Live(scene.attach(pod))));
+                };
                 killed(step, |tracer| tracer.add(network, &pod));
                 return Some((slot, Slot::Wounded(pod)));
             }
-            Operation::Del { slot, kill_at: Some(step) } => {
+            Operation::Del {
+                slot,
+                kill_at: Some(step),
+            } => {
                 killed(step, |tracer| tracer.del(network, occupant(slot)));
                 return Some((slot, Slot::Wounded(occupant(slot).clone())));
             }
-            Operation::Del { slot, kill_at: None } => {
+            Operation::Del {
+                slot,
+                kill_at: None,
+            } => {
                 scene.del(occupant(slot));
                 occupant(slot).vanish();
                 return Some((slot, Slot::Empty));
@@ -179,18 +221,29 @@ impl Model {
             Operation::Add { id, .. } => Some(Pod::new(self.scene.at(id, ""))),
             _ => None,
         });
-        let valid: Vec<_> = self.slots.iter().filter_map(Slot::pod).cloned().chain(starting).collect();
+        let valid: Vec<_> = self
+            .slots
+            .iter()
+            .filter_map(Slot::pod)
+            .cloned()
+            .chain(starting)
+            .collect();
         match kill_at {
-            Some(step) => killed(step, |tracer| tracer.gc(&self.scene.modern(), &keeping(&valid))),
+            Some(step) => killed(step, |tracer| {
+                tracer.gc(&self.scene.modern(), &keeping(&valid))
+            }),
             None => self.scene.modern().gc_with(&keeping(&valid)).unwrap(),
         }
     }
 
     fn live(&self) -> impl Iterator<Item = (usize, &Started)> {
-        self.slots.iter().enumerate().filter_map(|(slot, state)| match state {
-            Slot::Live(started) => Some((slot, started)),
-            _ => None,
-        })
+        self.slots
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, state)| match state {
+                Slot::Live(started) => Some((slot, started)),
+                _ => None,
+            })
     }
 
     /// No address is held twice, and every live pod has its leases and answers, also on its port.
@@ -199,7 +252,12 @@ impl Model {
         for (slot, pod) in self.live() {
             for lease in pod.lease_files() {
                 let owner = std::fs::read_to_string(&lease).unwrap_or_default();
-                assert_eq!(owner, format!("{}\r\neth0", pod.container_id), "{}", lease.display());
+                assert_eq!(
+                    owner,
+                    format!("{}\r\neth0", pod.container_id),
+                    "{}",
+                    lease.display()
+                );
             }
             if !self.is_flushed {
                 assert_published(&self.outside, port(slot), pod.name());
@@ -217,8 +275,15 @@ impl Model {
         let mut pods: Vec<_> = self.live().map(|(_, pod)| pod.clone()).collect();
         for subnets in SUBNETS {
             let prefix = subnets.split("0/").next().unwrap_or_default();
-            let held = pods.iter().filter(|pod| pod.added.v4().to_string().starts_with(prefix)).count();
-            pods.extend(self.scene.with_list(sized(subnets, SMALL)).assert_room_for(SMALL - held, &pods));
+            let held = pods
+                .iter()
+                .filter(|pod| pod.added.v4().to_string().starts_with(prefix))
+                .count();
+            pods.extend(
+                self.scene
+                    .with_list(sized(subnets, SMALL))
+                    .assert_room_for(SMALL - held, &pods),
+            );
         }
         self.scene.assert_clean_without(&pods);
     }
@@ -255,14 +320,24 @@ struct History {
 impl Drop for History {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("CLEAT_MODEL_SEED={} failed after:\n{}", self.seed, self.rounds.join("\n"));
+            eprintln!(
+                "CLEAT_MODEL_SEED={} failed after:\n{}",
+                self.seed,
+                self.rounds.join("\n")
+            );
         }
     }
 }
 
 /// Returns the number of operations.
 fn run_sequence(seed: u64) -> usize {
-    let (mut model, mut history) = (Model::new(seed), History { seed, rounds: vec![] });
+    let (mut model, mut history) = (
+        Model::new(seed),
+        History {
+            seed,
+            rounds: vec![],
+        },
+    );
     let mut operations = 0;
     while operations < SEQUENCE {
         let round = model.plan_round();
@@ -276,7 +351,11 @@ fn run_sequence(seed: u64) -> usize {
 }
 
 fn setting(name: &str, default: usize) -> usize {
-    env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no number")))
+    env::var(name).map_or(default, |value| {
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{name} is no number"))
+    })
 }
 
 #[test]

@@ -35,7 +35,9 @@ fn b2_a_former_gateway_that_pods_still_use_is_not_given_out() {
         let scene = Scene::new(lists::of([maker("10.2.1.8/29")]));
         let old = scene.start("old");
         let wider = maker("10.2.1.0/28").with(json!({"ipam": {"ranges": [[{"subnet": "10.2.1.0/28", "rangeStart": "10.2.1.9", "rangeEnd": "10.2.1.11"}]]}}));
-        let pods = scene.with_list(lists::of([wider])).assert_room_for(1, &[old]);
+        let pods = scene
+            .with_list(lists::of([wider]))
+            .assert_room_for(1, &[old]);
         assert_eq!(pods[0].added.v4(), ip("10.2.1.11"));
     }
 }
@@ -46,8 +48,12 @@ fn b3_the_hosts_own_address_on_the_bridge_is_not_given_out() {
     scene.run("ip link add cni0 type bridge");
     scene.run("ip address add 10.1.0.2/29 dev cni0");
     let fixed = json!({"ipam": {"type": "static", "addresses": [{"address": "10.1.0.2/29"}]}});
-    let refusal = scene.with_list(bridged_with(SMALL_V4, fixed)).try_attach(scene.pod("fixed"));
-    refusal.unwrap_err().assert_is(100, "10.1.0.2 is the node's own");
+    let refusal = scene
+        .with_list(bridged_with(SMALL_V4, fixed))
+        .try_attach(scene.pod("fixed"));
+    refusal
+        .unwrap_err()
+        .assert_is(100, "10.1.0.2 is the node's own");
     scene.assert_room_for(SMALL - 1, &[]);
 }
 
@@ -55,15 +61,27 @@ fn b3_the_hosts_own_address_on_the_bridge_is_not_given_out() {
 fn b5_a_narrower_subnet_on_another_bridge_is_refused_only_if_a_pod_lies_in_it() {
     let scene = Scene::new(lists::bridged("10.2.0.0/16"));
     let old = scene.start("old");
-    let refusal = scene.with_list(on_another_bridge("10.2.0.0/24")).try_attach(scene.pod("refused"));
-    refusal.unwrap_err().assert_is(100, "the bridge cni0, which has pods inside it");
-    scene.assert_working([&old, &scene.with_list(on_another_bridge("10.2.9.0/24")).start("new")]);
+    let refusal = scene
+        .with_list(on_another_bridge("10.2.0.0/24"))
+        .try_attach(scene.pod("refused"));
+    refusal
+        .unwrap_err()
+        .assert_is(100, "the bridge cni0, which has pods inside it");
+    scene.assert_working([
+        &old,
+        &scene
+            .with_list(on_another_bridge("10.2.9.0/24"))
+            .start("new"),
+    ]);
 }
 
 #[test]
 fn b5_a_pod_gets_no_address_that_another_bridges_narrower_subnet_would_swallow() {
     let scene = Scene::new(on_another_bridge("10.2.0.0/24"));
-    let (old, wider) = (scene.start("old"), scene.with_list(lists::bridged("10.2.0.0/16")));
+    let (old, wider) = (
+        scene.start("old"),
+        scene.with_list(lists::bridged("10.2.0.0/16")),
+    );
     wider
         .try_attach(scene.pod("refused"))
         .unwrap_err()
@@ -77,7 +95,10 @@ fn b5_a_pod_gets_no_address_that_another_bridges_narrower_subnet_would_swallow()
 fn l10_a_dead_pods_teardown_spares_the_pod_that_has_its_address_now() {
     let fixed = json!({"type": "static", "addresses": [{"address": "10.1.0.2/24"}]});
     let bridge = lists::bridge(lists::V4).with(json!({"ipam": fixed, "cleat": {"reclaim": false}}));
-    let scene = Scene::new(lists::of([bridge, json!({"type": "firewall", "cleat": {"reclaim": false}})]));
+    let scene = Scene::new(lists::of([
+        bridge,
+        json!({"type": "firewall", "cleat": {"reclaim": false}}),
+    ]));
     let outside = scene.outside();
     outside.serve(Tcp, 80);
     scene.run("iptables -P FORWARD DROP");
@@ -94,7 +115,10 @@ fn a_routed_pod_and_a_bridged_one_never_share_an_address() {
         let scene = Scene::new(lists::of([first(lists::V4)]));
         let old = scene.start("old");
         let other = scene.with_list(lists::of([second(lists::V4)]).with(json!({"name": "other"})));
-        other.try_attach(scene.pod("refused")).unwrap_err().assert_is(100, "10.1.0.");
+        other
+            .try_attach(scene.pod("refused"))
+            .unwrap_err()
+            .assert_is(100, "10.1.0.");
         scene.assert_working([&old]);
     }
 }

@@ -43,13 +43,18 @@ fn p1_ownership_holds_behind_another_suites_interface_plugin() {
     let outside = scene.outside();
     let foreign = scene.directory("foreign");
     for plugin in ["bridge", "host-local"] {
-        scene.install_program(&cleat_conformance::paths::reference_dir().join(plugin), &foreign.join(plugin));
+        scene.install_program(
+            &cleat_conformance::paths::reference_dir().join(plugin),
+            &foreign.join(plugin),
+        );
     }
     let scene = scene
         .with_list(bridged_with("10.1.0.0/24", json!({"ipMasq": false})))
         .with_path(&[&foreign, scene.plugin_dir()]);
     let old = scene.start_on("old", 8080);
-    scene.try_attach(scene.pod("early").publish(Tcp, 8080, 80)).unwrap_err();
+    scene
+        .try_attach(scene.pod("early").publish(Tcp, 8080, 80))
+        .unwrap_err();
     scene.kill(&old);
     let _new = scene.start_on("new", 8080);
     scene.del(&old.with_netns(""));
@@ -63,7 +68,10 @@ fn p2_a_second_pod_is_refused_a_live_pods_port_and_told_the_owner() {
     let args = "IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_NAME=web-1";
     let owner = scene.attach(scene.pod("7b32cb35").with_args(args).publish(Tcp, 8080, 80));
     for host_ip in ["", "::", Node::V4] {
-        let rival = scene.pod("rival").publish(Tcp, 8081, 80).publish_on(host_ip, Tcp, 8080, 80);
+        let rival = scene
+            .pod("rival")
+            .publish(Tcp, 8081, 80)
+            .publish_on(host_ip, Tcp, 8080, 80);
         let failure = scene.try_attach(rival.clone()).unwrap_err();
         for word in ["8080", "shop/web-1", "7b32cb35"] {
             assert!(failure.message.contains(word), "{failure}");
@@ -79,14 +87,26 @@ fn p2_other_host_addresses_and_protocols_coexist() {
     let scene = Scene::wide();
     let outside = scene.outside();
     scene.run("ip address add 192.0.2.11/24 dev uplink");
-    let claims = [(Node::V4, Tcp), ("192.0.2.11", Tcp), (Node::V6, Tcp), (Node::V4, Udp)];
+    let claims = [
+        (Node::V4, Tcp),
+        ("192.0.2.11", Tcp),
+        (Node::V6, Tcp),
+        (Node::V4, Udp),
+    ];
     let pods = claims.map(|(address, protocol)| {
-        let pod = scene.attach(scene.pod(&unique("pod")).publish_on(address, protocol, 8080, 80));
+        let pod = scene.attach(
+            scene
+                .pod(&unique("pod"))
+                .publish_on(address, protocol, 8080, 80),
+        );
         pod.serve(Udp, 80);
         pod
     });
     for ((address, protocol), pod) in claims.iter().zip(&pods) {
-        assert_eq!(outside.ask(*protocol, address, 8080).unwrap().server, pod.name());
+        assert_eq!(
+            outside.ask(*protocol, address, 8080).unwrap().server,
+            pod.name()
+        );
     }
     scene.assert_clean_without(&pods);
 }
@@ -94,7 +114,10 @@ fn p2_other_host_addresses_and_protocols_coexist() {
 /// The network `second`, on a bridge of its own, with these portmap keys. It sets no default route.
 fn second_network(first: &Scene, keys: Value) -> Scene {
     let bridge = json!({"bridge": "cni1", "isDefaultGateway": false, "isGateway": true});
-    let list = lists::of([lists::bridge(OTHER).with(bridge), lists::portmap().with(keys)]);
+    let list = lists::of([
+        lists::bridge(OTHER).with(bridge),
+        lists::portmap().with(keys),
+    ]);
     first.with_list(list.with(json!({"name": "second"})))
 }
 
@@ -138,7 +161,11 @@ fn assert_steady_sender_follows(end: impl Fn(&Scene, &Started)) {
     // Its rules switch connection tracking on before the first datagram.
     let _bystander = scene.start_on("bystander", 9090);
     let senders = NODE.map(|address| Sender::new(&outside, address, 5353));
-    let assert_all_reach = |server| senders.iter().for_each(|sender| sender.assert_reaches(server));
+    let assert_all_reach = |server| {
+        senders
+            .iter()
+            .for_each(|sender| sender.assert_reaches(server))
+    };
     assert_all_reach("node");
     let old = start_dns(&scene, "old");
     assert_all_reach("old");
@@ -161,7 +188,9 @@ fn p3_a_steady_udp_sender_follows_the_port_when_its_pod_dies() {
 
 fn udp_socket(host: &Host, address: &str, port: u16) -> UdpSocket {
     let socket = host.enter(|| UdpSocket::bind((ip(address), port))).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(10)))
+        .unwrap();
     socket
 }
 
@@ -171,7 +200,10 @@ fn p3_unrelated_flows_to_the_same_port_number_survive() {
     let outside = scene.outside();
     let neighbour = scene.start("neighbour");
     for (address, any) in [(Node::OUTSIDE_V4, "0.0.0.0"), (Node::OUTSIDE_V6, "::")] {
-        let (client, server) = (udp_socket(&neighbour, any, 0), udp_socket(&outside, address, 5353));
+        let (client, server) = (
+            udp_socket(&neighbour, any, 0),
+            udp_socket(&outside, address, 5353),
+        );
         client.send_to(b"question", (ip(address), 5353)).unwrap();
         let (_, masqueraded) = receive(&server).unwrap();
         scene.del(&start_dns(&scene, "dns"));
@@ -236,8 +268,14 @@ fn assert_settings_are_per_network(keys: &Value, assert_second: impl Fn(&Scene, 
         let eth0 = plain.attach(pod.publish(Tcp, 8080, 80));
         let eth1 = special.attach(pod.with_ifname("eth1").publish(Tcp, 8081, 80));
         let assert_plain = || {
-            assert_eq!(outside.ask(Tcp, Node::V4, 8080).unwrap().peer, ip(Node::OUTSIDE_V4));
-            assert_eq!(outside.ask(Tcp, Node::V6, 8080).unwrap().peer, ip(Node::OUTSIDE_V6));
+            assert_eq!(
+                outside.ask(Tcp, Node::V4, 8080).unwrap().peer,
+                ip(Node::OUTSIDE_V4)
+            );
+            assert_eq!(
+                outside.ask(Tcp, Node::V6, 8080).unwrap().peer,
+                ip(Node::OUTSIDE_V6)
+            );
             assert_reaches(&plain, "127.0.0.1", 8080, "c1");
         };
         assert_plain();
@@ -259,8 +297,14 @@ fn assert_settings_are_per_network(keys: &Value, assert_second: impl Fn(&Scene, 
 #[test]
 fn p11_masq_all_belongs_to_its_own_network() {
     assert_settings_are_per_network(&json!({"masqAll": true}), |_, outside| {
-        assert_eq!(outside.ask(Tcp, Node::V4, 8081).unwrap().peer, ip("10.2.0.1"));
-        assert_eq!(outside.ask(Tcp, Node::V6, 8081).unwrap().peer, ip("fd00:2::1"));
+        assert_eq!(
+            outside.ask(Tcp, Node::V4, 8081).unwrap().peer,
+            ip("10.2.0.1")
+        );
+        assert_eq!(
+            outside.ask(Tcp, Node::V6, 8081).unwrap().peer,
+            ip("fd00:2::1")
+        );
     });
 }
 
@@ -287,6 +331,7 @@ fn p11_iptables_conditions_belong_to_their_own_network() {
 
 #[test]
 fn p11_nftables_conditions_belong_to_their_own_network() {
-    let keys = json!({"backend": "nftables", "conditionsV4": ["ip", "saddr", "!=", Node::OUTSIDE_V4]});
+    let keys =
+        json!({"backend": "nftables", "conditionsV4": ["ip", "saddr", "!=", Node::OUTSIDE_V4]});
     assert_settings_are_per_network(&keys, assert_conditions_apply);
 }

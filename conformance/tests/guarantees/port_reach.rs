@@ -30,7 +30,16 @@ fn p4_host_ip_chooses_the_families_and_addresses() {
     for (host_ip, served) in cases {
         let pod = scene.attach(scene.pod("pod").publish_on(host_ip, Tcp, 8080, 80));
         for address in all {
-            assert_reaches(&outside, address, 8080, if served.contains(&address) { "pod" } else { "node" });
+            assert_reaches(
+                &outside,
+                address,
+                8080,
+                if served.contains(&address) {
+                    "pod"
+                } else {
+                    "node"
+                },
+            );
         }
         scene.del(&pod);
     }
@@ -39,10 +48,13 @@ fn p4_host_ip_chooses_the_families_and_addresses() {
 #[test]
 fn p4_a_bad_address_or_port_fails_the_add_but_not_its_del() {
     let scene = Scene::wide();
-    for (host_ip, host_port, container_port) in [("localhost", 8080, 80), ("", 65536, 80), ("", 8080, 65616)]
+    for (host_ip, host_port, container_port) in
+        [("localhost", 8080, 80), ("", 65536, 80), ("", 8080, 65616)]
     {
         let mapping = json!({"hostIP": host_ip, "hostPort": host_port, "containerPort": container_port, "protocol": "tcp"});
-        let pod = scene.pod("pod").with_capability("portMappings", json!([mapping]));
+        let pod = scene
+            .pod("pod")
+            .with_capability("portMappings", json!([mapping]));
         assert_eq!(scene.network.add(&pod).unwrap_err().plugin, "portmap");
         scene.del(&pod);
         scene.assert_clean();
@@ -55,7 +67,10 @@ fn p5_ipv4_loopback_works_and_ipv6_loopback_is_refused() {
     let _outside = scene.outside();
     let _pod = scene.start_on("pod", 8080);
     assert_reaches(&scene, "127.0.0.1", 8080, "pod");
-    assert_eq!(scene.ask(Tcp, "::1", 8080).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    assert_eq!(
+        scene.ask(Tcp, "::1", 8080).unwrap_err().kind(),
+        ErrorKind::ConnectionRefused
+    );
 }
 
 /// Makes a host send its packets for 127.0.0.1 to the node under test.
@@ -72,11 +87,21 @@ fn p6_a_pod_never_reaches_the_nodes_loopback_services() {
     let pod = scene.start("neighbour");
     route_loopback_via(&pod, "10.1.0.1");
     let protocols = [Tcp, Udp];
-    protocols.iter().for_each(|protocol| scene.serve_on("127.0.0.1", *protocol, 7000));
+    protocols
+        .iter()
+        .for_each(|protocol| scene.serve_on("127.0.0.1", *protocol, 7000));
     assert_eq!(scene.sysctl("net/ipv4/conf/cni0/route_localnet"), "1");
-    assert!(protocols.iter().all(|protocol| pod.cannot_reach(*protocol, "127.0.0.1", 7000)));
+    assert!(
+        protocols
+            .iter()
+            .all(|protocol| pod.cannot_reach(*protocol, "127.0.0.1", 7000))
+    );
     scene.del(&publisher);
-    assert!(protocols.iter().all(|protocol| pod.cannot_reach(*protocol, "127.0.0.1", 7000)));
+    assert!(
+        protocols
+            .iter()
+            .all(|protocol| pod.cannot_reach(*protocol, "127.0.0.1", 7000))
+    );
 
     // The control: with no rules at all, the same packets do arrive.
     scene.run("nft flush ruleset");
@@ -88,13 +113,25 @@ fn p6_a_pod_never_reaches_the_nodes_loopback_services() {
 fn p6_a_port_published_on_loopback_is_for_the_node_alone() {
     let scene = Scene::wide();
     let outside = scene.outside();
-    let _publisher = scene.attach(scene.pod("publisher").publish_on("127.0.0.1", Tcp, 8080, 80));
+    let _publisher = scene.attach(
+        scene
+            .pod("publisher")
+            .publish_on("127.0.0.1", Tcp, 8080, 80),
+    );
     let neighbour = scene.start("neighbour");
     assert_reaches(&scene, "127.0.0.1", 8080, "publisher");
     for (host, gateway) in [(&outside, Node::V4), (&**neighbour, "10.1.0.1")] {
         route_loopback_via(host, gateway);
-        assert!(host.cannot_reach(Tcp, "127.0.0.1", 8080), "{} reaches it", host.name());
-        assert!(host.cannot_reach(Tcp, gateway, 8080), "{} reaches it", host.name());
+        assert!(
+            host.cannot_reach(Tcp, "127.0.0.1", 8080),
+            "{} reaches it",
+            host.name()
+        );
+        assert!(
+            host.cannot_reach(Tcp, gateway, 8080),
+            "{} reaches it",
+            host.name()
+        );
     }
 }
 
@@ -104,7 +141,9 @@ fn p7_a_published_port_does_not_capture_traffic_for_other_hosts() {
     let outside = scene.outside();
     let dns = scene.attach(scene.pod("dns").publish(Udp, 53, 53));
     let [client, third] = ["client", "third"].map(|name| scene.start(name));
-    [&outside, &**dns, &**third].iter().for_each(|host| host.serve(Udp, 53));
+    [&outside, &**dns, &**third]
+        .iter()
+        .for_each(|host| host.serve(Udp, 53));
     for address in NODE {
         assert_eq!(outside.ask(Udp, address, 53).unwrap().server, "dns");
     }

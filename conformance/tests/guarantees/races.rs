@@ -37,9 +37,11 @@ fn l11_reclaiming_spares_an_add_that_is_half_done() {
         let scene = Scene::new(lists::of([sized(SMALL_DUAL, 2)["plugins"][0].clone()]));
         scene.kill(&scene.start("dead"));
         let pod = scene.pod("slow");
-        let Some((slow, mut pods)) =
-            interleave(step, |tracer| tracer.add(&scene.network, &pod), || scene.fill())
-        else {
+        let Some((slow, mut pods)) = interleave(
+            step,
+            |tracer| tracer.add(&scene.network, &pod),
+            || scene.fill(),
+        ) else {
             return false;
         };
         pods.extend(slow.map(|added| Started::serving(pod, added)));
@@ -71,8 +73,14 @@ fn b2_an_add_that_is_half_done_keeps_its_gateway_through_a_subnet_change() {
         let new = old.with_list(lists::of([lists::bridge(OTHER)]));
         old.del(&old.start("earlier"));
         let pod = old.pod("slow");
-        let raced = interleave(step, |tracer| tracer.add(&old.network, &pod), || new.start("rival"));
-        let Some((slow, rival)) = raced else { return false };
+        let raced = interleave(
+            step,
+            |tracer| tracer.add(&old.network, &pod),
+            || new.start("rival"),
+        );
+        let Some((slow, rival)) = raced else {
+            return false;
+        };
         old.assert_working([&Started::serving(pod, slow.unwrap()), &rival]);
         true
     });
@@ -85,9 +93,14 @@ fn p1_a_late_del_that_is_half_done_spares_the_new_owner() {
         let outside = scene.outside();
         let old = scene.start_on("old", 8080);
         scene.kill(&old);
-        let raced =
-            interleave(step, |tracer| tracer.del(&scene.network, &old), || scene.start_on("new", 8080));
-        let Some((deleted, new)) = raced else { return false };
+        let raced = interleave(
+            step,
+            |tracer| tracer.del(&scene.network, &old),
+            || scene.start_on("new", 8080),
+        );
+        let Some((deleted, new)) = raced else {
+            return false;
+        };
         deleted.unwrap();
         assert_published(&outside, 8080, "new");
         assert_eq!(scene.leased(), new.added.addresses());
@@ -100,8 +113,13 @@ fn p1_a_late_del_that_is_half_done_spares_the_new_owner() {
 fn p2_of_many_pods_that_ask_for_one_port_at_once_exactly_one_gets_it() {
     let scene = Scene::wide();
     let outside = scene.outside();
-    let pods: Vec<_> = (0..8).map(|_| scene.pod(&unique("rival")).publish(Tcp, 8080, 80)).collect();
-    let winners: Vec<_> = at_once(pods, |pod| scene.try_attach(pod)).into_iter().flatten().collect();
+    let pods: Vec<_> = (0..8)
+        .map(|_| scene.pod(&unique("rival")).publish(Tcp, 8080, 80))
+        .collect();
+    let winners: Vec<_> = at_once(pods, |pod| scene.try_attach(pod))
+        .into_iter()
+        .flatten()
+        .collect();
     assert_eq!(winners.len(), 1, "{winners:?}");
     assert_published(&outside, 8080, winners[0].name());
 }

@@ -31,10 +31,15 @@ impl Disk {
         if let Some(id) = machine_id {
             scene.write(format!("{own}/etc/machine-id"), &format!("{id}\n"));
         }
-        scene.write(format!("{own}/boot_id"), &format!("{boot:08x}-0000-4000-8000-{boot:012x}\n"));
+        scene.write(
+            format!("{own}/boot_id"),
+            &format!("{boot:08x}-0000-4000-8000-{boot:012x}\n"),
+        );
         scene.run("mkdir -p /var/lib/cni");
         scene.run(&format!("mount --bind {} /var/lib/cni", self.0.display()));
-        scene.run(&format!("mount --bind {own}/boot_id /proc/sys/kernel/random/boot_id"));
+        scene.run(&format!(
+            "mount --bind {own}/boot_id /proc/sys/kernel/random/boot_id"
+        ));
         scene.run(&format!("mount --bind {own}/etc /etc"));
         scene
     }
@@ -65,7 +70,9 @@ fn i4_status_and_check_tell_the_truth_after_a_reboot() {
     assert_eq!(before.modern().status().unwrap_err().code, 50);
     let after = disk.boot(MACHINE, 2);
     after.modern().status().unwrap();
-    let check = after.network.step("CHECK", 0, &after.pod(pods[0].name()), Some(&pods[0].added));
+    let check = after
+        .network
+        .step("CHECK", 0, &after.pod(pods[0].name()), Some(&pods[0].added));
     check.unwrap().run().outcome().unwrap_err();
     after.assert_clean_without(&pods);
 }
@@ -84,7 +91,12 @@ fn the_first_add_after_a_reboot_clears_the_whole_store() {
 fn a_reboot_frees_other_suites_pods_but_not_a_plain_allocators_leases() {
     let disk = Disk::new();
     let before = disk.boot(MACHINE, 1);
-    assert!(allocate(&before, "ADD", &before.pod("allocator").with_netns("dummy"), 2));
+    assert!(allocate(
+        &before,
+        "ADD",
+        &before.pod("allocator").with_netns("dummy"),
+        2
+    ));
     let kept = before.leased();
     assert!(allocate(&before, "ADD", &before.pod("macvlan"), 2));
     let after = disk.boot(MACHINE, 2);
@@ -101,6 +113,7 @@ fn a_store_shared_with_another_machine_or_node_keeps_that_ones_leases() {
         let disk = Disk::new();
         let first = disk.boot(MACHINE, 1);
         let pods = [first.start("a"), first.start("b")];
-        disk.boot(machine_id, boot).assert_room_for(SMALL - pods.len(), &[]);
+        disk.boot(machine_id, boot)
+            .assert_room_for(SMALL - pods.len(), &[]);
     });
 }

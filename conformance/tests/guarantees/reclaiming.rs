@@ -12,7 +12,9 @@ fn a_requested_address_is_taken_from_a_dead_pod_but_not_from_a_live_one() {
     for family in 0..2 {
         let holder = scene.start(&unique("holder"));
         let address = holder.added.addresses()[family];
-        let asker = scene.pod(&unique("asker")).with_args(&format!("IgnoreUnknown=1;IP={address}"));
+        let asker = scene
+            .pod(&unique("asker"))
+            .with_args(&format!("IgnoreUnknown=1;IP={address}"));
         scene.try_attach(asker.clone()).unwrap_err();
         scene.del(&asker);
         scene.kill(&holder);
@@ -26,10 +28,15 @@ fn a_requested_address_is_taken_from_a_dead_pod_but_not_from_a_live_one() {
 fn ordinary_calls_clear_a_large_range_a_few_pods_at_a_time() {
     let scene = Scene::wide();
     let live: Vec<_> = (0..8).map(|_| scene.start(&unique("live"))).collect();
-    let dead: Vec<_> = (0..24).map(|number| scene.start_on(&unique("dead"), 8000 + number)).collect();
+    let dead: Vec<_> = (0..24)
+        .map(|number| scene.start_on(&unique("dead"), 8000 + number))
+        .collect();
     scene.kill_all(&dead);
     scene.del(&scene.start("passer-by"));
-    assert!(scene.leased().len() > 2 * (live.len() + dead.len() / 2), "one call's work is bounded");
+    assert!(
+        scene.leased().len() > 2 * (live.len() + dead.len() / 2),
+        "one call's work is bounded"
+    );
     for _ in 0..dead.len() {
         scene.del(&scene.start(&unique("passer-by")));
     }

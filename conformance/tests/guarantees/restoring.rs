@@ -23,22 +23,43 @@ fn only_bridge() -> (Scene, PathBuf) {
 
 #[track_caller]
 fn assert_restored(dir: &Path) {
-    let expected: BTreeSet<_> = RESTORED.iter().chain(&["bridge"]).map(|name| name.to_string()).collect();
+    let expected: BTreeSet<_> = RESTORED
+        .iter()
+        .chain(&["bridge"])
+        .map(|name| name.to_string())
+        .collect();
     assert_eq!(file_names(dir), expected);
-    RESTORED.iter().for_each(|name| assert_whole_copy(dir, name));
+    RESTORED
+        .iter()
+        .for_each(|name| assert_whole_copy(dir, name));
 }
 
 #[track_caller]
 fn assert_whole_copy(dir: &Path, name: &str) {
     let file = fs::symlink_metadata(dir.join(name)).unwrap();
-    assert!(file.is_file() && file.mode() & 0o777 == 0o755, "{name}: {file:?}");
-    assert_ne!(file.ino(), fs::metadata(dir.join("bridge")).unwrap().ino(), "{name} is a link");
-    assert!(fs::read(dir.join(name)).unwrap() == fs::read(dir.join("bridge")).unwrap(), "{name} differs");
+    assert!(
+        file.is_file() && file.mode() & 0o777 == 0o755,
+        "{name}: {file:?}"
+    );
+    assert_ne!(
+        file.ino(),
+        fs::metadata(dir.join("bridge")).unwrap().ino(),
+        "{name} is a link"
+    );
+    assert!(
+        fs::read(dir.join(name)).unwrap() == fs::read(dir.join("bridge")).unwrap(),
+        "{name} differs"
+    );
 }
 
 /// The list's first plugin, run by itself, must pass.
 fn add_bridge(scene: &Scene, name: &str) {
-    scene.network.step("ADD", 0, &scene.pod(name), None).unwrap().run().success();
+    scene
+        .network
+        .step("ADD", 0, &scene.pod(name), None)
+        .unwrap()
+        .run()
+        .success();
 }
 
 #[test]
@@ -51,7 +72,11 @@ fn bridge_alone_runs_a_list_with_host_local_and_portmap_and_says_what_it_restore
     let said = scene.network.stderr();
     assert!(RESTORED.iter().all(|name| said.contains(name)), "{said}");
     scene.assert_clean_without([&pod]);
-    assert_eq!(scene.network.stderr(), said, "later calls have nothing to say");
+    assert_eq!(
+        scene.network.stderr(),
+        said,
+        "later calls have nothing to say"
+    );
 }
 
 #[test]
@@ -62,7 +87,9 @@ fn every_verb_restores_even_if_the_call_fails() {
         scene.modern().step(verb, 0, &pod, None).unwrap().run();
         assert!(dir.join("portmap").exists(), "{verb} restored nothing");
         assert_restored(&dir);
-        RESTORED.iter().for_each(|name| fs::remove_file(dir.join(name)).unwrap());
+        RESTORED
+            .iter()
+            .for_each(|name| fs::remove_file(dir.join(name)).unwrap());
     }
 }
 
@@ -70,7 +97,11 @@ fn every_verb_restores_even_if_the_call_fails() {
 fn loopback_restores_too_since_runtimes_call_it_for_every_pod() {
     let scene = Scene::new(lists::of([json!({"type": "loopback"})]));
     let dir = scene.copy_plugins("only-loopback", &["loopback"]);
-    scene.with_path(&[&dir]).network.add(&scene.pod("pod").with_ifname("lo")).unwrap();
+    scene
+        .with_path(&[&dir])
+        .network
+        .add(&scene.pod("pod").with_ifname("lo"))
+        .unwrap();
     assert_eq!(Vec::from_iter(file_names(&dir)), RESTORED);
 }
 
@@ -78,7 +109,9 @@ fn loopback_restores_too_since_runtimes_call_it_for_every_pod() {
 fn many_first_adds_at_once_all_find_their_plugins() {
     let (scene, dir) = only_bridge();
     let scene = scene.with_list(lists::bridged(WIDE));
-    let pods = at_once(0..16, |number| scene.start_on(&unique("pod"), 8000 + number));
+    let pods = at_once(0..16, |number| {
+        scene.start_on(&unique("pod"), 8000 + number)
+    });
     assert_restored(&dir);
     scene.assert_working(&pods);
 }
@@ -90,7 +123,10 @@ fn a_killed_restore_leaves_no_part_of_a_plugin() {
         let status = || scene.modern().call("STATUS", 0, json!({})).unwrap();
         let mut tracer = Tracer::killing_at(step);
         tracer.run(status());
-        RESTORED.iter().filter(|name| dir.join(name).exists()).for_each(|name| assert_whole_copy(&dir, name));
+        RESTORED
+            .iter()
+            .filter(|name| dir.join(name).exists())
+            .for_each(|name| assert_whole_copy(&dir, name));
         status().run().success();
         assert_restored(&dir);
         tracer.acted()
@@ -104,7 +140,11 @@ fn a_file_is_never_replaced() {
     fs::write(dir.join("tuning"), "").unwrap();
     symlink("elsewhere", dir.join("firewall")).unwrap();
     add_bridge(&scene, "pod");
-    assert!(fs::read(dir.join("portmap")).unwrap().starts_with(b"#!/bin/sh"));
+    assert!(
+        fs::read(dir.join("portmap"))
+            .unwrap()
+            .starts_with(b"#!/bin/sh")
+    );
     assert!(fs::read(dir.join("tuning")).unwrap().is_empty());
     assert!(dir.join("firewall").is_symlink() && !dir.join("elsewhere").exists());
     assert_whole_copy(&dir, "bandwidth");
@@ -125,7 +165,10 @@ fn a_plugin_found_elsewhere_on_the_path_is_not_shadowed_and_other_directories_ar
 fn nothing_is_restored_into_a_directory_that_is_not_on_the_path() {
     let (scene, dir) = only_bridge();
     let on_path = scene.directory("on-path");
-    let add = scene.network.step("ADD", 0, &scene.pod("pod"), None).unwrap();
+    let add = scene
+        .network
+        .step("ADD", 0, &scene.pod("pod"), None)
+        .unwrap();
     add.env("CNI_PATH", &on_path).run().success();
     assert_eq!([&dir, &on_path].map(|dir| file_names(dir).len()), [1, 0]);
 }
@@ -150,8 +193,11 @@ fn a_read_only_directory_fails_the_list_but_leaks_nothing() {
         assert_eq!(scene.network.add(&pod).unwrap_err().plugin, "portmap");
         scene.kill(&pod);
     }
-    let bridge_only =
-        scene.network.list().clone().with(json!({"plugins": [scene.network.list()["plugins"][0]]}));
+    let bridge_only = scene
+        .network
+        .list()
+        .clone()
+        .with(json!({"plugins": [scene.network.list()["plugins"][0]]}));
     scene.with_list(bridge_only).assert_room_for(SMALL, &[]);
 }
 
@@ -159,8 +205,14 @@ fn a_read_only_directory_fails_the_list_but_leaks_nothing() {
 fn a_full_directory_is_left_as_it_was() {
     let scene = Scene::small(SMALL_DUAL);
     let dir = scene.directory("tight");
-    let size = fs::metadata(scene.plugin_dir().join("bridge")).unwrap().len();
-    scene.run(&format!("mount -t tmpfs -o size={},mode=755 tight {}", size * 3 / 2, dir.display()));
+    let size = fs::metadata(scene.plugin_dir().join("bridge"))
+        .unwrap()
+        .len();
+    scene.run(&format!(
+        "mount -t tmpfs -o size={},mode=755 tight {}",
+        size * 3 / 2,
+        dir.display()
+    ));
     scene.copy_plugins("tight", &["bridge"]);
     add_bridge(&scene.with_path(&[&dir]), "pod");
     assert_eq!(file_names(&dir).len(), 1);

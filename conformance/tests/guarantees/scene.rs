@@ -33,7 +33,11 @@ pub const NODE: [&str; 2] = [Node::V4, Node::V6];
 /// host-local with `size` addresses in each subnet, from the one that ends in 2.
 pub fn ipam(subnets: &str, size: usize) -> Value {
     let ranges = subnets.split(' ').map(|subnet| {
-        let prefix = subnet.split('/').next().unwrap_or_default().trim_end_matches('0');
+        let prefix = subnet
+            .split('/')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('0');
         json!([{"subnet": subnet, "rangeEnd": format!("{prefix}{}", size + 1)}])
     });
     json!({"type": "host-local", "ranges": ranges.collect::<Value>()})
@@ -65,7 +69,10 @@ impl Scene {
     /// wait for it fails the tests of B7 alone, and not every test that uses IPv6.
     pub fn on(node: Node, list: Value) -> Self {
         node.set_sysctl(DAD, "0");
-        Self { network: node.network(list).with_tools(), node: Arc::new(node) }
+        Self {
+            network: node.network(list).with_tools(),
+            node: Arc::new(node),
+        }
     }
 
     pub fn small(subnets: &str) -> Self {
@@ -96,12 +103,16 @@ impl Scene {
     }
 
     fn with_network(&self, network: Network) -> Self {
-        Self { node: self.node.clone(), network }
+        Self {
+            node: self.node.clone(),
+            network,
+        }
     }
 
     /// The runtime at CNI 1.1.0, which has GC and STATUS.
     pub fn modern(&self) -> Network {
-        self.network.with_list(self.network.list().clone().at_version("1.1.0"))
+        self.network
+            .with_list(self.network.list().clone().at_version("1.1.0"))
     }
 
     #[track_caller]
@@ -121,7 +132,9 @@ impl Scene {
     }
 
     pub fn try_attach(&self, pod: Pod) -> Result<Started, Failure> {
-        self.network.add(&pod).map(|added| Started::serving(pod, added))
+        self.network
+            .add(&pod)
+            .map(|added| Started::serving(pod, added))
     }
 
     #[track_caller]
@@ -138,7 +151,10 @@ impl Scene {
             match self.try_attach(pod.clone()) {
                 Ok(pod) => started.push(pod),
                 Err(failure) => {
-                    assert!(failure.message.contains("no IP addresses available"), "{failure}");
+                    assert!(
+                        failure.message.contains("no IP addresses available"),
+                        "{failure}"
+                    );
                     self.del(&pod);
                     return started;
                 }
@@ -180,7 +196,10 @@ impl Scene {
     /// The pod may have no link of its own, so one is added just to show when the namespace goes.
     pub fn await_death(&self, pod: &Pod, cause: impl FnOnce()) {
         let link = unique("uplink");
-        self.run(&format!("ip link add {link} type veth peer name {link} netns {}", pod.netns()));
+        self.run(&format!(
+            "ip link add {link} type veth peer name {link} netns {}",
+            pod.netns()
+        ));
         cause();
         self.await_removal(&link);
     }
@@ -225,7 +244,11 @@ impl Started {
     }
 
     pub fn lease_files(&self) -> Vec<PathBuf> {
-        self.added.addresses().iter().map(|address| Path::new(STORE).join(address.to_string())).collect()
+        self.added
+            .addresses()
+            .iter()
+            .map(|address| Path::new(STORE).join(address.to_string()))
+            .collect()
     }
 
     /// Takes the addresses off eth0, as a runtime does that hands them to a virtual machine.
@@ -250,8 +273,16 @@ impl std::fmt::Debug for Started {
 
 #[track_caller]
 pub fn assert_reaches(from: &Host, address: &str, port: u16, server: &str) {
-    let answer = from.ask(Tcp, address, port).map(|answer| answer.server).map_err(|error| error.to_string());
-    assert_eq!(answer.as_deref(), Ok(server), "from {} to {address} port {port}", from.name());
+    let answer = from
+        .ask(Tcp, address, port)
+        .map(|answer| answer.server)
+        .map_err(|error| error.to_string());
+    assert_eq!(
+        answer.as_deref(),
+        Ok(server),
+        "from {} to {address} port {port}",
+        from.name()
+    );
 }
 
 /// Asserts who answers on a TCP port of the node's uplink, in both families.
@@ -264,7 +295,9 @@ pub fn assert_published(from: &Host, port: u16, server: &str) {
 
 /// The keys of a GC that keeps these pods.
 pub fn keeping<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Value {
-    let valid = pods.into_iter().map(|pod| json!({"containerID": pod.container_id, "ifname": pod.ifname}));
+    let valid = pods
+        .into_iter()
+        .map(|pod| json!({"containerID": pod.container_id, "ifname": pod.ifname}));
     json!({"cni.dev/valid-attachments": valid.collect::<Value>()})
 }
 
@@ -277,7 +310,10 @@ pub fn write_empty_leases(node: &Node) {
 }
 
 pub fn file_names(dir: &Path) -> BTreeSet<String> {
-    fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    fs::read_dir(dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 pub fn unique(stem: &str) -> String {

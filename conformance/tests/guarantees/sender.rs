@@ -18,7 +18,10 @@ impl Sender {
 
     #[track_caller]
     pub fn assert_reaches(&self, server: &str) {
-        assert_eq!(self.answer_within(Duration::from_secs(10)).as_deref(), Some(server));
+        assert_eq!(
+            self.answer_within(Duration::from_secs(10)).as_deref(),
+            Some(server)
+        );
     }
 
     #[track_caller]
@@ -42,8 +45,9 @@ pub fn receive(socket: &UdpSocket) -> io::Result<(String, SocketAddr)> {
         match socket.recv_from(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             outcome => {
-                return outcome
-                    .map(|(length, from)| (String::from_utf8_lossy(&buffer[..length]).into(), from));
+                return outcome.map(|(length, from)| {
+                    (String::from_utf8_lossy(&buffer[..length]).into(), from)
+                });
             }
         }
     }

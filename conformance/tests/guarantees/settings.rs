@@ -9,7 +9,11 @@ use crate::scene::*;
 /// One address, with these switches in the file and in each plugin of the list.
 fn scene_with(file: &Value, key: &Value) -> Scene {
     let mut list = sized(SMALL_DUAL, 1);
-    list["plugins"].as_array_mut().unwrap().iter_mut().for_each(|plugin| plugin["cleat"] = key.clone());
+    list["plugins"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|plugin| plugin["cleat"] = key.clone());
     let scene = Scene::new(list);
     if !file.is_null() {
         scene.write(SETTINGS, &file.to_string());
@@ -47,7 +51,11 @@ fn restoring_can_be_turned_off_and_the_list_wins() {
         let dir = scene.copy_plugins("only-bridge", &["bridge"]);
         let outcome = scene.with_path(&[&dir]).try_attach(scene.pod("pod"));
         assert_eq!(scene.leased().len(), 2, "bridge's own ADD passes");
-        assert_eq!((outcome.is_ok(), file_names(&dir).len() > 1), (is_on, is_on), "{file} and {key}");
+        assert_eq!(
+            (outcome.is_ok(), file_names(&dir).len() > 1),
+            (is_on, is_on),
+            "{file} and {key}"
+        );
     });
 }
 
@@ -62,11 +70,19 @@ fn gc_works_with_reclaiming_off() {
 #[test]
 fn a_damaged_file_fails_add_by_name_and_never_a_del() {
     let scene = Scene::wide();
-    for damage in [r#"{"reclaim": fal"#, r#"{"reclaim": "maybe"}"#, r#"{"backend": "pf"}"#, "\0\0\0\0"] {
+    for damage in [
+        r#"{"reclaim": fal"#,
+        r#"{"reclaim": "maybe"}"#,
+        r#"{"backend": "pf"}"#,
+        "\0\0\0\0",
+    ] {
         scene.write(SETTINGS, "{}");
         let old = scene.start_on("old", 8080);
         scene.write(SETTINGS, damage);
-        scene.try_attach(scene.pod("new").publish(Tcp, 8081, 80)).unwrap_err().assert_is(7, SETTINGS);
+        scene
+            .try_attach(scene.pod("new").publish(Tcp, 8081, 80))
+            .unwrap_err()
+            .assert_is(7, SETTINGS);
         scene.assert_clean_without([&old]);
     }
 }
@@ -76,6 +92,9 @@ fn install_refuses_a_node_whose_settings_would_fail_every_add() {
     let scene = Scene::wide();
     scene.write(SETTINGS, "{");
     let reply = scene.cleat(["install", "/run/bin"]).run();
-    assert!(!reply.status.success() && reply.stderr.contains(SETTINGS), "{reply:?}");
+    assert!(
+        !reply.status.success() && reply.stderr.contains(SETTINGS),
+        "{reply:?}"
+    );
     assert!(!std::path::Path::new("/run/bin").exists());
 }

@@ -67,5 +67,8 @@ fn status_counts_live_pods_whose_leases_were_lost() {
 #[test]
 fn status_passes_when_the_ranges_come_from_the_runtime() {
     let keys = serde_json::json!({"capabilities": {"ipRanges": true}, "ipam": {"ranges": null}});
-    Scene::new(bridged_with(WIDE, keys)).modern().status().unwrap();
+    Scene::new(bridged_with(WIDE, keys))
+        .modern()
+        .status()
+        .unwrap();
 }

@@ -27,12 +27,18 @@ impl<'a> Tracer<'a> {
     /// Sends SIGKILL to the program alone, as a runtime does, in place of this step.
     pub fn killing_at(step: usize) -> Self {
         // The program may have ended while a child of its own goes on.
-        Self { steps_left: step, action: Some(Box::new(|program| _ = kill(program, Signal::SIGKILL))) }
+        Self {
+            steps_left: step,
+            action: Some(Box::new(|program| _ = kill(program, Signal::SIGKILL))),
+        }
     }
 
     /// Holds the program before this step for as long as `meanwhile` runs.
     pub fn pausing_at(step: usize, meanwhile: impl FnOnce() + 'a) -> Self {
-        Self { steps_left: step, action: Some(Box::new(|_| meanwhile())) }
+        Self {
+            steps_left: step,
+            action: Some(Box::new(|_| meanwhile())),
+        }
     }
 
     /// Whether the programs got as far as the step.
@@ -43,7 +49,10 @@ impl<'a> Tracer<'a> {
     pub fn add(&mut self, network: &Network, pod: &Pod) -> Result<Added, Failure> {
         let mut result = None;
         for index in plugins(network) {
-            result = Some(self.run(network.step("ADD", index, pod, result.as_ref())?).outcome()?);
+            result = Some(
+                self.run(network.step("ADD", index, pod, result.as_ref())?)
+                    .outcome()?,
+            );
         }
         Ok(result.expect("the list has a plugin").into())
     }
@@ -51,13 +60,18 @@ impl<'a> Tracer<'a> {
     pub fn del(&mut self, network: &Network, pod: &Pod) -> Result<(), Failure> {
         let cached = network.cached(pod);
         plugins(network).rev().try_for_each(|index| {
-            self.run(network.step("DEL", index, pod, cached.as_ref())?).outcome().map(drop)
+            self.run(network.step("DEL", index, pod, cached.as_ref())?)
+                .outcome()
+                .map(drop)
         })
     }
 
     pub fn gc(&mut self, network: &Network, keys: &Value) -> Result<(), Failure> {
-        plugins(network)
-            .try_for_each(|index| self.run(network.call("GC", index, keys.clone())?).outcome().map(drop))
+        plugins(network).try_for_each(|index| {
+            self.run(network.call("GC", index, keys.clone())?)
+                .outcome()
+                .map(drop)
+        })
     }
 
     /// Not for the process's main thread, which inherits the children of threads that have ended.
@@ -73,8 +87,13 @@ impl<'a> Tracer<'a> {
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)) {
             let (task, signal) = match status {
                 WaitStatus::PtraceSyscall(task) => {
-                    let entering = is_inside_call.entry(task).and_modify(|inside: &mut bool| *inside ^= true);
-                    if *entering.or_insert(true) && !self.acted() && changes_state(task) == Some(true) {
+                    let entering = is_inside_call
+                        .entry(task)
+                        .and_modify(|inside: &mut bool| *inside ^= true);
+                    if *entering.or_insert(true)
+                        && !self.acted()
+                        && changes_state(task) == Some(true)
+                    {
                         self.step(program);
                     }
                     (task, None)
@@ -84,7 +103,11 @@ impl<'a> Tracer<'a> {
                 _ => continue,
             };
             // This fails only for a task that has just been killed.
-            _ = if self.acted() { ptrace::cont(task, signal) } else { ptrace::syscall(task, signal) };
+            _ = if self.acted() {
+                ptrace::cont(task, signal)
+            } else {
+                ptrace::syscall(task, signal)
+            };
         }
     }
 
@@ -110,13 +133,19 @@ fn plugins(network: &Network) -> std::ops::Range<usize> {
 /// Lets the stopped shell go on, and traces the program that it starts from its first instruction.
 fn seize_child_of(shell: Pid) -> Pid {
     waitpid(shell, Some(WaitPidFlag::WUNTRACED)).expect("the shell stops itself");
-    let forks = Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK | Options::PTRACE_O_TRACECLONE;
-    ptrace::seize(shell, forks | Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_EXITKILL)
-        .expect("the tests need the right to use ptrace");
+    let forks =
+        Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK | Options::PTRACE_O_TRACECLONE;
+    ptrace::seize(
+        shell,
+        forks | Options::PTRACE_O_TRACESYSGOOD | Options::PTRACE_O_EXITKILL,
+    )
+    .expect("the tests need the right to use ptrace");
     kill(shell, Signal::SIGCONT).expect("the shell is there");
     loop {
         let status = waitpid(shell, Some(WaitPidFlag::__WALL)).expect("the shell is traced");
-        if let WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK) = status {
+        if let WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK) =
+            status
+        {
             let child = ptrace::getevent(shell).expect("a fork has a child");
             ptrace::detach(shell, None).expect("the shell is stopped");
             return Pid::from_raw(child.try_into().expect("a process ID"));
@@ -130,8 +159,9 @@ fn changes_state(task: Pid) -> Option<bool> {
     let line = fs::read_to_string(format!("/proc/{task}/syscall")).ok()?;
     let mut words = line.split(' ');
     let number = words.next()?.parse().ok()?;
-    let args: Vec<_> =
-        words.map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
+    let args: Vec<_> = words
+        .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok())
+        .collect();
     let creates = |flags: &u64| flags & (libc::O_CREAT | libc::O_TRUNC) as u64 != 0;
     Some(match number {
         libc::SYS_openat => creates(args.get(2)?),
@@ -181,7 +211,10 @@ fn changes_state(task: Pid) -> Option<bool> {
 /// rtnetlink's message types come in fours: new, delete, get and set.
 fn is_rtnetlink_query(task: Pid, message: u64) -> Option<bool> {
     let mut kind = [0; 2];
-    File::open(format!("/proc/{task}/mem")).ok()?.read_exact_at(&mut kind, message + 4).ok()?;
+    File::open(format!("/proc/{task}/mem"))
+        .ok()?
+        .read_exact_at(&mut kind, message + 4)
+        .ok()?;
     let kind = u16::from_ne_bytes(kind);
     Some(kind < 256 && kind % 4 == 2)
 }

@@ -11,11 +11,18 @@ fn the_pod_past_a_bridges_last_port_gets_a_clear_error_and_leaves_nothing() {
     let address = network.start(&first).v4();
     // Idle links take the places of 1,021 pods, at a fraction of the cost.
     let fillers = (2..1023).map(|port| format!("link add filler{port} master cni0 type ifb\n"));
-    node.command("ip").args(["-batch", "-"]).stdin(fillers.collect::<String>()).run().success();
+    node.command("ip")
+        .args(["-batch", "-"])
+        .stdin(fillers.collect::<String>())
+        .run()
+        .success();
     network.add(&last).unwrap();
     last.assert_reaches(address, 80, &first);
 
-    network.add(&surplus).unwrap_err().assert_is(101, "cni0 is full: Linux allows 1023 ports");
+    network
+        .add(&surplus)
+        .unwrap_err()
+        .assert_is(101, "cni0 is full: Linux allows 1023 ports");
     assert_eq!(node.leases("testnet").len(), 2);
     assert!(surplus.link("eth0").is_null());
 

@@ -23,9 +23,16 @@ const COSTLIEST: usize = 135;
 const BULK: &str = "BULK";
 
 fn capped(node: &Node, plugin: &str, verb: &str, memory: usize) -> Call {
-    let caps =
-        ["prlimit".into(), format!("--as={memory}"), format!("--cpu={CPU_SECONDS}"), "--core=0".into()];
-    node.plugin(plugin).pod(&node.pod("pod")).env("CNI_COMMAND", verb).wrapped(&caps)
+    let caps = [
+        "prlimit".into(),
+        format!("--as={memory}"),
+        format!("--cpu={CPU_SECONDS}"),
+        "--core=0".into(),
+    ];
+    node.plugin(plugin)
+        .pod(&node.pod("pod"))
+        .env("CNI_COMMAND", verb)
+        .wrapped(&caps)
 }
 
 fn host_local() -> Value {
@@ -34,11 +41,19 @@ fn host_local() -> Value {
 
 /// The config with `bulk` in the place of [`BULK`].
 fn spliced(config: &Value, bulk: &str) -> String {
-    lists::single(config.clone()).at_version("1.1.0").to_string().replacen(&format!("{BULK:?}"), bulk, 1)
+    lists::single(config.clone())
+        .at_version("1.1.0")
+        .to_string()
+        .replacen(&format!("{BULK:?}"), bulk, 1)
 }
 
 /// The config at exactly `size` bytes, with as many items as fit in the place of [`BULK`].
-fn filled(size: usize, config: &Value, [open, close]: [&str; 2], item: impl Fn(u32) -> String) -> String {
+fn filled(
+    size: usize,
+    config: &Value,
+    [open, close]: [&str; 2],
+    item: impl Fn(u32) -> String,
+) -> String {
     let (room, mut items) = (size - spliced(config, "[]").len(), String::new());
     for next in (0..).map(item) {
         if items.len() + next.len() > room {
@@ -53,12 +68,19 @@ fn filled(size: usize, config: &Value, [open, close]: [&str; 2], item: impl Fn(u
 }
 
 fn add(plugin: &str, memory: usize, input: String) -> Result<Value, Failure> {
-    capped(&Node::boot(), plugin, "ADD", memory).stdin(input).run().outcome()
+    capped(&Node::boot(), plugin, "ADD", memory)
+        .stdin(input)
+        .run()
+        .outcome()
 }
 
 /// Runs an ADD whose config is filled with a list of items.
 fn add_listing(config: Value, item: impl Fn(u32) -> String) -> Result<Value, Failure> {
-    add(config["type"].as_str().unwrap(), MUCH_MEMORY, filled(LARGEST, &config, ["[", "]"], item))
+    add(
+        config["type"].as_str().unwrap(),
+        MUCH_MEMORY,
+        filled(LARGEST, &config, ["[", "]"], item),
+    )
 }
 
 fn address(index: u32) -> Ipv4Addr {
@@ -70,7 +92,10 @@ fn with_unknown_key() -> Value {
 }
 
 fn nested(levels: usize) -> String {
-    spliced(&with_unknown_key(), &("[".repeat(levels - 1) + &"]".repeat(levels - 1)))
+    spliced(
+        &with_unknown_key(),
+        &("[".repeat(levels - 1) + &"]".repeat(levels - 1)),
+    )
 }
 
 #[track_caller]
@@ -80,18 +105,27 @@ fn assert_gives(outcome: Result<Value, Failure>, address: &str) {
 
 #[test]
 fn the_largest_input_is_served_and_one_byte_more_is_refused() {
-    let largest = filled(LARGEST, &with_unknown_key(), ["\"", "\""], |_| "\\u00e9".repeat(100));
+    let largest = filled(LARGEST, &with_unknown_key(), ["\"", "\""], |_| {
+        "\\u00e9".repeat(100)
+    });
     assert_eq!(largest.len(), LARGEST);
-    assert_gives(add("host-local", MUCH_MEMORY, largest.clone()), "10.1.0.2/24");
-    add("host-local", LITTLE_MEMORY, largest + " ").unwrap_err().assert_is(6, "16 MiB");
+    assert_gives(
+        add("host-local", MUCH_MEMORY, largest.clone()),
+        "10.1.0.2/24",
+    );
+    add("host-local", LITTLE_MEMORY, largest + " ")
+        .unwrap_err()
+        .assert_is(6, "16 MiB");
 }
 
 #[test]
 fn every_plugin_refuses_endless_input() {
     let node = Node::boot();
     for plugin in lists::PLUGINS {
-        let script =
-            format!("ulimit -v {}; ulimit -t {CPU_SECONDS}; exec $0 </dev/zero", LITTLE_MEMORY / 1024);
+        let script = format!(
+            "ulimit -v {}; ulimit -t {CPU_SECONDS}; exec $0 </dev/zero",
+            LITTLE_MEMORY / 1024
+        );
         let call = capped(&node, plugin, "ADD", LITTLE_MEMORY).wrapped(&["sh", "-c", &script]);
         call.run().outcome().unwrap_err().assert_is(6, "16 MiB");
     }
@@ -99,15 +133,23 @@ fn every_plugin_refuses_endless_input() {
 
 #[test]
 fn the_deepest_input_is_served_and_deeper_is_refused() {
-    assert_gives(add("host-local", LITTLE_MEMORY, nested(DEEPEST)), "10.1.0.2/24");
+    assert_gives(
+        add("host-local", LITTLE_MEMORY, nested(DEEPEST)),
+        "10.1.0.2/24",
+    );
     for levels in [DEEPEST + 1, LARGEST / 3] {
-        add("host-local", LITTLE_MEMORY, nested(levels)).unwrap_err().assert_is(6, "128 levels");
+        add("host-local", LITTLE_MEMORY, nested(levels))
+            .unwrap_err()
+            .assert_is(6, "128 levels");
     }
 }
 
 #[test]
 fn millions_of_numbers_fit_the_caps() {
-    assert_gives(add_listing(with_unknown_key(), |_| "0".into()), "10.1.0.2/24");
+    assert_gives(
+        add_listing(with_unknown_key(), |_| "0".into()),
+        "10.1.0.2/24",
+    );
 }
 
 #[test]
@@ -115,14 +157,19 @@ fn the_costliest_json_takes_memory_in_step_with_its_size() {
     let tower = "{\"\":".repeat(100) + "0" + &"}".repeat(100);
     for size in [MIB, 4 * MIB] {
         let input = filled(size, &with_unknown_key(), ["[", "]"], |_| tower.clone());
-        assert_gives(add("host-local", LITTLE_MEMORY + COSTLIEST * size, input), "10.1.0.2/24");
+        assert_gives(
+            add("host-local", LITTLE_MEMORY + COSTLIEST * size, input),
+            "10.1.0.2/24",
+        );
     }
 }
 
 #[test]
 fn a_million_keys_fit_the_caps() {
     let config = host_local().with(json!({"runtimeConfig": BULK}));
-    let input = filled(LARGEST, &config, ["{", "}"], |index| format!("\"k{index}\":0"));
+    let input = filled(LARGEST, &config, ["{", "}"], |index| {
+        format!("\"k{index}\":0")
+    });
     assert_gives(add("host-local", MUCH_MEMORY, input), "10.1.0.2/24");
 }
 
@@ -137,7 +184,9 @@ fn a_set_of_very_many_ranges_fits_the_caps() {
 fn very_many_range_sets_are_refused() {
     let config = host_local().with(json!({"ipam": {"ranges": BULK}}));
     let set = |index| format!(r#"[{{"subnet":"{}/30"}}]"#, address(4 * index));
-    add_listing(config, set).unwrap_err().assert_is(7, "range sets");
+    add_listing(config, set)
+        .unwrap_err()
+        .assert_is(7, "range sets");
 }
 
 #[test]
@@ -145,14 +194,23 @@ fn very_many_static_addresses_fit_the_caps() {
     let config = json!({"type": "static", "ipam": {"addresses": BULK}});
     let entry = |index| format!(r#"{{"address":"{}/8"}}"#, address(index + 2));
     let input = filled(4 * MIB, &config, ["[", "]"], entry);
-    assert_gives(add("static", LITTLE_MEMORY + COSTLIEST * 4 * MIB, input), "10.0.0.2/8");
+    assert_gives(
+        add("static", LITTLE_MEMORY + COSTLIEST * 4 * MIB, input),
+        "10.0.0.2/8",
+    );
 }
 
 #[test]
 fn very_many_mappings_of_one_port_fit_the_caps() {
     let previous = json!({"ips": [{"address": "10.1.0.2/24"}]});
-    let config = json!({"type": "portmap", "prevResult": previous, "runtimeConfig": {"portMappings": BULK}});
-    let mapping = |index| format!(r#"{{"hostPort":80,"containerPort":80,"hostIP":"{}"}}"#, address(index));
+    let config =
+        json!({"type": "portmap", "prevResult": previous, "runtimeConfig": {"portMappings": BULK}});
+    let mapping = |index| {
+        format!(
+            r#"{{"hostPort":80,"containerPort":80,"hostIP":"{}"}}"#,
+            address(index)
+        )
+    };
     assert_gives(add_listing(config, mapping), "10.1.0.2/24");
 }
 
@@ -167,6 +225,9 @@ fn very_many_valid_attachments_fit_the_caps() {
     let input = filled(LARGEST, &config, ["[", "]"], |index| {
         format!(r#"{{"containerID":"c{index}","ifname":"eth0"}}"#)
     });
-    capped(&node, "host-local", "GC", MUCH_MEMORY).stdin(input).run().success();
+    capped(&node, "host-local", "GC", MUCH_MEMORY)
+        .stdin(input)
+        .run()
+        .success();
     assert_eq!(node.leases("testnet"), [Ipv4Addr::new(10, 1, 0, 2)]);
 }

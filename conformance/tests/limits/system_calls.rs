@@ -15,15 +15,24 @@ const TRIES: u16 = 5;
 fn warm_add(pods: u16) -> Vec<String> {
     let node = Node::boot();
     let network = node.network(lists::bridged(V4));
-    let pod = |index: u16| node.pod(&format!("pod{index}")).publish(Tcp, 8000 + index, 80);
+    let pod = |index: u16| {
+        node.pod(&format!("pod{index}"))
+            .publish(Tcp, 8000 + index, 80)
+    };
     for index in 0..pods {
         network.add(&pod(index)).unwrap();
     }
     let traces = (pods..pods + TRIES).map(|index| {
         let (pod, trace) = (pod(index), format!("/run/trace{index}"));
-        network.with_wrapper(&["strace", "-f", "-qq", "-A", "-o", &trace]).start(&pod);
+        network
+            .with_wrapper(&["strace", "-f", "-qq", "-A", "-o", &trace])
+            .start(&pod);
         node.assert_reaches("127.0.0.1", 8000 + index, &pod);
-        fs::read_to_string(trace).unwrap().lines().map(String::from).collect::<Vec<_>>()
+        fs::read_to_string(trace)
+            .unwrap()
+            .lines()
+            .map(String::from)
+            .collect::<Vec<_>>()
     });
     traces.min_by_key(Vec::len).unwrap()
 }
@@ -33,6 +42,11 @@ fn a_warm_add_stays_under_the_ceiling_of_system_calls_as_the_node_fills() {
     for pods in [10, 100] {
         let calls = warm_add(pods);
         println!("{} calls with {pods} pods", calls.len());
-        assert!(calls.len() <= CEILING, "{} calls with {pods} pods:\n{}", calls.len(), calls.join("\n"));
+        assert!(
+            calls.len() <= CEILING,
+            "{} calls with {pods} pods:\n{}",
+            calls.len(),
+            calls.join("\n")
+        );
     }
 }

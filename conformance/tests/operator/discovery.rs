@@ -14,16 +14,29 @@ fn bare_node() -> Node {
 }
 
 fn doctor(node: &Node) -> Call {
-    node.cleat(["doctor"]).without_env("CNI_PATH").env("HOME", "/run/home")
+    node.cleat(["doctor"])
+        .without_env("CNI_PATH")
+        .env("HOME", "/run/home")
 }
 
 /// Asserts that the doctor finds the list, wants its plugins in one place, and is content once they are there.
 #[track_caller]
 fn assert_looks_in(node: &Node, doctor: &Call, file: &str, bridge: &str, plugins: &str) {
-    node.write(file, &lists::of([lists::bridge(V4).with(json!({"bridge": bridge}))]).to_string());
+    node.write(
+        file,
+        &lists::of([lists::bridge(V4).with(json!({"bridge": bridge}))]).to_string(),
+    );
     let report = doctor.run().stdout;
-    assert!(report.contains(&format!("Network testnet ({file})")), "{report}");
-    assert!(report.lines().any(|line| line.contains("is not in") && line.contains(plugins)), "{report}");
+    assert!(
+        report.contains(&format!("Network testnet ({file})")),
+        "{report}"
+    );
+    assert!(
+        report
+            .lines()
+            .any(|line| line.contains("is not in") && line.contains(plugins)),
+        "{report}"
+    );
     node.cleat(["install", plugins]).run().success();
     doctor.run().success();
 }
@@ -32,8 +45,16 @@ fn assert_looks_in(node: &Node, doctor: &Call, file: &str, bridge: &str, plugins
 fn the_usual_k3s_and_podman_directories_are_found() {
     for (file, bridge, plugins) in [
         ("/etc/cni/net.d/10.conflist", "cni0", "/opt/cni/bin"),
-        ("/var/lib/rancher/k3s/agent/etc/cni/net.d/10.conflist", "cni0", "/var/lib/rancher/k3s/data/cni"),
-        ("/run/home/.config/cni/net.d/podman.conflist", "cni-podman1", "/usr/lib/cni"),
+        (
+            "/var/lib/rancher/k3s/agent/etc/cni/net.d/10.conflist",
+            "cni0",
+            "/var/lib/rancher/k3s/data/cni",
+        ),
+        (
+            "/run/home/.config/cni/net.d/podman.conflist",
+            "cni-podman1",
+            "/usr/lib/cni",
+        ),
     ] {
         let node = bare_node();
         assert_looks_in(&node, &doctor(&node), file, bridge, plugins);
@@ -43,18 +64,41 @@ fn the_usual_k3s_and_podman_directories_are_found() {
 #[test]
 fn a_running_containerds_own_directories_are_used() {
     let node = bare_node();
-    node.write("/etc/containerd/config.toml", "[cni]\n  bin_dir = \"/run/bin\"\n  conf_dir = '/run/lists'\n");
+    node.write(
+        "/etc/containerd/config.toml",
+        "[cni]\n  bin_dir = \"/run/bin\"\n  conf_dir = '/run/lists'\n",
+    );
     node.write("/run/containerd/containerd.sock", "");
-    assert_looks_in(&node, &doctor(&node), "/run/lists/10.conflist", "cni0", "/run/bin");
+    assert_looks_in(
+        &node,
+        &doctor(&node),
+        "/run/lists/10.conflist",
+        "cni0",
+        "/run/bin",
+    );
 }
 
 #[test]
 fn variables_override_and_flags_override_those() {
     let node = bare_node();
-    let by_variables = doctor(&node).env("NETCONFPATH", "/run/a").env("CNI_PATH", "/run/none::/run/a-bin");
-    assert_looks_in(&node, &by_variables, "/run/a/10.conflist", "cni0", "/run/a-bin");
+    let by_variables = doctor(&node)
+        .env("NETCONFPATH", "/run/a")
+        .env("CNI_PATH", "/run/none::/run/a-bin");
+    assert_looks_in(
+        &node,
+        &by_variables,
+        "/run/a/10.conflist",
+        "cni0",
+        "/run/a-bin",
+    );
     let by_flags = by_variables.args(["--conf-dir", "/run/b", "--plugin-dir", "/run/b-bin"]);
     assert_looks_in(&node, &by_flags, "/run/b/10.conflist", "cni0", "/run/b-bin");
     let empty = doctor(&node).env("NETCONFPATH", "").env("CNI_PATH", "");
-    assert_looks_in(&node, &empty, "/etc/cni/net.d/10.conflist", "cni0", "/opt/cni/bin");
+    assert_looks_in(
+        &node,
+        &empty,
+        "/etc/cni/net.d/10.conflist",
+        "cni0",
+        "/opt/cni/bin",
+    );
 }

@@ -9,9 +9,16 @@ use crate::scene::Scene;
 
 /// A lease whose caller has no pod, so that nothing proves its death.
 fn allocate(scene: &Scene, name: &str) -> Pod {
-    let (caller, config) =
-        (scene.pod(name).with_netns("dummy"), json!({"ipam": scene.network.list()["plugins"][0]["ipam"]}));
-    scene.plugin("host-local").pod(&caller).request("ADD", &lists::single(config)).run().success();
+    let (caller, config) = (
+        scene.pod(name).with_netns("dummy"),
+        json!({"ipam": scene.network.list()["plugins"][0]["ipam"]}),
+    );
+    scene
+        .plugin("host-local")
+        .pod(&caller)
+        .request("ADD", &lists::single(config))
+        .run()
+        .success();
     caller
 }
 
@@ -35,11 +42,17 @@ fn gc_reclaims_the_dead_of_both_makers_and_says_why_it_keeps_the_doubtful() {
             && plan.contains("Would reclaim 10.71.0.4"),
         "{plan}"
     );
-    assert!(plan.contains("Kept 10.71.0.5 (container tunnel) on testnet: its caller has no pod"), "{plan}");
+    assert!(
+        plan.contains("Kept 10.71.0.5 (container tunnel) on testnet: its caller has no pod"),
+        "{plan}"
+    );
     assert_eq!(scene.leftovers(), before);
 
     let report = scene.json("gc");
-    assert_eq!([0, 1].map(|index| report["reclaimed"][index]["container"].clone()), ["ours", "theirs"]);
+    assert_eq!(
+        [0, 1].map(|index| report["reclaimed"][index]["container"].clone()),
+        ["ours", "theirs"]
+    );
     assert_eq!(report["kept"][0]["addresses"], json!(["10.71.0.5"]));
     scene.assert_reaches("127.0.0.1", 8080, &web);
     assert!(scene.cli("log").stdout.contains("reclaimed 10.71.0.4"));
@@ -59,12 +72,27 @@ fn gc_keeps_the_references_leases_while_some_pod_shows_no_address() {
     vm.run("ip address flush dev eth0");
     scene.kill(&gone);
     let report = scene.json("gc");
-    assert_eq!((report["reclaimed"].clone(), scene.leases("testnet").len()), (json!([]), 2));
-    assert!(report["kept"][1]["reason"].as_str().unwrap().contains("shows no address"));
+    assert_eq!(
+        (report["reclaimed"].clone(), scene.leases("testnet").len()),
+        (json!([]), 2)
+    );
+    assert!(
+        report["kept"][1]["reason"]
+            .as_str()
+            .unwrap()
+            .contains("shows no address")
+    );
 
     scene.cli("release 10.72.0.3").success();
     assert_eq!(scene.leases("testnet"), [ip("10.72.0.2")]);
-    assert_eq!(scene.iptables().iter().filter(|rule| rule.contains("10.72.0.3")).count(), 0);
+    assert_eq!(
+        scene
+            .iptables()
+            .iter()
+            .filter(|rule| rule.contains("10.72.0.3"))
+            .count(),
+        0
+    );
 }
 
 #[test]
@@ -86,18 +114,31 @@ fn gc_removes_a_dead_pods_ports_that_the_reference_left_without_a_lease() {
 fn release_refuses_what_a_live_pod_holds_whoever_attached_it() {
     let scene = Scene::bridged();
     let outside = scene.outside();
-    let [ours, theirs] =
-        [("ours", 8080), ("theirs", 8081)].map(|(name, port)| scene.named(name).publish(Tcp, port, 80));
+    let [ours, theirs] = [("ours", 8080), ("theirs", 8081)]
+        .map(|(name, port)| scene.named(name).publish(Tcp, port, 80));
     scene.network.start(&ours);
     scene.network.with_reference().start(&theirs);
     // Another vendor's plugin has put a plain allocator's address to use.
     allocate(&scene, "vendor").run("ip address add 10.1.0.4/32 dev lo");
     for wanted in ["10.1.0.2", "10.1.0.3", "10.1.0.4", "8080", "8081/tcp"] {
         let refusal = scene.cli(&format!("release {wanted}"));
-        assert!(refusal.status.code() == Some(1) && refusal.stderr.contains("is alive"), "{refusal:?}");
+        assert!(
+            refusal.status.code() == Some(1) && refusal.stderr.contains("is alive"),
+            "{refusal:?}"
+        );
     }
-    assert!(scene.cli("release 10.1.0.99").stderr.contains("no attachment has"));
-    assert!(scene.cli("release web").stderr.contains("no address or host port"));
+    assert!(
+        scene
+            .cli("release 10.1.0.99")
+            .stderr
+            .contains("no attachment has")
+    );
+    assert!(
+        scene
+            .cli("release web")
+            .stderr
+            .contains("no address or host port")
+    );
     assert_eq!(scene.leases("testnet").len(), 3);
     outside.assert_reaches(Node::V4, 8080, &ours);
     outside.assert_reaches(Node::V4, 8081, &theirs);
@@ -107,14 +148,30 @@ fn release_refuses_what_a_live_pod_holds_whoever_attached_it() {
 fn release_frees_a_doubtful_host_port_for_the_next_pod() {
     let scene = Scene::bridged();
     let mappings = json!({"portMappings": [{"hostPort": 8080, "containerPort": 80}]});
-    let config = json!({"prevResult": {"ips": [{"address": "10.9.0.2/24"}]}, "runtimeConfig": mappings});
+    let config =
+        json!({"prevResult": {"ips": [{"address": "10.9.0.2/24"}]}, "runtimeConfig": mappings});
     let doubtful = scene.pod("doubtful").with_netns("dummy");
-    scene.plugin("portmap").pod(&doubtful).request("ADD", &lists::single(config)).run().success();
+    scene
+        .plugin("portmap")
+        .pod(&doubtful)
+        .request("ADD", &lists::single(config))
+        .run()
+        .success();
     let web = scene.named("web").publish(Tcp, 8080, 80);
-    scene.network.add(&web).unwrap_err().assert_is(100, "doubtful");
+    scene
+        .network
+        .add(&web)
+        .unwrap_err()
+        .assert_is(100, "doubtful");
     scene.network.del(&web).unwrap();
 
-    assert!(scene.cli("release 8080/tcp").success().stdout.contains("host port 8080/tcp"));
+    assert!(
+        scene
+            .cli("release 8080/tcp")
+            .success()
+            .stdout
+            .contains("host port 8080/tcp")
+    );
     scene.network.start(&web);
     scene.assert_reaches("127.0.0.1", 8080, &web);
 }

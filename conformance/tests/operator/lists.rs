@@ -17,22 +17,34 @@ fn a_healthy_node_gets_three_lines_and_is_not_changed() {
     let scene = Scene::of(lists::bridged(DUAL));
     scene.assert_healthy();
     assert!(scene.link("cni0").is_null() && fs::metadata("/var/lib/cni").is_err());
-    let _web = scene.network.start(&scene.named("web").publish(Tcp, 8080, 80));
+    let _web = scene
+        .network
+        .start(&scene.named("web").publish(Tcp, 8080, 80));
     assert_eq!(scene.cli("doctor").success().stdout.lines().count(), 3);
 }
 
 #[test]
 fn no_shipped_list_raises_an_alarm() {
-    let fixtures = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures")).unwrap().flatten();
-    let lists: Vec<_> = fixtures.filter(|file| file.path().extension().unwrap() == "conflist").collect();
+    let fixtures = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures"))
+        .unwrap()
+        .flatten();
+    let lists: Vec<_> = fixtures
+        .filter(|file| file.path().extension().unwrap() == "conflist")
+        .collect();
     assert!(lists.len() > 10);
     for file in lists {
         let scene = Scene::of(serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap());
         scene.lease_subnet("10.2.1.1/24");
-        scene.script(&scene.plugin_dir().join("calico"), r#"echo '{"supportedVersions":["0.3.1"]}'"#);
+        scene.script(
+            &scene.plugin_dir().join("calico"),
+            r#"echo '{"supportedVersions":["0.3.1"]}'"#,
+        );
         scene.assert_healthy();
         if file.file_name() != "canal.conflist" {
-            scene.network.add(&scene.pod("web").publish(Tcp, 8080, 80)).unwrap();
+            scene
+                .network
+                .add(&scene.pod("web").publish(Tcp, 8080, 80))
+                .unwrap();
             scene.assert_healthy();
         }
     }
@@ -42,12 +54,18 @@ fn no_shipped_list_raises_an_alarm() {
 fn a_list_that_the_runtime_cannot_parse_is_named_with_the_place() {
     let (scene, list) = (Scene::bridged(), lists::bridged(V4).to_string());
     for (contents, cause) in [
-        ("{\n  \"name\": \"a\",\n  \"plugins\": [],\n}".into(), "line 4 column 1"),
+        (
+            "{\n  \"name\": \"a\",\n  \"plugins\": [],\n}".into(),
+            "line 4 column 1",
+        ),
         (String::new(), "line 1 column 0"),
         (format!("\u{feff}{list}"), "byte order mark"),
         (list.replace("plugins", "Plugins"), "write \"plugins\""),
         (list.replace("\"1.0.0\"", "null"), "\"cniVersion\" is null"),
-        (lists::single(lists::bridge(V4)).to_string(), "name the file .conf"),
+        (
+            lists::single(lists::bridge(V4)).to_string(),
+            "name the file .conf",
+        ),
     ] {
         scene.write(LIST, &contents);
         scene.assert_finds("list-syntax", &[LIST, cause]);
@@ -61,7 +79,13 @@ fn a_config_that_a_plugin_would_refuse_is_named_with_its_key() {
         (lists::bridged("10.1.0.7/24"), "ipam.ranges[0][0].subnet"),
         (with_bridge(json!({"mtu": "big"})), "mtu"),
         (with_bridge(json!({"cleat": {"reclaim": 3}})), "reclaim"),
-        (lists::of([lists::bridge(V4), json!({"type": "bandwidth", "ingressRate": 8000})]), "ingressBurst"),
+        (
+            lists::of([
+                lists::bridge(V4),
+                json!({"type": "bandwidth", "ingressRate": 8000}),
+            ]),
+            "ingressBurst",
+        ),
     ] {
         scene.relist(list);
         scene.assert_finds("list-config", &[LIST, key]);
@@ -101,7 +125,11 @@ fn i1_a_missing_plugin_is_named_and_restored() {
     }
     scene.assert_finds(
         "missing-plugin",
-        &["\"portmap\"", "plugins[1]", "cleat install /var/lib/conformance/bin"],
+        &[
+            "\"portmap\"",
+            "plugins[1]",
+            "cleat install /var/lib/conformance/bin",
+        ],
     );
     scene.assert_fixes();
     assert!(scene.plugin_dir().join("portmap").exists());
@@ -111,7 +139,10 @@ fn i1_a_missing_plugin_is_named_and_restored() {
 fn another_vendors_plugin_that_is_missing_too_old_or_broken_is_named() {
     let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "portmpa"})]));
     let file = scene.plugin_dir().join("portmpa");
-    assert_eq!(scene.assert_finds("missing-plugin", &["did you mean \"portmap\""])["fixable"], false);
+    assert_eq!(
+        scene.assert_finds("missing-plugin", &["did you mean \"portmap\""])["fixable"],
+        false
+    );
     scene.script(&file, r#"echo '{"supportedVersions":["0.3.1","0.4.0"]}'"#);
     scene.assert_finds("old-plugin", &["cniVersion 1.0.0", "0.3.1, 0.4.0"]);
     scene.script(&file, "exec sleep 600");
@@ -125,7 +156,10 @@ fn a_plugin_that_another_installer_replaced_is_named() {
     let (scene, portmap) = (Scene::bridged(), paths::reference_dir().join("portmap"));
     let file = scene.plugin_dir().join("portmap");
     scene.install_program(&portmap, &file);
-    scene.assert_finds("foreign-plugin", &["bin/portmap", "CNI portmap plugin", "cleat install"]);
+    scene.assert_finds(
+        "foreign-plugin",
+        &["bin/portmap", "CNI portmap plugin", "cleat install"],
+    );
     scene.script(
         &file,
         r#"echo 'CNI portmap plugin v1.9.1+cleat.0.0.9' >&2; echo '{"supportedVersions":["1.0.0"]}'"#,
@@ -138,7 +172,10 @@ fn a_misspelt_key_gets_a_suggestion_at_any_depth() {
     let mut scene = Scene::flannel();
     let route = json!({"ipam": {"routes": [{"dst": "10.9.0.0/16", "prioirty": 5}]}});
     for (list, meant) in [
-        (with_bridge(json!({"ipMasq": null, "ipMask": true})), "plugins[0].ipMasq"),
+        (
+            with_bridge(json!({"ipMasq": null, "ipMask": true})),
+            "plugins[0].ipMasq",
+        ),
         (
             with_bridge(json!({"ipam": {"ranges": [[{"subnet": V4, "range_start": "10.1.0.9"}]]}})),
             "ipam.ranges[0][0].rangeStart",
@@ -148,12 +185,17 @@ fn a_misspelt_key_gets_a_suggestion_at_any_depth() {
             lists::of([json!({"type": "portmap", "capabilities": {"portMapping": true}})]),
             "capabilities.portMappings",
         ),
-        (lists::of([json!({"type": "flannel", "delegate": {"hairpinMod": true}})]), "delegate.hairpinMode"),
+        (
+            lists::of([json!({"type": "flannel", "delegate": {"hairpinMod": true}})]),
+            "delegate.hairpinMode",
+        ),
     ] {
         scene.relist(list);
         scene.finding("misspelt-key", &["did you mean", meant]);
     }
-    scene.relist(with_bridge(json!({"mtu": 1450, "IPMASQ": true, "addIf": "eth0"})));
+    scene.relist(with_bridge(
+        json!({"mtu": 1450, "IPMASQ": true, "addIf": "eth0"}),
+    ));
     scene.assert_healthy();
     scene.write("/etc/cni/cleat.json", r#"{"reclam": false}"#);
     scene.assert_finds("misspelt-key", &["cleat.json", "\"reclaim\""]);
@@ -163,7 +205,10 @@ fn a_misspelt_key_gets_a_suggestion_at_any_depth() {
 fn ranges_that_overlap_each_other_are_named() {
     let scene = Scene::bridged();
     let podman = lists::of([lists::bridge("10.1.0.0/16").with(json!({"bridge": "cni-podman0"}))]);
-    scene.write("/etc/cni/net.d/87-podman.conflist", &podman.with(json!({"name": "podman"})).to_string());
+    scene.write(
+        "/etc/cni/net.d/87-podman.conflist",
+        &podman.with(json!({"name": "podman"})).to_string(),
+    );
     scene.assert_finds("range-overlap", &["testnet and podman", V4, "10.1.0.0/16"]);
 }
 
@@ -174,8 +219,10 @@ fn a_route_overlaps_a_range_only_if_one_takes_addresses_from_the_other() {
     scene.run("ip route add 10.0.0.0/8 via 192.0.2.1");
     scene.assert_healthy();
     scene.run("ip route add 10.1.0.128/25 via 192.0.2.1");
-    let finding =
-        scene.assert_finds("route-overlap", &["10.1.0.128/25 via 192.0.2.1 dev uplink", "default/web"]);
+    let finding = scene.assert_finds(
+        "route-overlap",
+        &["10.1.0.128/25 via 192.0.2.1 dev uplink", "default/web"],
+    );
     scene.assert_mended_by_hand(&finding, "ip route del");
     scene.run("ip address add 10.1.9.9/16 dev uplink");
     scene.assert_finds("route-overlap", &["10.1.0.0/16 dev uplink"]);
@@ -184,8 +231,12 @@ fn a_route_overlaps_a_range_only_if_one_takes_addresses_from_the_other() {
 #[test]
 fn i5_the_fingerprint_differs_with_the_config_and_not_with_the_nodes_subnet() {
     let mut scene = Scene::flannel();
-    let fingerprint =
-        |scene: &Scene| scene.cli("doctor --json").json()["fingerprint"].as_str().unwrap().to_owned();
+    let fingerprint = |scene: &Scene| {
+        scene.cli("doctor --json").json()["fingerprint"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     let first = fingerprint(&scene);
     scene.lease_subnet("10.2.44.1/24");
     assert_eq!(fingerprint(&scene), first);
@@ -196,10 +247,17 @@ fn i5_the_fingerprint_differs_with_the_config_and_not_with_the_nodes_subnet() {
     let first = fingerprint(&scene);
     scene.write(
         LIST,
-        &format!("{:#}", lists::bridged("10.7.0.0/24")).replace("ipMasq", "IPMASQ").replace('\n', "\r\n"),
+        &format!("{:#}", lists::bridged("10.7.0.0/24"))
+            .replace("ipMasq", "IPMASQ")
+            .replace('\n', "\r\n"),
     );
     assert_eq!(fingerprint(&scene), first);
-    assert!(scene.cli("doctor").stdout.contains(&format!("fingerprint: {first}")));
+    assert!(
+        scene
+            .cli("doctor")
+            .stdout
+            .contains(&format!("fingerprint: {first}"))
+    );
     scene.relist(with_bridge(json!({"ipMasq": false})));
     assert_ne!(fingerprint(&scene), first);
 }
@@ -211,6 +269,9 @@ fn multus_shadows_the_list_that_it_delegates_to_on_purpose() {
         "/etc/cni/net.d/00-multus.conf",
         &lists::single(json!({"type": "multus-shim", "name": "multus"})).to_string(),
     );
-    scene.script(&scene.plugin_dir().join("multus-shim"), r#"echo '{"supportedVersions":["1.0.0"]}'"#);
+    scene.script(
+        &scene.plugin_dir().join("multus-shim"),
+        r#"echo '{"supportedVersions":["1.0.0"]}'"#,
+    );
     scene.assert_healthy();
 }

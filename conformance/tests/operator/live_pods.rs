@@ -18,7 +18,12 @@ fn a_lost_gateway_is_not_put_back_while_a_pod_has_its_address() {
     scene.relist(lists::of([lists::bridge(V4).with(ranges)]));
     let heir = scene.pod("heir").with_args("IP=10.1.0.1");
     scene.network.start(&heir);
-    assert!(scene.cli("doctor --fix").stdout.contains("NOT FIXED  a pod has 10.1.0.1"));
+    assert!(
+        scene
+            .cli("doctor --fix")
+            .stdout
+            .contains("NOT FIXED  a pod has 10.1.0.1")
+    );
     scene.assert_reaches("10.1.0.1", 80, &heir);
 }
 
@@ -42,7 +47,10 @@ fn a_dead_pods_gc_or_late_del_spares_the_references_pod_that_has_its_address() {
         scene.run("iptables -P FORWARD DROP");
         scene.kill(&dead);
         fs::remove_dir_all(STORE).unwrap();
-        assert_eq!(scene.network.with_reference().start(&heir).v4(), ip("10.1.0.2"));
+        assert_eq!(
+            scene.network.with_reference().start(&heir).v4(),
+            ip("10.1.0.2")
+        );
         if late_del {
             scene.network.del(&dead).unwrap();
         } else {
@@ -56,7 +64,10 @@ fn a_dead_pods_gc_or_late_del_spares_the_references_pod_that_has_its_address() {
 #[test]
 fn gc_keeps_a_lease_that_the_references_ptp_may_be_about_to_use() {
     let scene = Scene::of(lists::of([lists::ptp(V4)]));
-    scene.install_program(&paths::reference_dir().join("ptp"), &scene.plugin_dir().join("ptp"));
+    scene.install_program(
+        &paths::reference_dir().join("ptp"),
+        &scene.plugin_dir().join("ptp"),
+    );
     scene.write(format!("{STORE}/10.1.0.77"), "starting\r\neth0");
     assert_eq!(scene.json("gc")["kept"][0]["container"], "starting");
 }
@@ -65,10 +76,25 @@ fn gc_keeps_a_lease_that_the_references_ptp_may_be_about_to_use() {
 fn gc_in_a_container_that_sees_no_pod_frees_nothing() {
     let scene = Scene::bridged();
     scene.network.with_reference().start(&scene.pod("web"));
-    let container =
-        ["--net", "--pid", "--fork", "--mount-proc", "sh", "-c", r#"umount -l /run/netns/*; "$0" gc"#];
-    let reply = scene.command("unshare").args(container).arg(paths::cleat()).run().success();
-    assert!(reply.stdout.contains("Kept 10.1.0.2") && scene.leases("testnet").len() == 1, "{reply:?}");
+    let container = [
+        "--net",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+        r#"umount -l /run/netns/*; "$0" gc"#,
+    ];
+    let reply = scene
+        .command("unshare")
+        .args(container)
+        .arg(paths::cleat())
+        .run()
+        .success();
+    assert!(
+        reply.stdout.contains("Kept 10.1.0.2") && scene.leases("testnet").len() == 1,
+        "{reply:?}"
+    );
 }
 
 #[test]
@@ -84,8 +110,10 @@ fn a_former_networks_lease_is_no_second_holder_and_can_be_released() {
 
 #[test]
 fn the_probe_declines_a_network_whose_one_address_it_would_take() {
-    let fixed =
-        json!({"ipam": {"type": "static", "ranges": null, "addresses": [{"address": "10.1.0.2/24"}]}});
+    let fixed = json!({"ipam": {"type": "static", "ranges": null, "addresses": [{"address": "10.1.0.2/24"}]}});
     let reply = Scene::of(lists::of([lists::bridge(V4).with(fixed)])).cli("doctor --probe");
-    assert!(reply.status.code() == Some(2) && reply.stdout.contains("a fixed address"), "{reply:?}");
+    assert!(
+        reply.status.code() == Some(2) && reply.stdout.contains("a fixed address"),
+        "{reply:?}"
+    );
 }

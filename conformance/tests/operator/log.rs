@@ -10,13 +10,22 @@ use crate::scene::Scene;
 const LOG: &str = "/var/log/cleat/calls.log";
 
 fn entries(scene: &Scene, options: &str) -> Vec<Value> {
-    scene.json(format!("log {options}").trim_end())["entries"].as_array().unwrap().clone()
+    scene.json(format!("log {options}").trim_end())["entries"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 #[test]
 fn each_call_that_changed_something_or_failed_has_one_line() {
     let scene = Scene::of(lists::bridged("10.1.0.0/30"));
-    assert!(scene.cli("log").success().stdout.starts_with("No such call"));
+    assert!(
+        scene
+            .cli("log")
+            .success()
+            .stdout
+            .starts_with("No such call")
+    );
     let first = scene.start("first");
     scene.network.check(&first).unwrap();
     scene.network.add(&scene.named("second")).unwrap_err();
@@ -26,7 +35,10 @@ fn each_call_that_changed_something_or_failed_has_one_line() {
     scene.network.del(&third).unwrap();
 
     let all = entries(&scene, "");
-    let seen: Value = all.iter().map(|it| json!([it["verb"], it["pod"], it["code"]])).collect();
+    let seen: Value = all
+        .iter()
+        .map(|it| json!([it["verb"], it["pod"], it["code"]]))
+        .collect();
     let expected = json!([
         ["ADD", "default/first", 0],
         ["ADD", "default/second", 101],
@@ -34,13 +46,24 @@ fn each_call_that_changed_something_or_failed_has_one_line() {
         ["DEL", "default/third", 0]
     ]);
     assert_eq!(seen, expected);
-    assert!(all[2]["repairs"][0].as_str().unwrap().contains("reclaimed pod default/first"));
-    assert_eq!((entries(&scene, "--failed"), entries(&scene, "-n 1")), (all[1..2].into(), all[3..].into()));
+    assert!(
+        all[2]["repairs"][0]
+            .as_str()
+            .unwrap()
+            .contains("reclaimed pod default/first")
+    );
+    assert_eq!(
+        (entries(&scene, "--failed"), entries(&scene, "-n 1")),
+        (all[1..2].into(), all[3..].into())
+    );
     assert_eq!(entries(&scene, "--pod third").len(), 2);
 
     let table = scene.cli("log").success().stdout;
     assert_eq!(table.lines().count(), 5);
-    assert!(table.contains("  ok 10.1.0.2/30\n") && table.contains("error 101: no IP addresses"), "{table}");
+    assert!(
+        table.contains("  ok 10.1.0.2/30\n") && table.contains("error 101: no IP addresses"),
+        "{table}"
+    );
 }
 
 #[test]
@@ -54,16 +77,21 @@ fn a_full_log_is_rotated_once_and_a_damaged_line_is_passed_over() {
     let _last = scene.start("last");
     assert_eq!(fs::read_dir("/var/log/cleat").unwrap().count(), 2);
     assert_eq!(
-        entries(&scene, "").iter().map(|entry| &entry["container"]).collect::<Vec<_>>(),
+        entries(&scene, "")
+            .iter()
+            .map(|entry| &entry["container"])
+            .collect::<Vec<_>>(),
         ["third", "last"]
     );
 }
 
 #[test]
 fn a_log_that_cannot_be_written_fails_no_call() {
-    for damage in
-        ["mount -o remount,ro /var/log", "mkfifo /var/log/cleat/calls.log", "mkdir /var/log/cleat/calls.log"]
-    {
+    for damage in [
+        "mount -o remount,ro /var/log",
+        "mkfifo /var/log/cleat/calls.log",
+        "mkdir /var/log/cleat/calls.log",
+    ] {
         let scene = Scene::bridged();
         scene.run("mkdir /var/log/cleat");
         scene.run(damage);

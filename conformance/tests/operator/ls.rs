@@ -7,20 +7,32 @@ use serde_json::{Value, json};
 use crate::scene::Scene;
 
 fn containers(listing: &Value) -> Vec<&str> {
-    listing["attachments"].as_array().unwrap().iter().map(|it| it["container"].as_str().unwrap()).collect()
+    listing["attachments"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["container"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
 fn an_address_leads_to_its_pod_link_and_ports() {
     let scene = Scene::of(lists::bridged(DUAL));
-    let added = scene.network.start(&scene.named("web").publish(Tcp, 8080, 80));
+    let added = scene
+        .network
+        .start(&scene.named("web").publish(Tcp, 8080, 80));
     let listing = scene.json("ls");
-    let range =
-        json!({"range": "10.1.0.1-10.1.0.254", "subnets": ["10.1.0.0/24"], "used": 1, "capacity": 253});
+    let range = json!({"range": "10.1.0.1-10.1.0.254", "subnets": ["10.1.0.0/24"], "used": 1, "capacity": 253});
     assert_eq!(listing["networks"][0]["ranges"][0], range);
     let web = &listing["attachments"][0];
-    assert_eq!((&web["pod"], &web["state"]), (&json!("default/web"), &json!("alive")));
-    assert_eq!((&web["addresses"], &web["hostLink"]), (&json!(added.addresses()), &json!(added.host_link())));
+    assert_eq!(
+        (&web["pod"], &web["state"]),
+        (&json!("default/web"), &json!("alive"))
+    );
+    assert_eq!(
+        (&web["addresses"], &web["hostLink"]),
+        (&json!(added.addresses()), &json!(added.host_link()))
+    );
     assert_eq!(
         web["ports"],
         json!([{"protocol": "tcp", "hostIP": null, "hostPort": 8080, "containerPort": 80}])
@@ -29,8 +41,16 @@ fn an_address_leads_to_its_pod_link_and_ports() {
     let table = scene.cli("ls").success().stdout;
     let line = |start: &str| table.lines().find(|line| line.starts_with(start)).unwrap();
     assert!(line("testnet").contains("1 of 253 (0%)"), "{table}");
-    for (heading, cell) in [("HOST LINK", added.host_link()), ("PORTS", "8080/tcp->80"), ("STATE", "alive")] {
-        assert_eq!(line("POD").find(heading), line("default/web").find(cell), "{table}");
+    for (heading, cell) in [
+        ("HOST LINK", added.host_link()),
+        ("PORTS", "8080/tcp->80"),
+        ("STATE", "alive"),
+    ] {
+        assert_eq!(
+            line("POD").find(heading),
+            line("default/web").find(cell),
+            "{table}"
+        );
     }
 }
 
@@ -38,7 +58,10 @@ fn an_address_leads_to_its_pod_link_and_ports() {
 fn the_references_pods_are_listed_with_the_names_in_the_runtimes_cache() {
     let scene = Scene::of(lists::bridged("10.74.0.0/24"));
     let [old, gone] = ["old", "gone"].map(|name| scene.pod(name));
-    let added = scene.network.with_reference().start(&old.publish(Udp, 53, 53));
+    let added = scene
+        .network
+        .with_reference()
+        .start(&old.publish(Udp, 53, 53));
     scene.network.with_reference().start(&gone);
     scene.kill(&gone);
     let cache = json!({"cniArgs": [["K8S_POD_NAMESPACE", "kube-system"], ["K8S_POD_NAME", "dns"]]});
@@ -46,9 +69,18 @@ fn the_references_pods_are_listed_with_the_names_in_the_runtimes_cache() {
 
     let listing = scene.json("ls");
     let [old, gone] = [0, 1].map(|index| &listing["attachments"][index]);
-    assert_eq!((&old["pod"], &old["state"]), (&json!("kube-system/dns"), &json!("alive")));
-    assert_eq!((&old["hostLink"], &old["ports"][0]["hostPort"]), (&json!(added.host_link()), &json!(53)));
-    assert_eq!((&gone["addresses"], &gone["state"]), (&json!(["10.74.0.3"]), &json!("dead")));
+    assert_eq!(
+        (&old["pod"], &old["state"]),
+        (&json!("kube-system/dns"), &json!("alive"))
+    );
+    assert_eq!(
+        (&old["hostLink"], &old["ports"][0]["hostPort"]),
+        (&json!(added.host_link()), &json!(53))
+    );
+    assert_eq!(
+        (&gone["addresses"], &gone["state"]),
+        (&json!(["10.74.0.3"]), &json!("dead"))
+    );
 }
 
 #[test]
@@ -62,8 +94,12 @@ fn a_pod_whose_lease_and_record_are_lost_is_still_listed() {
 #[test]
 fn filters_choose_by_address_port_pod_and_container() {
     let scene = Scene::bridged();
-    scene.network.start(&scene.named("web").with_id("aa11").publish(Tcp, 53, 80));
-    scene.network.start(&scene.named("dns").with_id("bb22").publish(Udp, 53, 53));
+    scene
+        .network
+        .start(&scene.named("web").with_id("aa11").publish(Tcp, 53, 80));
+    scene
+        .network
+        .start(&scene.named("dns").with_id("bb22").publish(Udp, 53, 53));
     for (filter, expected) in [
         ("--address 10.1.0.3", &["bb22"][..]),
         ("10.1.0.2", &["aa11"]),
@@ -74,7 +110,11 @@ fn filters_choose_by_address_port_pod_and_container() {
         ("--container bb", &["bb22"]),
         ("--container bb --pod web", &[]),
     ] {
-        assert_eq!(containers(&scene.json(&format!("ls {filter}"))), expected, "{filter}");
+        assert_eq!(
+            containers(&scene.json(&format!("ls {filter}"))),
+            expected,
+            "{filter}"
+        );
     }
 }
 
@@ -93,6 +133,9 @@ fn metrics_give_range_use_and_findings() {
         r#"cleat_findings{check="dead-lease",severity="problem"} 1"#,
         "cleat_problems 1",
     ] {
-        assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
+        assert!(
+            metrics.lines().any(|found| found == line),
+            "no {line} in {metrics}"
+        );
     }
 }

@@ -22,12 +22,17 @@ impl Scene {
     pub fn of(list: Value) -> Scene {
         let node = Node::boot();
         node.write(LIST, &format!("{list:#}"));
-        Scene { network: node.network(list).with_tools(), node }
+        Scene {
+            network: node.network(list).with_tools(),
+            node,
+        }
     }
 
     /// flannel's own list, on the subnet 10.2.1.0/24, with its vxlan link over `uplink`.
     pub fn flannel() -> Scene {
-        let scene = Scene::of(serde_json::from_str(include_str!("../../fixtures/flannel.conflist")).unwrap());
+        let scene = Scene::of(
+            serde_json::from_str(include_str!("../../fixtures/flannel.conflist")).unwrap(),
+        );
         scene.lease_subnet("10.2.1.1/24");
         scene.run("ip link add uplink type veth peer name uplink-far");
         scene.run("ip link add flannel.1 up type vxlan id 1 dev uplink dstport 8472");
@@ -49,7 +54,9 @@ impl Scene {
 
     /// A pod of the namespace `default`, not yet attached.
     pub fn named(&self, name: &str) -> Pod {
-        self.pod(name).with_args(&format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"))
+        self.pod(name).with_args(&format!(
+            "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"
+        ))
     }
 
     pub fn start(&self, name: &str) -> Pod {
@@ -62,7 +69,9 @@ impl Scene {
     pub fn kill(&self, pod: &Pod) {
         let before = self.links_of_kind("veth").len();
         pod.vanish();
-        eventually("the pod's link is gone", || self.links_of_kind("veth").len() < before);
+        eventually("the pod's link is gone", || {
+            self.links_of_kind("veth").len() < before
+        });
     }
 
     /// Runs `cleat` with a command line that is split at spaces.
@@ -78,7 +87,11 @@ impl Scene {
     #[track_caller]
     pub fn assert_healthy(&self) {
         let reply = self.cli("doctor").success();
-        assert!(reply.stdout.ends_with("Healthy.\n") && !reply.stdout.contains("NOTE"), "{}", reply.stdout);
+        assert!(
+            reply.stdout.ends_with("Healthy.\n") && !reply.stdout.contains("NOTE"),
+            "{}",
+            reply.stdout
+        );
     }
 
     /// Asserts that the doctor finds one problem, of this kind, and says all of `words` about it.
@@ -93,21 +106,40 @@ impl Scene {
         let reply = self.cli("doctor --json");
         let report = reply.json();
         assert_eq!(report["unseen"], json!([]));
-        let problems = report["findings"].as_array().unwrap().iter().filter(|it| it["severity"] == "problem");
-        let checks: Vec<String> = problems.map(|finding| finding["check"].as_str().unwrap().into()).collect();
-        assert_eq!(reply.status.code(), Some(i32::from(!checks.is_empty())), "{}", reply.stdout);
+        let problems = report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| it["severity"] == "problem");
+        let checks: Vec<String> = problems
+            .map(|finding| finding["check"].as_str().unwrap().into())
+            .collect();
+        assert_eq!(
+            reply.status.code(),
+            Some(i32::from(!checks.is_empty())),
+            "{}",
+            reply.stdout
+        );
         checks
     }
 
     #[track_caller]
     pub fn finding(&self, check: &str, words: &[&str]) -> Value {
         let report = self.cli("doctor --json").json();
-        let finding = report["findings"].as_array().unwrap().iter().find(|finding| finding["check"] == check);
+        let finding = report["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|finding| finding["check"] == check);
         let finding = finding.unwrap_or_else(|| panic!("no {check} in {report:#}"));
-        let parts = ["what", "evidence", "affected", "remedy"].map(|part| finding[part].as_str().unwrap());
+        let parts =
+            ["what", "evidence", "affected", "remedy"].map(|part| finding[part].as_str().unwrap());
         assert!(parts.iter().all(|part| !part.is_empty()), "{finding:#}");
         for word in words {
-            assert!(parts.iter().any(|part| part.contains(word)), "no {word:?} in {finding:#}");
+            assert!(
+                parts.iter().any(|part| part.contains(word)),
+                "no {word:?} in {finding:#}"
+            );
         }
         finding.clone()
     }
@@ -123,7 +155,9 @@ impl Scene {
     #[track_caller]
     pub fn assert_mended_by_hand(&self, finding: &Value, command: &str) {
         let remedy = finding["remedy"].as_str().unwrap();
-        let start = remedy.find(command).unwrap_or_else(|| panic!("no {command:?} in {remedy:?}"));
+        let start = remedy
+            .find(command)
+            .unwrap_or_else(|| panic!("no {command:?} in {remedy:?}"));
         assert_eq!(self.cli("doctor --fix").status.code(), Some(1));
         let line = remedy[start..].split([',', ';']).next().unwrap();
         self.command("sh").args(["-c", line]).run().success();

@@ -30,9 +30,10 @@ fn i3_a_kernel_without_br_netfilter_is_named_only_where_services_need_it() {
 fn i3_forwarding_that_was_turned_off_is_turned_on_again() {
     let scene = Scene::flannel();
     let _dns = scene.start("dns");
-    for (name, shown) in
-        [("ip_forward", "net.ipv4.ip_forward=1"), ("conf/cni0/forwarding", "cni0.forwarding=1")]
-    {
+    for (name, shown) in [
+        ("ip_forward", "net.ipv4.ip_forward=1"),
+        ("conf/cni0/forwarding", "cni0.forwarding=1"),
+    ] {
         scene.set_sysctl(&format!("net/ipv4/{name}"), "0");
         scene.assert_finds("forwarding-off", &[shown, "default/dns"]);
         scene.assert_fixes();
@@ -43,30 +44,50 @@ fn i3_forwarding_that_was_turned_off_is_turned_on_again() {
 #[test]
 fn i3_hairpin_that_is_off_is_named_and_mended_only_if_the_list_asks_for_it() {
     let mut scene = Scene::flannel();
-    let port = scene.network.start(&scene.named("dns")).host_link().to_owned();
+    let port = scene
+        .network
+        .start(&scene.named("dns"))
+        .host_link()
+        .to_owned();
     scene.run(&format!("bridge link set dev {port} hairpin off"));
     scene.assert_finds("hairpin-off", &["default/dns", &port]);
     scene.assert_fixes();
 
     scene.relist(lists::of([json!({"type": "flannel"})]).with(json!({"name": "cbr0"})));
     let _other = scene.start("other");
-    let finding =
-        scene.assert_finds("hairpin-off", &["default/other", "\"hairpinMode\": true in plugins[0].delegate"]);
+    let finding = scene.assert_finds(
+        "hairpin-off",
+        &[
+            "default/other",
+            "\"hairpinMode\": true in plugins[0].delegate",
+        ],
+    );
     scene.assert_mended_by_hand(&finding, "bridge link set");
 }
 
 #[test]
 fn i3_a_pod_mtu_above_its_veths_is_named() {
-    let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "tuning", "mtu": 9000})]));
+    let scene = Scene::of(lists::of([
+        lists::bridge(V4),
+        json!({"type": "tuning", "mtu": 9000}),
+    ]));
     let _dns = scene.start("dns");
-    scene.assert_finds("mtu", &["its veth's", "default/dns has the MTU 9000", "has 1500"]);
+    scene.assert_finds(
+        "mtu",
+        &["its veth's", "default/dns has the MTU 9000", "has 1500"],
+    );
 }
 
 #[test]
 fn i3_a_pod_mtu_above_the_overlays_is_named_before_and_after_a_pod_has_it() {
     let mut scene = Scene::flannel();
-    scene.relist(lists::of([json!({"type": "flannel", "delegate": {"mtu": 1500, "hairpinMode": true}})]));
-    scene.assert_finds("mtu", &["the overlay's", "flannel.1 has 1450", "\"mtu\": 1450"]);
+    scene.relist(lists::of([
+        json!({"type": "flannel", "delegate": {"mtu": 1500, "hairpinMode": true}}),
+    ]));
+    scene.assert_finds(
+        "mtu",
+        &["the overlay's", "flannel.1 has 1450", "\"mtu\": 1450"],
+    );
     let _dns = scene.start("dns");
     scene.assert_finds("mtu", &["default/dns has the MTU 1500", "\"mtu\": 1450"]);
 }

@@ -12,8 +12,11 @@ use crate::scene::{STORE, Scene};
 #[test]
 fn i4_dead_and_empty_leases_go_and_the_live_pod_keeps_its_own() {
     let scene = Scene::bridged();
-    let (outside, web, gone) =
-        (scene.outside(), scene.named("web").publish(Tcp, 8080, 80), scene.named("gone"));
+    let (outside, web, gone) = (
+        scene.outside(),
+        scene.named("web").publish(Tcp, 8080, 80),
+        scene.named("gone"),
+    );
     scene.network.start(&web);
     scene.network.start(&gone.publish(Tcp, 8081, 80));
     scene.kill(&gone);
@@ -33,7 +36,10 @@ fn a_doubled_lease_is_named_and_only_the_spare_can_be_released() {
     let scene = Scene::of(lists::bridged("10.75.0.0/24"));
     let _web = scene.start("web");
     scene.write(format!("{STORE}/10.75.0.9"), "web\r\neth0");
-    scene.assert_finds("doubled-lease", &["10.75.0.2, 10.75.0.9", "cleat release 10.75.0.9"]);
+    scene.assert_finds(
+        "doubled-lease",
+        &["10.75.0.2, 10.75.0.9", "cleat release 10.75.0.9"],
+    );
     assert!(scene.cli("release 10.75.0.2").stderr.contains("is alive"));
     scene.cli("release 10.75.0.9").success();
     assert_eq!(scene.leases("testnet"), [ip("10.75.0.2")]);
@@ -45,8 +51,14 @@ fn an_address_that_the_reference_gave_out_twice_is_named() {
     let scene = Scene::bridged();
     let (first, second) = (scene.start("first"), scene.named("second"));
     fs::remove_dir_all(STORE).unwrap();
-    assert_eq!(scene.network.with_reference().start(&second).v4(), ip(&first.addresses("eth0")[0]));
-    scene.assert_finds("doubled-lease", &["10.1.0.2", "pod default/first", "container second"]);
+    assert_eq!(
+        scene.network.with_reference().start(&second).v4(),
+        ip(&first.addresses("eth0")[0])
+    );
+    scene.assert_finds(
+        "doubled-lease",
+        &["10.1.0.2", "pod default/first", "container second"],
+    );
 }
 
 #[test]
@@ -67,10 +79,11 @@ fn a_running_pods_lost_lease_is_written_again() {
 
 #[test]
 fn a_range_is_nearly_full_from_nine_tenths() {
-    let range =
-        json!({"type": "host-local", "subnet": V4, "rangeStart": "10.1.0.11", "rangeEnd": "10.1.0.20"});
+    let range = json!({"type": "host-local", "subnet": V4, "rangeStart": "10.1.0.11", "rangeEnd": "10.1.0.20"});
     let scene = Scene::of(lists::of([json!({"type": "ptp", "ipam": range})]));
-    let _pods: Vec<_> = (0..8).map(|index| scene.start(&format!("pod{index}"))).collect();
+    let _pods: Vec<_> = (0..8)
+        .map(|index| scene.start(&format!("pod{index}")))
+        .collect();
     scene.assert_healthy();
     let _ninth = scene.start("ninth");
     scene.assert_finds("range-full", &["nearly full", "9 of 10"]);
@@ -91,7 +104,10 @@ fn a_stale_gateway_goes_once_unused_and_the_admins_address_stays() {
     scene.network.with_reference().start(&old);
     scene.run("ip address add 192.168.7.7/24 dev cni0");
     scene.relist(lists::bridged("10.5.0.0/24"));
-    assert_eq!(scene.finding("stale-address", &["10.1.0.1/24", "container old"])["severity"], "note");
+    assert_eq!(
+        scene.finding("stale-address", &["10.1.0.1/24", "container old"])["severity"],
+        "note"
+    );
     scene.cli("doctor --fix").success();
     scene.assert_reaches("10.1.0.2", 80, &old);
 
@@ -100,7 +116,10 @@ fn a_stale_gateway_goes_once_unused_and_the_admins_address_stays() {
     scene.cli("doctor --fix").success();
     assert_eq!(scene.addresses("cni0"), ["192.168.7.7/24"]);
     assert_eq!(
-        scene.finding("foreign-address", &["ip address del 192.168.7.7/24 dev cni0"])["severity"],
+        scene.finding(
+            "foreign-address",
+            &["ip address del 192.168.7.7/24 dev cni0"]
+        )["severity"],
         "note"
     );
 }
@@ -111,7 +130,10 @@ fn i2_a_flannel_subnet_that_differs_from_the_bridges_is_named_with_its_pods() {
     let old = scene.start("old");
     scene.assert_healthy();
     scene.lease_subnet("10.2.44.1/24");
-    scene.assert_finds("flannel-subnet", &["10.2.1.1/24", "10.2.44.1/24", "default/old"]);
+    scene.assert_finds(
+        "flannel-subnet",
+        &["10.2.1.1/24", "10.2.44.1/24", "default/old"],
+    );
     assert_eq!(scene.cli("doctor --fix").status.code(), Some(1));
     scene.assert_reaches("10.2.1.2", 80, &old);
 
@@ -134,7 +156,10 @@ fn a_gateway_that_someone_removed_is_put_back_and_a_bridge_that_is_down_is_named
     scene.assert_finds("lost-gateway", &["container theirs"]);
     scene.assert_fixes();
     scene.run("ip link set cni0 down");
-    scene.assert_mended_by_hand(&scene.assert_finds("bridge-down", &["default/web"]), "ip link set");
+    scene.assert_mended_by_hand(
+        &scene.assert_finds("bridge-down", &["default/web"]),
+        "ip link set",
+    );
 }
 
 #[test]
@@ -145,7 +170,10 @@ fn p9_lost_rules_are_named_and_restored_on_either_backend() {
         ("iptables", "iptables -t nat -F"),
     ] {
         let scene = Scene::bridged();
-        scene.write("/etc/cni/cleat.json", &json!({"backend": backend}).to_string());
+        scene.write(
+            "/etc/cni/cleat.json",
+            &json!({"backend": backend}).to_string(),
+        );
         let (outside, web) = (scene.outside(), scene.named("web").publish(Tcp, 8080, 80));
         scene.network.start(&web);
         scene.assert_healthy();
@@ -174,7 +202,11 @@ fn a_node_that_has_come_to_need_the_iptables_backend_is_told_so() {
     let scene = Scene::bridged();
     scene.run("iptables -t nat -A POSTROUTING -d 172.16.0.0/12 -j ACCEPT");
     scene.assert_finds("needs-iptables", &["172.16.0.0/12", "cleat install"]);
-    scene.cleat(["install"]).arg(scene.plugin_dir()).run().success();
+    scene
+        .cleat(["install"])
+        .arg(scene.plugin_dir())
+        .run()
+        .success();
     scene.assert_healthy();
 }
 
@@ -187,7 +219,13 @@ fn a_conntrack_or_neighbour_table_that_is_nearly_full_is_named() {
     web.cannot_reach(cleat_conformance::Protocol::Udp, "10.1.0.1", 9);
     scene.write("/run/one/default/gc_thresh3", "1\n");
     scene.run("mount --bind /run/one/default/gc_thresh3 /proc/sys/net/netfilter/nf_conntrack_max");
-    scene.assert_finds("conntrack-full", &["sysctl -w net.netfilter.nf_conntrack_max="]);
+    scene.assert_finds(
+        "conntrack-full",
+        &["sysctl -w net.netfilter.nf_conntrack_max="],
+    );
     scene.run("mount --bind /run/one /proc/sys/net/ipv4/neigh");
-    scene.finding("neighbours-full", &["sysctl -w net.ipv4.neigh.default.gc_thresh3="]);
+    scene.finding(
+        "neighbours-full",
+        &["sysctl -w net.ipv4.neigh.default.gc_thresh3="],
+    );
 }

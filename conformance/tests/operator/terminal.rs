@@ -15,15 +15,24 @@ fn copy(scene: &Scene) -> &'static str {
 #[test]
 fn a_pods_name_cannot_inject_escapes_or_lines() {
     let scene = Scene::bridged();
-    let pod = scene.pod("evil").with_args("IgnoreUnknown=1;K8S_POD_NAME=a\x1b[2J\nforged\u{9b}\u{202e}\r");
+    let pod = scene
+        .pod("evil")
+        .with_args("IgnoreUnknown=1;K8S_POD_NAME=a\x1b[2J\nforged\u{9b}\u{202e}\r");
     scene.network.start(&pod);
     scene.kill(&pod);
-    for command in
-        ["ls", "doctor", "gc --dry-run", "log"].iter().flat_map(|it| [it.to_string(), format!("{it} --json")])
+    for command in ["ls", "doctor", "gc --dry-run", "log"]
+        .iter()
+        .flat_map(|it| [it.to_string(), format!("{it} --json")])
     {
         let shown = scene.cli(&command).stdout;
-        assert!(shown.contains("forged") && !shown.contains("\nforged"), "{command}: {shown}");
-        assert!(!shown.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']), "{command}: {shown:?}");
+        assert!(
+            shown.contains("forged") && !shown.contains("\nforged"),
+            "{command}: {shown}"
+        );
+        assert!(
+            !shown.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']),
+            "{command}: {shown:?}"
+        );
     }
 }
 
@@ -31,8 +40,10 @@ fn a_pods_name_cannot_inject_escapes_or_lines() {
 fn colour_appears_only_on_a_terminal() {
     let scene = Scene::bridged();
     let line = format!("{} doctor", copy(&scene));
-    let on_terminal =
-        scene.command("script").args(["-qec", &line, "/dev/null"]).env("CNI_PATH", scene.plugin_dir());
+    let on_terminal = scene
+        .command("script")
+        .args(["-qec", &line, "/dev/null"])
+        .env("CNI_PATH", scene.plugin_dir());
     assert!(on_terminal.run().stdout.contains("\x1b[32mHealthy."));
     for plain in [on_terminal.env("NO_COLOR", "1").run(), scene.cli("doctor")] {
         assert!(plain.stdout.contains("\nHealthy.") && !plain.stdout.contains('\x1b'));
@@ -46,9 +57,16 @@ fn a_closed_pipe_is_quiet() {
     scene.run("mkfifo /run/pipe");
     for command in READERS.into_iter().chain(["man", "--help"]) {
         // The pipe's only reader is closed before the command starts.
-        let line = format!("exec 3<>/run/pipe 4>/run/pipe 3<&-; exec {} {command} >&4", copy(&scene));
-        let reply =
-            scene.command("sh").args(["-c", &line]).env("CNI_PATH", scene.plugin_dir()).run().success();
+        let line = format!(
+            "exec 3<>/run/pipe 4>/run/pipe 3<&-; exec {} {command} >&4",
+            copy(&scene)
+        );
+        let reply = scene
+            .command("sh")
+            .args(["-c", &line])
+            .env("CNI_PATH", scene.plugin_dir())
+            .run()
+            .success();
         assert_eq!(reply.stderr, "", "{command}");
     }
 }
@@ -59,7 +77,12 @@ fn without_root_the_commands_say_what_they_could_not_see() {
     let (_web, program) = (scene.start("web"), copy(&scene));
     let as_nobody = |line: &str| {
         let user = ["--reuid=65534", "--regid=65534", "--clear-groups", program];
-        scene.command("setpriv").args(user).args(line.split(' ')).env("CNI_PATH", scene.plugin_dir()).run()
+        scene
+            .command("setpriv")
+            .args(user)
+            .args(line.split(' '))
+            .env("CNI_PATH", scene.plugin_dir())
+            .run()
     };
     for (command, code) in [
         ("ls", 0),
@@ -72,18 +95,30 @@ fn without_root_the_commands_say_what_they_could_not_see() {
     ] {
         let reply = as_nobody(command);
         assert_eq!(reply.status.code(), Some(code), "{command}: {reply:?}");
-        assert!((reply.stdout + &reply.stderr).contains("run as root"), "{command}");
+        assert!(
+            (reply.stdout + &reply.stderr).contains("run as root"),
+            "{command}"
+        );
     }
     let listing = as_nobody("ls").stdout;
-    assert!(listing.contains("1 of 253") && listing.contains("10.1.0.2"), "{listing}");
+    assert!(
+        listing.contains("1 of 253") && listing.contains("10.1.0.2"),
+        "{listing}"
+    );
     scene.run("chmod 700 /var/lib/cni");
-    assert!(!as_nobody("ls").stdout.contains("of 253"), "a store that cannot be listed is not empty");
+    assert!(
+        !as_nobody("ls").stdout.contains("of 253"),
+        "a store that cannot be listed is not empty"
+    );
 }
 
 #[test]
 fn every_command_has_an_example_a_section_of_the_manual_and_a_completion() {
     let scene = Scene::bridged();
-    let (help, manual) = (scene.cli("--help").success().stdout, scene.cli("man").success().stdout);
+    let (help, manual) = (
+        scene.cli("--help").success().stdout,
+        scene.cli("man").success().stdout,
+    );
     let listed = help
         .lines()
         .skip_while(|line| *line != "Commands:")
@@ -91,17 +126,31 @@ fn every_command_has_an_example_a_section_of_the_manual_and_a_completion() {
         .map_while(|line| line.split_whitespace().next());
     let commands: Vec<&str> = listed.filter(|command| *command != "help").collect();
     assert!(commands.contains(&"doctor"));
-    let completions =
-        ["bash", "zsh", "fish"].map(|shell| scene.cli(&format!("completions {shell}")).success().stdout);
+    let completions = ["bash", "zsh", "fish"]
+        .map(|shell| scene.cli(&format!("completions {shell}")).success().stdout);
     for command in commands {
         assert!(
-            scene.cli(&format!("{command} --help")).stdout.contains(&format!("  cleat {command}")),
+            scene
+                .cli(&format!("{command} --help"))
+                .stdout
+                .contains(&format!("  cleat {command}")),
             "{command}"
         );
-        assert!(manual.contains(&format!(".SH \"CLEAT {}\"", command.to_uppercase())), "{command}");
-        assert!(completions.iter().all(|script| script.contains(command)), "{command}");
+        assert!(
+            manual.contains(&format!(".SH \"CLEAT {}\"", command.to_uppercase())),
+            "{command}"
+        );
+        assert!(
+            completions.iter().all(|script| script.contains(command)),
+            "{command}"
+        );
     }
-    scene.command("bash").arg("-n").stdin(&*completions[0]).run().success();
+    scene
+        .command("bash")
+        .arg("-n")
+        .stdin(&*completions[0])
+        .run()
+        .success();
 }
 
 #[test]
@@ -110,7 +159,10 @@ fn a_fifo_in_a_files_place_hangs_no_command() {
     scene.run("mkdir -p /var/lib/cni/networks/odd /var/log/cleat");
     scene.run("mkfifo /var/lib/cni/networks/odd/lock /var/log/cleat/calls.log /etc/cni/cleat.json");
     for command in READERS {
-        let limited = scene.command("timeout").args(["20", copy(&scene)]).args(command.split(' '));
+        let limited = scene
+            .command("timeout")
+            .args(["20", copy(&scene)])
+            .args(command.split(' '));
         limited.env("CNI_PATH", scene.plugin_dir()).run().success();
     }
 }

@@ -14,12 +14,24 @@ fn run_demo(wrapper: &[&str]) {
         paths::cleat().display()
     ));
     node.run("chmod -R a+rX /var/tmp");
-    let demo = node.command("/var/tmp/scripts/demo").env("CLEAT_BIN", "/var/tmp/cleat").wrapped(wrapper);
+    let demo = node
+        .command("/var/tmp/scripts/demo")
+        .env("CLEAT_BIN", "/var/tmp/cleat")
+        .wrapped(wrapper);
     let output = demo.run().success().stdout;
 
-    assert!(output.contains("hello 10.22.0.3, this is web"), "the second pod got no answer:\n{output}");
-    assert!(output.contains("hello 10.22.0.1, this is web"), "the host port gave no answer:\n{output}");
-    assert!(node.link("cni0").is_null(), "the demo changed the machine that it ran on");
+    assert!(
+        output.contains("hello 10.22.0.3, this is web"),
+        "the second pod got no answer:\n{output}"
+    );
+    assert!(
+        output.contains("hello 10.22.0.1, this is web"),
+        "the host port gave no answer:\n{output}"
+    );
+    assert!(
+        node.link("cni0").is_null(),
+        "the demo changed the machine that it ran on"
+    );
     node.assert_clean();
 }
 
@@ -30,5 +42,10 @@ fn demo_shows_pods_talking_and_a_host_port() {
 
 #[test]
 fn demo_needs_no_root() {
-    run_demo(&["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]);
+    run_demo(&[
+        "setpriv",
+        "--reuid=nobody",
+        "--regid=nogroup",
+        "--clear-groups",
+    ]);
 }

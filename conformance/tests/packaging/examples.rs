@@ -6,12 +6,14 @@ use cleat_conformance::Node;
 
 use crate::{WORKSPACE, main_job};
 
-const SUBNET_ENV: &str =
-    "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
+const SUBNET_ENV: &str = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
 
 #[test]
 fn every_example_networks_two_pods_and_a_host_port() {
-    let examples: Vec<_> = fs::read_dir(format!("{WORKSPACE}/examples")).unwrap().flatten().collect();
+    let examples: Vec<_> = fs::read_dir(format!("{WORKSPACE}/examples"))
+        .unwrap()
+        .flatten()
+        .collect();
     assert!(!examples.is_empty());
     for example in examples {
         println!("{}", example.path().display());

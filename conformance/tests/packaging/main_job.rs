@@ -18,7 +18,11 @@ pub fn run_list(node: &Node, plugins: &Path, list: Value) {
     assert!(!addresses.is_empty());
     for address in addresses {
         assert_eq!(client.ask(Tcp, address, 80).unwrap().server, "web");
-        let published = if address.is_ipv4() { Node::V4 } else { Node::V6 };
+        let published = if address.is_ipv4() {
+            Node::V4
+        } else {
+            Node::V6
+        };
         assert_eq!(outside.ask(Tcp, published, 8080).unwrap().server, "web");
     }
     for pod in [&web, &client] {
@@ -35,6 +39,10 @@ pub fn run(node: &Node, plugins: &Path) {
 /// Installs the plugins with this `cleat` first.
 pub fn run_with_command(node: &Node, cleat: &Path) {
     let plugins = node.directory("installed");
-    node.command(cleat).arg("install").arg(&plugins).run().success();
+    node.command(cleat)
+        .arg("install")
+        .arg(&plugins)
+        .run()
+        .success();
     run(node, &plugins);
 }

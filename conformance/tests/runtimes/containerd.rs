@@ -17,8 +17,12 @@ pub fn start(machine: &Machine) {
     );
     machine.write("/etc/containerd/config.toml", &config);
     machine.start_daemon("containerd", "containerd");
-    machine
-        .wait_for("containerd", || machine.log("containerd").contains("successfully booted").then_some(()));
+    machine.wait_for("containerd", || {
+        machine
+            .log("containerd")
+            .contains("successfully booted")
+            .then_some(())
+    });
     import(machine, &image::archive(machine));
 }
 

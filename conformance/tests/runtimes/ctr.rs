@@ -13,17 +13,39 @@ fn ctr_container_reaches_the_outside_and_leaves_nothing() {
         machine.outside.serve(Tcp, 9000);
         containerd::start(machine);
         let call_outside = |name| {
-            let run = ["--namespace", "k8s.io", "run", "--rm", "--cni", image::NAME, name];
+            let run = [
+                "--namespace",
+                "k8s.io",
+                "run",
+                "--rm",
+                "--cni",
+                image::NAME,
+                name,
+            ];
             let call = format!("nc {} 9000 </dev/null", Node::OUTSIDE_V4);
-            machine.command("ctr").args(run).args(["/bin/busybox", "sh", "-c", &call]).run()
+            machine
+                .command("ctr")
+                .args(run)
+                .args(["/bin/busybox", "sh", "-c", &call])
+                .run()
         };
 
         let refused = call_outside("no-plugins");
-        assert!(refused.stderr.contains("failed to find plugin"), "{}", refused.stderr);
+        assert!(
+            refused.stderr.contains("failed to find plugin"),
+            "{}",
+            refused.stderr
+        );
 
         machine.install(&["bridge", "host-local", "portmap"]);
         let answer = Answer::parse(&call_outside("client").success().stdout).unwrap();
-        assert_eq!(answer, Answer { server: "outside".into(), peer: ip(Node::V4) });
+        assert_eq!(
+            answer,
+            Answer {
+                server: "outside".into(),
+                peer: ip(Node::V4)
+            }
+        );
         machine.wait_until_clean();
     });
 }

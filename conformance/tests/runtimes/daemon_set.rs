@@ -17,23 +17,33 @@ fn publish(machine: &Machine, image: &str, binary: &[u8]) {
     let context = machine.directory("context").display().to_string();
     fs::write(format!("{context}/cleat"), binary).unwrap();
     machine.run(&format!("chmod 755 {context}/cleat"));
-    machine.run(&format!("podman build --pull-never --file {CONTAINERFILE} --tag {image} {context}"));
+    machine.run(&format!(
+        "podman build --pull-never --file {CONTAINERFILE} --tag {image} {context}"
+    ));
     machine.run(&format!("podman save --output {context}/image.tar {image}"));
     containerd::import(machine, &format!("{context}/image.tar"));
     fs::remove_dir_all(context).unwrap();
 }
 
 fn wait_for_plugins(machine: &Machine, binary: &[u8]) {
-    let is_installed = |name| fs::read(format!("{PLUGINS}/{name}")).is_ok_and(|found| found == binary);
+    let is_installed =
+        |name| fs::read(format!("{PLUGINS}/{name}")).is_ok_and(|found| found == binary);
     let names = ["bridge", "host-local", "loopback", "portmap"];
-    machine.wait_for("the DaemonSet's plugins", || names.into_iter().all(is_installed).then_some(()));
+    machine.wait_for("the DaemonSet's plugins", || {
+        names.into_iter().all(is_installed).then_some(())
+    });
 }
 
 #[test]
 fn daemon_set_installs_on_an_empty_node_and_upgrades_under_a_running_pod() {
     sandboxed(|machine| {
-        let (_, pod_spec) = DAEMON_SET.split_once("\n    spec:").expect("the DaemonSet has a pod spec");
-        assert!(pod_spec.contains(IMAGE), "the DaemonSet does not name this version's image");
+        let (_, pod_spec) = DAEMON_SET
+            .split_once("\n    spec:")
+            .expect("the DaemonSet has a pod spec");
+        assert!(
+            pod_spec.contains(IMAGE),
+            "the DaemonSet does not name this version's image"
+        );
         podman::configure(machine);
         machine.configure(&lists::bridged("10.88.0.0/16"));
         let kubelet = Kubelet::start(machine);

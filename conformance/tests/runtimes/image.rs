@@ -16,7 +16,10 @@ pub fn archive(node: &Node) -> String {
     let dir = node.directory("image").display().to_string();
     node.write(format!("{dir}/root/www/cgi-bin/who"), WHO);
     node.run(&format!("chmod 755 {dir}/root/www/cgi-bin/who"));
-    node.run(&format!("install -D {} {dir}/root/bin/busybox", paths::tool("busybox").display()));
+    node.run(&format!(
+        "install -D {} {dir}/root/bin/busybox",
+        paths::tool("busybox").display()
+    ));
     node.run(&format!("tar -C {dir}/root -cf {dir}/layer.tar ."));
 
     let digest = node.run(&format!("sha256sum {dir}/layer.tar"));
@@ -28,6 +31,8 @@ pub fn archive(node: &Node) -> String {
     let manifest = json!([{"Config": "config.json", "RepoTags": [NAME], "Layers": ["layer.tar"]}]);
     node.write(Path::new(&dir).join("config.json"), &config.to_string());
     node.write(Path::new(&dir).join("manifest.json"), &manifest.to_string());
-    node.run(&format!("tar -C {dir} -cf {dir}/image.tar layer.tar config.json manifest.json"));
+    node.run(&format!(
+        "tar -C {dir} -cf {dir}/image.tar layer.tar config.json manifest.json"
+    ));
     format!("{dir}/image.tar")
 }

@@ -19,7 +19,11 @@ fn i1_flannel_pod_starts_although_portmap_is_not_installed() {
 
         kubelet.create_web_pod("dns", 8053);
         assert_eq!(machine.wait_for_host_port(8053).server, "dns");
-        assert_eq!(machine.leases("cbr0"), [ip("10.2.1.2")], "the first attempt succeeded");
+        assert_eq!(
+            machine.leases("cbr0"),
+            [ip("10.2.1.2")],
+            "the first attempt succeeded"
+        );
 
         kubelet.delete("dns");
         machine.wait_until_clean();
@@ -33,12 +37,21 @@ fn i1_pod_stuck_under_the_reference_starts_and_nothing_leaks() {
         machine.install_from(&paths::reference_dir(), &ALL_BUT_PORTMAP);
         let kubelet = Kubelet::start(machine);
         kubelet.create_web_pod("dns", 8053);
-        kubelet.wait_for_error(&["failed to destroy network", "failed to find plugin", "portmap"]);
-        assert!(!machine.leases("testnet").is_empty(), "the stuck DEL keeps a lease");
+        kubelet.wait_for_error(&[
+            "failed to destroy network",
+            "failed to find plugin",
+            "portmap",
+        ]);
+        assert!(
+            !machine.leases("testnet").is_empty(),
+            "the stuck DEL keeps a lease"
+        );
 
         machine.install(&ALL_BUT_PORTMAP);
         assert_eq!(machine.wait_for_host_port(8053).server, "dns");
-        machine.wait_for("the stuck lease to go", || (machine.leases("testnet").len() == 1).then_some(()));
+        machine.wait_for("the stuck lease to go", || {
+            (machine.leases("testnet").len() == 1).then_some(())
+        });
 
         kubelet.delete("dns");
         machine.wait_until_clean();
@@ -68,8 +81,15 @@ fn i2_pod_starts_on_a_new_flannel_subnet_and_the_running_pod_keeps_working() {
         assert_eq!(fetch(machine, "10.2.1.2", 80).unwrap().peer, ip("10.2.1.1"));
 
         kubelet.delete("old");
-        let gateways = || machine.addresses("cni0").into_iter().filter(|cidr| ip(cidr).is_ipv4());
-        machine.wait_for("the old gateway to go", || gateways().eq(["10.2.44.1/24"]).then_some(()));
+        let gateways = || {
+            machine
+                .addresses("cni0")
+                .into_iter()
+                .filter(|cidr| ip(cidr).is_ipv4())
+        };
+        machine.wait_for("the old gateway to go", || {
+            gateways().eq(["10.2.44.1/24"]).then_some(())
+        });
         assert_eq!(machine.wait_for_host_port(8081).server, "new");
         kubelet.delete("new");
         machine.wait_until_clean();

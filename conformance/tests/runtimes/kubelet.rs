@@ -30,7 +30,10 @@ impl<'a> Kubelet<'a> {
         machine.write("/etc/kubernetes/kubelet.json", &config.to_string());
         fs::create_dir_all(MANIFESTS).unwrap();
         let kubelet = paths::peer("bin/kubelet");
-        let flags = format!("--config /etc/kubernetes/kubelet.json --node-ip {}", Node::V4);
+        let flags = format!(
+            "--config /etc/kubernetes/kubelet.json --node-ip {}",
+            Node::V4
+        );
         machine.start_daemon("kubelet", &format!("{} {flags}", kubelet.display()));
         Self(machine)
     }
@@ -39,7 +42,11 @@ impl<'a> Kubelet<'a> {
     pub fn apply(&self, name: &str, spec: &str) {
         let pod = format!("apiVersion: v1\nkind: Pod\nmetadata:\n  name: {name}\nspec: {spec}\n");
         self.0.write("/etc/kubernetes/incoming", &pod);
-        fs::rename("/etc/kubernetes/incoming", format!("{MANIFESTS}/{name}.yaml")).unwrap();
+        fs::rename(
+            "/etc/kubernetes/incoming",
+            format!("{MANIFESTS}/{name}.yaml"),
+        )
+        .unwrap();
     }
 
     /// Creates a pod that answers on a host port with its name.
@@ -60,7 +67,9 @@ impl<'a> Kubelet<'a> {
     #[track_caller]
     pub fn wait_for_error(&self, parts: &[&str]) {
         let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
-        self.0.wait_for(&format!("{parts:?}"), || self.0.log("kubelet").lines().any(has_all).then_some(()));
+        self.0.wait_for(&format!("{parts:?}"), || {
+            self.0.log("kubelet").lines().any(has_all).then_some(())
+        });
     }
 }
 
@@ -69,10 +78,14 @@ fn shield_sysctls(machine: &Machine) {
     for dir in ["/proc/sys/vm", "/proc/sys/kernel"] {
         machine.run(&format!("mount --bind -o ro {dir} {dir}"));
     }
-    for (name, value) in
-        [("vm/overcommit_memory", "1"), ("kernel/panic", "10"), ("kernel/panic_on_oops", "1")]
-    {
+    for (name, value) in [
+        ("vm/overcommit_memory", "1"),
+        ("kernel/panic", "10"),
+        ("kernel/panic_on_oops", "1"),
+    ] {
         machine.write(format!("/run/sysctls/{name}"), value);
-        machine.run(&format!("mount --bind /run/sysctls/{name} /proc/sys/{name}"));
+        machine.run(&format!(
+            "mount --bind /run/sysctls/{name} /proc/sys/{name}"
+        ));
     }
 }

@@ -18,7 +18,10 @@ fn kubelet_pod_answers_on_its_host_port_and_leaves_nothing() {
         kubelet.create_web_pod("web", 8080);
         assert_eq!(
             machine.wait_for_host_port(8080),
-            Answer { server: "web".into(), peer: ip(Node::OUTSIDE_V4) }
+            Answer {
+                server: "web".into(),
+                peer: ip(Node::OUTSIDE_V4)
+            }
         );
         assert_eq!(fetch(machine, "127.0.0.1", 8080).unwrap().server, "web");
 

@@ -27,14 +27,19 @@ pub fn sandboxed(test: impl FnOnce(&Machine)) {
     if env::var_os("CLEAT_SANDBOX").is_some() {
         return test(&Machine::boot());
     }
-    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtimes/sandbox.sh"))
-        .args(this_test::command())
-        .env_clear()
-        .envs(this_test::environment())
-        .stdin(Stdio::null())
-        .output()
-        .expect("sandbox.sh is executable");
-    this_test::assert_passed(&String::from_utf8_lossy(&[output.stderr, output.stdout].concat()));
+    let output = Command::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/runtimes/sandbox.sh"
+    ))
+    .args(this_test::command())
+    .env_clear()
+    .envs(this_test::environment())
+    .stdin(Stdio::null())
+    .output()
+    .expect("sandbox.sh is executable");
+    this_test::assert_passed(&String::from_utf8_lossy(
+        &[output.stderr, output.stdout].concat(),
+    ));
 }
 
 impl Machine {
@@ -43,7 +48,12 @@ impl Machine {
         node.run("mount --move /opt/cgroup /sys/fs/cgroup");
         node.run("mount --make-rshared /");
         node.run(&format!("mkdir -p {LOGS} /run/lock"));
-        node.join("uplink", &[&format!("{}/24", Node::V4)], &outside, &[&format!("{}/24", Node::OUTSIDE_V4)]);
+        node.join(
+            "uplink",
+            &[&format!("{}/24", Node::V4)],
+            &outside,
+            &[&format!("{}/24", Node::OUTSIDE_V4)],
+        );
         Self { node, outside }
     }
 
@@ -68,7 +78,10 @@ impl Machine {
 
     /// Starts a program that runs until the sandbox ends.
     pub fn start_daemon(&self, name: &str, line: &str) {
-        self.command("sh").args(["-c", &format!("{line} </dev/null >{LOGS}/{name} 2>&1 &")]).run().success();
+        self.command("sh")
+            .args(["-c", &format!("{line} </dev/null >{LOGS}/{name} 2>&1 &")])
+            .run()
+            .success();
     }
 
     pub fn log(&self, daemon: &str) -> String {
@@ -85,14 +98,23 @@ impl Machine {
             }
             thread::sleep(Duration::from_millis(200));
         }
-        let logs = self.command("sh").args(["-c", &format!("tail -vn 25 {LOGS}/*")]).run().stdout;
-        panic!("gave up waiting for {what}\n{logs}\non the node: {:#?}", self.leftovers());
+        let logs = self
+            .command("sh")
+            .args(["-c", &format!("tail -vn 25 {LOGS}/*")])
+            .run()
+            .stdout;
+        panic!(
+            "gave up waiting for {what}\n{logs}\non the node: {:#?}",
+            self.leftovers()
+        );
     }
 
     /// Waits until the test image's web server answers a neighbour on this host port.
     #[track_caller]
     pub fn wait_for_host_port(&self, port: u16) -> Answer {
-        self.wait_for(&format!("host port {port}"), || fetch(&self.outside, Node::V4, port))
+        self.wait_for(&format!("host port {port}"), || {
+            fetch(&self.outside, Node::V4, port)
+        })
     }
 
     #[track_caller]
@@ -112,6 +134,12 @@ impl Deref for Machine {
 /// Asks the test image's web server who it is.
 pub fn fetch(from: &Host, address: &str, port: u16) -> Option<Answer> {
     let url = format!("http://{address}:{port}/cgi-bin/who");
-    Answer::parse(&from.command("curl").args(["--silent", "--fail", "--max-time", "3", &url]).run().stdout)
-        .ok()
+    Answer::parse(
+        &from
+            .command("curl")
+            .args(["--silent", "--fail", "--max-time", "3", &url])
+            .run()
+            .stdout,
+    )
+    .ok()
 }

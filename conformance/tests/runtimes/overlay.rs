@@ -41,28 +41,46 @@ fn two_nodes() -> [Node; 2] {
 }
 
 fn start_pod(node: &Node, network: &Network, name: &str) -> Pod {
-    let pod =
-        node.pod(name).with_args(&format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"));
+    let pod = node.pod(name).with_args(&format!(
+        "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"
+    ));
     network.add(&pod).unwrap();
     pod
 }
 
 /// Serves `small.test`, and `large.test`, whose answer is larger than any MTU on the way.
 fn start_dns(pod: &Pod) -> Running {
-    let large = format!("--txt-record=large.test{}", format!(",{}", "x".repeat(200)).repeat(10));
-    let options =
-        ["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--edns-packet-max=4096"];
-    let server = pod.command("dnsmasq").args(options).args(["--txt-record=small.test,x", &large]).spawn();
+    let large = format!(
+        "--txt-record=large.test{}",
+        format!(",{}", "x".repeat(200)).repeat(10)
+    );
+    let options = [
+        "--no-daemon",
+        "--conf-file=/dev/null",
+        "--no-resolv",
+        "--no-hosts",
+        "--edns-packet-max=4096",
+    ];
+    let server = pod
+        .command("dnsmasq")
+        .args(options)
+        .args(["--txt-record=small.test,x", &large])
+        .spawn();
     eventually("dnsmasq listens", || pod.run("ss -Hlun").contains(":53"));
     server
 }
 
 /// How many of the record's characters arrive in answer to one datagram.
 fn resolve(client: &Host, name: &str, seconds: u8) -> usize {
-    let options =
-        format!("@{SERVICE} +short +tries=1 +time={seconds} +notcp +ignore +bufsize=4096 {name} TXT");
+    let options = format!(
+        "@{SERVICE} +short +tries=1 +time={seconds} +notcp +ignore +bufsize=4096 {name} TXT"
+    );
     let answer = client.command("dig").args(options.split(' ')).run().stdout;
-    answer.lines().filter(|line| line.starts_with('"')).map(|line| line.matches('x').count()).sum()
+    answer
+        .lines()
+        .filter(|line| line.starts_with('"'))
+        .map(|line| line.matches('x').count())
+        .sum()
 }
 
 fn network(node: &Node, list: Value) -> Network {
@@ -73,8 +91,15 @@ fn network(node: &Node, list: Value) -> Network {
 fn i3_every_pod_and_node_resolves_through_the_service_address() {
     let [first, second] = two_nodes();
     let [on_first, on_second] = [&first, &second].map(|node| network(node, flannel::list()));
-    let without_plugins = on_first.with_path(&[first.directory("empty")]).add(&first.pod("no-plugins"));
-    assert!(without_plugins.unwrap_err().message.contains("failed to find plugin"));
+    let without_plugins = on_first
+        .with_path(&[first.directory("empty")])
+        .add(&first.pod("no-plugins"));
+    assert!(
+        without_plugins
+            .unwrap_err()
+            .message
+            .contains("failed to find plugin")
+    );
 
     let dns = start_pod(&first, &on_first, "dns");
     let neighbour = start_pod(&first, &on_first, "neighbour");
@@ -82,15 +107,28 @@ fn i3_every_pod_and_node_resolves_through_the_service_address() {
     let _server = start_dns(&dns);
 
     for client in [&*neighbour, &*remote, &*dns, &*first, &*second] {
-        assert_eq!(resolve(client, "small.test", 10), 1, "from {}", client.name());
-        assert_eq!(resolve(client, "large.test", 10), 2000, "from {}", client.name());
+        assert_eq!(
+            resolve(client, "small.test", 10),
+            1,
+            "from {}",
+            client.name()
+        );
+        assert_eq!(
+            resolve(client, "large.test", 10),
+            2000,
+            "from {}",
+            client.name()
+        );
     }
 }
 
 #[test]
 fn i3_arises_on_the_dns_pods_node_when_bridge_netfilter_is_opted_out() {
     let [first, second] = two_nodes();
-    first.write("/etc/cni/cleat.json", &json!({"bridgeNetfilter": false}).to_string());
+    first.write(
+        "/etc/cni/cleat.json",
+        &json!({"bridgeNetfilter": false}).to_string(),
+    );
     let on_first = network(&first, flannel::list());
     let dns = start_pod(&first, &on_first, "dns");
     let neighbour = start_pod(&first, &on_first, "neighbour");

@@ -23,18 +23,43 @@ pub fn configure(machine: &Machine) {
         "#
     );
     machine.write("/etc/containers/containers.conf", &config);
-    machine.write("/etc/containers/policy.json", r#"{"default": [{"type": "insecureAcceptAnything"}]}"#);
+    machine.write(
+        "/etc/containers/policy.json",
+        r#"{"default": [{"type": "insecureAcceptAnything"}]}"#,
+    );
 }
 
 /// Starts the web server, after showing that it does not start without plugins.
 fn start_web(machine: &Machine, podman: impl Fn() -> Call, options: &[&str]) {
-    podman().args(["load", "--input", &image::archive(machine)]).run().success();
+    podman()
+        .args(["load", "--input", &image::archive(machine)])
+        .run()
+        .success();
     let run = |name| {
-        let run = ["run", "--detach", "--pull=never", "--name", name, "--hostname", name, "-p", "8080:80"];
-        podman().args(run).args(options).arg(image::NAME).args(image::WEB_SERVER).run()
+        let run = [
+            "run",
+            "--detach",
+            "--pull=never",
+            "--name",
+            name,
+            "--hostname",
+            name,
+            "-p",
+            "8080:80",
+        ];
+        podman()
+            .args(run)
+            .args(options)
+            .arg(image::NAME)
+            .args(image::WEB_SERVER)
+            .run()
     };
     let refused = run("no-plugins");
-    assert!(refused.stderr.contains("failed to find plugin"), "{}", refused.stderr);
+    assert!(
+        refused.stderr.contains("failed to find plugin"),
+        "{}",
+        refused.stderr
+    );
     machine.install(&LIST_PLUGINS);
     run("web").success();
 }
@@ -43,15 +68,26 @@ fn start_web(machine: &Machine, podman: impl Fn() -> Call, options: &[&str]) {
 fn podman_publishes_a_port_through_reload_and_leaves_nothing() {
     sandboxed(|machine| {
         configure(machine);
-        let bridge = lists::bridge("10.88.0.0/16").with(json!({"bridge": "cni-podman0", "isGateway": true}));
-        let chained =
-            [lists::portmap(), json!({"type": "firewall", "backend": ""}), json!({"type": "tuning"})];
+        let bridge =
+            lists::bridge("10.88.0.0/16").with(json!({"bridge": "cni-podman0", "isGateway": true}));
+        let chained = [
+            lists::portmap(),
+            json!({"type": "firewall", "backend": ""}),
+            json!({"type": "tuning"}),
+        ];
         let list = lists::of([bridge].into_iter().chain(chained));
         machine.configure(&list.with(json!({"name": "podman"})).at_version("0.4.0"));
         machine.run("iptables --policy FORWARD DROP");
 
-        start_web(machine, || machine.command("podman"), &["--ip", "10.88.0.50"]);
-        let expected = Answer { server: "web".into(), peer: ip(Node::OUTSIDE_V4) };
+        start_web(
+            machine,
+            || machine.command("podman"),
+            &["--ip", "10.88.0.50"],
+        );
+        let expected = Answer {
+            server: "web".into(),
+            peer: ip(Node::OUTSIDE_V4),
+        };
         assert_eq!(machine.wait_for_host_port(8080), expected);
         assert_eq!(machine.leases("podman"), [ip("10.88.0.50")]);
 
@@ -75,19 +111,50 @@ fn rootless_podman_publishes_a_port_and_its_containers_talk() {
         machine.run("mount -t tmpfs tmpfs /dev/net");
         machine.run("mknod -m 666 /dev/net/tun c 10 200");
         let podman = || {
-            let user = ["--reuid=rootless", "--regid=rootless", "--clear-groups", "podman"];
+            let user = [
+                "--reuid=rootless",
+                "--regid=rootless",
+                "--clear-groups",
+                "podman",
+            ];
             let call = machine.command("setpriv").args(user);
-            call.env("HOME", "/var/tmp/rootless").env("XDG_RUNTIME_DIR", "/run/user/rootless")
+            call.env("HOME", "/var/tmp/rootless")
+                .env("XDG_RUNTIME_DIR", "/run/user/rootless")
         };
-        podman().args(["network", "create", "--subnet", "10.89.0.0/24", "shared"]).run().success();
+        podman()
+            .args(["network", "create", "--subnet", "10.89.0.0/24", "shared"])
+            .run()
+            .success();
 
-        start_web(machine, podman, &["--network", "shared", "--ip", "10.89.0.50"]);
+        start_web(
+            machine,
+            podman,
+            &["--network", "shared", "--ip", "10.89.0.50"],
+        );
         assert_eq!(machine.wait_for_host_port(8080).server, "web");
-        let client = ["run", "--rm", "--pull=never", "--network=shared", "--ip=10.89.0.51", image::NAME];
-        let wget = ["/bin/busybox", "wget", "-qO-", "http://10.89.0.50/cgi-bin/who"];
-        assert_eq!(podman().args(client).args(wget).run().success().stdout, "web 10.89.0.51\n");
+        let client = [
+            "run",
+            "--rm",
+            "--pull=never",
+            "--network=shared",
+            "--ip=10.89.0.51",
+            image::NAME,
+        ];
+        let wget = [
+            "/bin/busybox",
+            "wget",
+            "-qO-",
+            "http://10.89.0.50/cgi-bin/who",
+        ];
+        assert_eq!(
+            podman().args(client).args(wget).run().success().stdout,
+            "web 10.89.0.51\n"
+        );
 
-        podman().args(["rm", "--force", "--time", "0", "web"]).run().success();
+        podman()
+            .args(["rm", "--force", "--time", "0", "web"])
+            .run()
+            .success();
         machine.wait_until_clean();
     });
 }

@@ -20,7 +20,10 @@ fn whole_range_is_free_after_a_power_cut() {
             let console = vm.run(&this_test::command());
             println!("{console}");
             this_test::assert_passed(&console);
-            assert!(console.contains(&format!("filled the range {boot} the cut")), "{console}");
+            assert!(
+                console.contains(&format!("filled the range {boot} the cut")),
+                "{console}"
+            );
         }
         return;
     }
@@ -30,17 +33,29 @@ fn whole_range_is_free_after_a_power_cut() {
     let node = Node::boot();
     node.run("modprobe -a virtio_blk crc32c_generic ext4");
     node.run(&format!("mount --mkdir -t ext4 {DISK} {STATE}"));
-    let boot = if Path::new(STATE).join("networks").exists() { "after" } else { "before" };
+    let boot = if Path::new(STATE).join("networks").exists() {
+        "after"
+    } else {
+        "before"
+    };
     if boot == "after" {
         let leases = node.leases("testnet");
         let read = |lease| fs::read_to_string(format!("{STATE}/networks/testnet/{lease}"));
-        println!("on the disk: {:?}", leases.iter().map(read).collect::<Vec<_>>());
+        println!(
+            "on the disk: {:?}",
+            leases.iter().map(read).collect::<Vec<_>>()
+        );
         assert_eq!(leases.len(), RANGE, "the disk kept a file for each address");
     }
 
-    let network = node.network(lists::of([lists::bridge("10.4.0.0/29")])).with_tools();
+    let network = node
+        .network(lists::of([lists::bridge("10.4.0.0/29")]))
+        .with_tools();
     for index in 0..RANGE {
-        let address = network.add(&node.pod(&format!("{boot}-{index}"))).unwrap().v4();
+        let address = network
+            .add(&node.pod(&format!("{boot}-{index}")))
+            .unwrap()
+            .v4();
         assert!(node.pings(address));
         // One lease old enough to have been written back, as on a node that has run for a while.
         if index == 0 {
@@ -48,11 +63,19 @@ fn whole_range_is_free_after_a_power_cut() {
         }
     }
     let surplus = network.add(&node.pod("surplus")).unwrap_err();
-    assert!(surplus.message.contains("no IP addresses available"), "{surplus:?}");
+    assert!(
+        surplus.message.contains("no IP addresses available"),
+        "{surplus:?}"
+    );
 
     // The journal commits as it does every five seconds: names reach the disk, and their data does not.
-    File::create(format!("{STATE}/commit-{boot}")).and_then(|file| file.sync_all()).unwrap();
+    File::create(format!("{STATE}/commit-{boot}"))
+        .and_then(|file| file.sync_all())
+        .unwrap();
     // Something must hold the node's mounts, or the end of this process would unmount the disk cleanly.
-    node.command("sh").args(["-c", "sleep 1000 </dev/null >/dev/null 2>&1 &"]).run().success();
+    node.command("sh")
+        .args(["-c", "sleep 1000 </dev/null >/dev/null 2>&1 &"])
+        .run()
+        .success();
     println!("filled the range {boot} the cut");
 }

@@ -28,33 +28,54 @@ struct Member {
 impl Member {
     fn join(node: &Node, name: &str, address: &str, keys: Value) -> Self {
         let ipam = json!({"type": "static", "addresses": [{"address": format!("{address}/24")}]});
-        let network = node.network(lists::of([json!({"type": "bridge", "ipam": ipam}).with(keys)]));
+        let network = node.network(lists::of([
+            json!({"type": "bridge", "ipam": ipam}).with(keys)
+        ]));
         let pod = node.pod(name);
         let added = network.add(&pod).unwrap();
         pod.serve(Udp, 7);
-        Self { pod, network, added }
+        Self {
+            pod,
+            network,
+            added,
+        }
     }
 
     /// The VLANs of its bridge port, each with its flags.
     fn vlans(&self, node: &Node) -> Vec<String> {
-        let table = node.run(&format!("bridge -json vlan show dev {}", self.added.host_link()));
+        let table = node.run(&format!(
+            "bridge -json vlan show dev {}",
+            self.added.host_link()
+        ));
         let table: Value = serde_json::from_str(&table).unwrap();
         let describe = |entry: &Value| {
-            let is_own = entry["flags"].as_array().is_some_and(|flags| flags.contains(&"PVID".into()));
+            let is_own = entry["flags"]
+                .as_array()
+                .is_some_and(|flags| flags.contains(&"PVID".into()));
             format!("{}{}", entry["vlan"], if is_own { " pvid" } else { "" })
         };
-        table[0]["vlans"].as_array().unwrap().iter().map(describe).collect()
+        table[0]["vlans"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(describe)
+            .collect()
     }
 
     #[track_caller]
     fn assert_reaches(&self, other: &Self) {
-        assert_eq!(self.pod.ask(Udp, other.added.v4(), 7).unwrap().server, other.pod.name());
+        assert_eq!(
+            self.pod.ask(Udp, other.added.v4(), 7).unwrap().server,
+            other.pod.name()
+        );
     }
 
     /// With a generous wait, since emulation is slow and silence is what passes.
     #[track_caller]
     fn assert_cut_off_from(&self, other: &Self) {
-        let answer = self.pod.ask_within(Udp, other.added.v4(), 7, std::time::Duration::from_secs(1));
+        let answer =
+            self.pod
+                .ask_within(Udp, other.added.v4(), 7, std::time::Duration::from_secs(1));
         assert!(answer.is_err(), "{answer:?}");
     }
 
@@ -86,9 +107,18 @@ fn trunk_carries_only_the_listed_vlans() {
     assert_eq!(trunk.vlans(&node), ["1 pvid", "10", "20", "21", "22"]);
 
     let [single, in_range, unlisted] = [10, 21, 30].map(|id| {
-        trunk.pod.run(&format!("ip link add link eth0 name eth0.{id} up type vlan id {id}"));
-        trunk.pod.run(&format!("ip address add 10.5.{id}.2/24 dev eth0.{id}"));
-        Member::join(&node, &format!("vlan-{id}"), &format!("10.5.{id}.3"), json!({"vlan": id}))
+        trunk.pod.run(&format!(
+            "ip link add link eth0 name eth0.{id} up type vlan id {id}"
+        ));
+        trunk
+            .pod
+            .run(&format!("ip address add 10.5.{id}.2/24 dev eth0.{id}"));
+        Member::join(
+            &node,
+            &format!("vlan-{id}"),
+            &format!("10.5.{id}.3"),
+            json!({"vlan": id}),
+        )
     });
     trunk.assert_reaches(&single);
     trunk.assert_reaches(&in_range);
@@ -98,7 +128,12 @@ fn trunk_carries_only_the_listed_vlans() {
 
 fn default_vlan_stays_only_when_preserved() {
     let node = Node::another("default");
-    let kept = Member::join(&node, "kept", "10.5.0.2", json!({"vlan": 10, "preserveDefaultVlan": true}));
+    let kept = Member::join(
+        &node,
+        "kept",
+        "10.5.0.2",
+        json!({"vlan": 10, "preserveDefaultVlan": true}),
+    );
     let strict = Member::join(&node, "strict", "10.5.0.3", json!({"vlan": 10}));
     let plain = Member::join(&node, "plain", "10.5.0.4", json!({}));
     assert_eq!(kept.vlans(&node), ["1", "10 pvid"]);
@@ -108,7 +143,13 @@ fn default_vlan_stays_only_when_preserved() {
     // Replies go to VLAN 10 and are lost, but a pod that heard the ARP request remembers who asked.
     for (member, hears_vlan_1) in [(kept, true), (strict, false)] {
         plain.assert_cut_off_from(&member);
-        assert_eq!(member.pod.run("ip neighbour show 10.5.0.4").contains("lladdr"), hears_vlan_1);
+        assert_eq!(
+            member
+                .pod
+                .run("ip neighbour show 10.5.0.4")
+                .contains("lladdr"),
+            hears_vlan_1
+        );
     }
 }
 

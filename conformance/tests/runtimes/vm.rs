@@ -42,21 +42,35 @@ impl Vm {
             "{kernel:?} has no kernel: run scripts/setup, or set CLEAT_KERNEL"
         );
         let host = Node::another("host");
-        Self { dir: host.directory("vm").display().to_string(), host, kernel, drive: String::new() }
+        Self {
+            dir: host.directory("vm").display().to_string(),
+            host,
+            kernel,
+            drive: String::new(),
+        }
     }
 
     /// Adds an empty ext4 disk, which lasts from one run to the next.
     pub fn with_disk(self) -> Self {
-        self.host.run(&format!("mkfs.ext4 -q -T default {}/disk 64M", self.dir));
-        Self { drive: format!("-drive file={}/disk,format=raw,if=virtio", self.dir), ..self }
+        self.host
+            .run(&format!("mkfs.ext4 -q -T default {}/disk 64M", self.dir));
+        Self {
+            drive: format!("-drive file={}/disk,format=raw,if=virtio", self.dir),
+            ..self
+        }
     }
 
     /// Boots, runs the command, and then cuts the power: QEMU is killed. Returns the console's text.
     pub fn run(&self, command: &[String]) -> String {
         const END: &str = "the job has ended";
         let (dir, kernel) = (&self.dir, self.kernel.display());
-        let environment = this_test::environment().into_iter().map(|(name, value)| format!("{name}={value}"));
-        let words: Vec<_> = environment.chain(command.iter().cloned()).map(|word| quoted(&word)).collect();
+        let environment = this_test::environment()
+            .into_iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let words: Vec<_> = environment
+            .chain(command.iter().cloned())
+            .map(|word| quoted(&word))
+            .collect();
         self.make_initramfs(&format!(
             "mkdir -p /lib/modules && mount --bind '{kernel}/lib/modules' /lib/modules
              env CLEAT_GUEST=1 {} 2>&1 | cat
@@ -72,14 +86,27 @@ impl Vm {
              -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
             self.drive
         );
-        let qemu = self.host.command("qemu-system-x86_64").args(options.split_whitespace());
-        let qemu =
-            qemu.args(["-append", "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests"]).spawn();
-        let console = || self.host.enter(|| fs::read(format!("{dir}/console"))).unwrap();
+        let qemu = self
+            .host
+            .command("qemu-system-x86_64")
+            .args(options.split_whitespace());
+        let qemu = qemu
+            .args([
+                "-append",
+                "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests",
+            ])
+            .spawn();
+        let console = || {
+            self.host
+                .enter(|| fs::read(format!("{dir}/console")))
+                .unwrap()
+        };
         let mut text = String::new();
         for _ in 0..18000 {
             text = String::from_utf8_lossy(&console()).into();
-            if text.contains(END) || text.contains("Kernel panic") || text.is_empty() && has_ended(qemu.pid())
+            if text.contains(END)
+                || text.contains("Kernel panic")
+                || text.is_empty() && has_ended(qemu.pid())
             {
                 break;
             }
@@ -92,19 +119,32 @@ impl Vm {
     fn make_initramfs(&self, job: &str) {
         let root = format!("{}/root", self.dir);
         self.host.write(format!("{root}/job"), job);
-        self.host.write(format!("{root}/init"), include_str!("guest-init.sh"));
+        self.host
+            .write(format!("{root}/init"), include_str!("guest-init.sh"));
         self.host.run(&format!("chmod 755 {root}/init"));
-        self.host.run(&format!("install -D {} {root}/bin/busybox", paths::tool("busybox").display()));
+        self.host.run(&format!(
+            "install -D {} {root}/bin/busybox",
+            paths::tool("busybox").display()
+        ));
 
-        let image = fs::read_link(self.kernel.join("vmlinuz")).expect("scripts/setup made this link");
+        let image =
+            fs::read_link(self.kernel.join("vmlinuz")).expect("scripts/setup made this link");
         let release = image.to_string_lossy().replace("boot/vmlinuz-", "");
-        let probe =
-            format!("modprobe -d {} -S {release} --show-depends -a {BOOT_MODULES}", self.kernel.display());
+        let probe = format!(
+            "modprobe -d {} -S {release} --show-depends -a {BOOT_MODULES}",
+            self.kernel.display()
+        );
         let mut order = String::new();
-        for module in self.host.run(&probe).lines().filter_map(|line| line.trim().strip_prefix("insmod ")) {
+        for module in self
+            .host
+            .run(&probe)
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("insmod "))
+        {
             let name = format!("{}\n", Path::new(module).file_name().unwrap().display());
             if !order.split_inclusive('\n').any(|known| known == name) {
-                self.host.run(&format!("install -D -t {root}/modules {module}"));
+                self.host
+                    .run(&format!("install -D -t {root}/modules {module}"));
                 order += &name;
             }
         }

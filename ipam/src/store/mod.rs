@@ -41,7 +41,11 @@ impl Store {
             let file = match text::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     fs::create_dir_all(directory).on("create", directory)?;
-                    OpenOptions::new().append(true).create(true).mode(0o640).open(&path)
+                    OpenOptions::new()
+                        .append(true)
+                        .create(true)
+                        .mode(0o640)
+                        .open(&path)
                 }
                 opened => opened,
             };
@@ -73,7 +77,9 @@ impl Store {
         };
         match Store::create(directory, boot) {
             // Where no lock file can be made, no lease can be made either.
-            Err(_) if !directory.join("lock").exists() => Store::new(directory, boot, None).map(Some),
+            Err(_) if !directory.join("lock").exists() => {
+                Store::new(directory, boot, None).map(Some)
+            }
             locked => locked.map(Some),
         }
     }
@@ -81,9 +87,16 @@ impl Store {
     fn new(directory: &Path, boot: &Boot, lock: Option<File>) -> Result<Store> {
         let [a, b, c, d, ..] = digest::of(&[&boot.id]);
         let stamp = u32::from_be_bytes([a, b, c, d]) % 999_999_999 + 1;
-        let stamped = fs::metadata(directory).on("read", directory)?.mtime_nsec() == i64::from(stamp);
+        let stamped =
+            fs::metadata(directory).on("read", directory)?.mtime_nsec() == i64::from(stamp);
         let indexed = stamped && directory.join(note::DIRECTORY).is_dir();
-        Ok(Store { directory: directory.into(), stamp, indexed, changed: false, _lock: lock })
+        Ok(Store {
+            directory: directory.into(),
+            stamp,
+            indexed,
+            changed: false,
+            _lock: lock,
+        })
     }
 
     /// Whether only we have changed the store, and only in this boot.
@@ -94,44 +107,80 @@ impl Store {
     /// Reads every lease, and makes the notes match them.
     pub fn reindex(&mut self) -> Result<Vec<Lease>> {
         (self.indexed, self.changed) = (false, true);
-        let (leases, notes) = (Lease::list(&self.directory)?, self.directory.join(note::DIRECTORY));
+        let (leases, notes) = (
+            Lease::list(&self.directory)?,
+            self.directory.join(note::DIRECTORY),
+        );
         fs::create_dir_all(&notes).on("create", &notes)?;
         let (mut wanted, mut slots) = (HashMap::new(), HashMap::new());
-        for (lease, holder) in leases.iter().filter_map(|lease| Some((lease, lease.holder.as_ref()?))) {
-            let slot = slots.entry(holder).and_modify(|slot| *slot += 1).or_insert(0);
-            let note = Note { ip: lease.ip, identity: lease.identity.clone(), origin: lease.origin.clone() };
-            wanted.insert(note::path(&self.directory, holder, *slot), PathBuf::from(note.to_string()));
+        for (lease, holder) in leases
+            .iter()
+            .filter_map(|lease| Some((lease, lease.holder.as_ref()?)))
+        {
+            let slot = slots
+                .entry(holder)
+                .and_modify(|slot| *slot += 1)
+                .or_insert(0);
+            let note = Note {
+                ip: lease.ip,
+                identity: lease.identity.clone(),
+                origin: lease.origin.clone(),
+            };
+            wanted.insert(
+                note::path(&self.directory, holder, *slot),
+                PathBuf::from(note.to_string()),
+            );
         }
-        for (path, text) in
-            wanted.iter().filter(|(path, text)| fs::read_link(path).ok().as_ref() != Some(text))
+        for (path, text) in wanted
+            .iter()
+            .filter(|(path, text)| fs::read_link(path).ok().as_ref() != Some(text))
         {
             let unfinished = notes.join(UNFINISHED);
             remove(&unfinished)?;
-            symlink(text, &unfinished).and_then(|()| fs::rename(&unfinished, path)).on("write", path)?;
+            symlink(text, &unfinished)
+                .and_then(|()| fs::rename(&unfinished, path))
+                .on("write", path)?;
         }
-        let stale =
-            names(&notes)?.into_iter().map(|name| notes.join(name)).filter(|path| !wanted.contains_key(path));
-        let unfinished = names(&self.directory)?.into_iter().filter(|name| name.starts_with(UNFINISHED));
-        stale.chain(unfinished.map(|name| self.directory.join(name))).try_for_each(|path| remove(&path))?;
+        let stale = names(&notes)?
+            .into_iter()
+            .map(|name| notes.join(name))
+            .filter(|path| !wanted.contains_key(path));
+        let unfinished = names(&self.directory)?
+            .into_iter()
+            .filter(|name| name.starts_with(UNFINISHED));
+        stale
+            .chain(unfinished.map(|name| self.directory.join(name)))
+            .try_for_each(|path| remove(&path))?;
         self.indexed = true;
         Ok(leases)
     }
 
     /// The owner's leases or, if it has none, those that name its container and no interface.
     pub fn owned_by(&self, owner: &Attachment) -> Result<Vec<Lease>> {
-        let all = if self.indexed { Vec::new() } else { Lease::list(&self.directory)? };
+        let all = if self.indexed {
+            Vec::new()
+        } else {
+            Lease::list(&self.directory)?
+        };
         let held_by = |holder: Holder| -> Result<Vec<Lease>> {
             let mut leases = all.clone();
-            for note in
-                note::read_all(&self.directory, &holder).into_iter().flatten().filter(|_| self.indexed)
+            for note in note::read_all(&self.directory, &holder)
+                .into_iter()
+                .flatten()
+                .filter(|_| self.indexed)
             {
-                leases.extend(Lease::read(&self.directory, note.ip)?.filter(|lease| !leases.contains(lease)));
+                leases.extend(
+                    Lease::read(&self.directory, note.ip)?.filter(|lease| !leases.contains(lease)),
+                );
             }
             leases.retain(|lease| lease.holder.as_ref() == Some(&holder));
             Ok(leases)
         };
         match held_by(Holder::of(owner))? {
-            leases if leases.is_empty() => held_by(Holder { ifname: String::new(), ..Holder::of(owner) }),
+            leases if leases.is_empty() => held_by(Holder {
+                ifname: String::new(),
+                ..Holder::of(owner)
+            }),
             leases => Ok(leases),
         }
     }
@@ -153,19 +202,24 @@ impl Store {
         self.changed = true;
         let holder = Holder::of(owner);
         let first_slot = note::read_all(&self.directory, &holder).len();
-        let unfinished = self.directory.join(format!("{UNFINISHED}{}", std::process::id()));
+        let unfinished = self
+            .directory
+            .join(format!("{UNFINISHED}{}", std::process::id()));
         for (set, ip) in ips.iter().enumerate() {
             let path = self.directory.join(ip.to_string());
             let note = note::path(&self.directory, &holder, first_slot + set);
             let written = write_lease(&unfinished, &path, &note, *ip, &holder, origin);
             let cleared = remove(&unfinished);
             let made = set + usize::from(written.is_ok());
-            if let Err(error) =
-                written.on("write the lease", &path).and(cleared).and_then(|()| self.remember(set, *ip))
+            if let Err(error) = written
+                .on("write the lease", &path)
+                .and(cleared)
+                .and_then(|()| self.remember(set, *ip))
             {
                 // The first error is the one to report, and the next ADD rereads what is left.
-                self.indexed &=
-                    ips[..made].iter().all(|ip| remove(&self.directory.join(ip.to_string())).is_ok());
+                self.indexed &= ips[..made]
+                    .iter()
+                    .all(|ip| remove(&self.directory.join(ip.to_string())).is_ok());
                 self.indexed &= self.drop_stale_notes(&holder).is_ok();
                 return Err(error);
             }
@@ -181,7 +235,10 @@ impl Store {
 
     /// Rewrites `last_reserved_ip` in place, which costs a twentieth of a rename or a truncation to nothing.
     fn remember(&self, set: usize, ip: IpAddr) -> Result<()> {
-        let (path, text) = (self.directory.join(format!("{LAST_RESERVED}{set}")), ip.to_string());
+        let (path, text) = (
+            self.directory.join(format!("{LAST_RESERVED}{set}")),
+            ip.to_string(),
+        );
         let mut file = OpenOptions::new()
             .write(true)
             .create(true)
@@ -200,8 +257,12 @@ impl Store {
     pub fn release(&mut self, leases: &[Lease]) -> Result<()> {
         let mut errors = Errors::default();
         for lease in leases {
-            let now = errors.note(Lease::read_bare(&self.directory, lease.ip)).flatten();
-            if now.is_some_and(|now| (&now.identity, &now.holder) == (&lease.identity, &lease.holder)) {
+            let now = errors
+                .note(Lease::read_bare(&self.directory, lease.ip))
+                .flatten();
+            if now
+                .is_some_and(|now| (&now.identity, &now.holder) == (&lease.identity, &lease.holder))
+            {
                 self.changed = true;
                 errors.note(remove(&lease.path));
             }
@@ -214,12 +275,20 @@ impl Store {
 
     /// Removes leases of one owner, and its notes of any that someone else removed.
     pub fn release_of(&mut self, owner: &Attachment, leases: &[Lease]) -> Result<()> {
-        if leases.is_empty() { self.drop_stale_notes(&Holder::of(owner)) } else { self.release(leases) }
+        if leases.is_empty() {
+            self.drop_stale_notes(&Holder::of(owner))
+        } else {
+            self.release(leases)
+        }
     }
 
     /// Goes from the last slot down, so that no gap hides a note.
     fn drop_stale_notes(&self, holder: &Holder) -> Result<()> {
-        for (slot, note) in note::read_all(&self.directory, holder).into_iter().enumerate().rev() {
+        for (slot, note) in note::read_all(&self.directory, holder)
+            .into_iter()
+            .enumerate()
+            .rev()
+        {
             let describes = |note: Note| {
                 fs::metadata(self.directory.join(note.ip.to_string()))
                     .is_ok_and(|file| lease::identity(&file) == note.identity)
@@ -236,15 +305,20 @@ impl Store {
     pub fn remove_notes(&mut self) -> Result<()> {
         self.indexed = false;
         let notes = self.directory.join(note::DIRECTORY);
-        if notes.exists() { fs::remove_dir_all(&notes).on("remove", &notes) } else { Ok(()) }
+        if notes.exists() {
+            fs::remove_dir_all(&notes).on("remove", &notes)
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
         if self.indexed && self.changed {
-            let second =
-                SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs().saturating_sub(1));
+            let second = SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |now| now.as_secs().saturating_sub(1));
             // Without the stamp, the next ADD only takes longer.
             let _ = File::open(&self.directory)
                 .and_then(|it| it.set_modified(UNIX_EPOCH + Duration::new(second, self.stamp)));
@@ -261,12 +335,21 @@ fn write_lease(
     holder: &Holder,
     origin: &Origin,
 ) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(unfinished)?;
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(unfinished)?;
     file.write_all(format!("{}\r\n{}", holder.container, holder.ifname).as_bytes())?;
     // The kernel's own time stamps are too coarse to tell two files apart.
     file.set_modified(SystemTime::now())?;
     symlink(
-        Note { ip, identity: lease::identity(&file.metadata()?), origin: origin.clone() }.to_string(),
+        Note {
+            ip,
+            identity: lease::identity(&file.metadata()?),
+            origin: origin.clone(),
+        }
+        .to_string(),
         note,
     )?;
     if *origin == Origin::Allocator {
@@ -277,9 +360,12 @@ fn write_lease(
 
 /// Every address that the store's `last_reserved_ip` files name.
 pub fn last_reserved_addresses(directory: &Path) -> Result<Vec<IpAddr>> {
-    let files =
-        names(directory)?.into_iter().filter(|name| name.starts_with(LAST_RESERVED.trim_end_matches('.')));
-    Ok(files.filter_map(|name| read_address(&directory.join(name))).collect())
+    let files = names(directory)?
+        .into_iter()
+        .filter(|name| name.starts_with(LAST_RESERVED.trim_end_matches('.')));
+    Ok(files
+        .filter_map(|name| read_address(&directory.join(name)))
+        .collect())
 }
 
 fn read_address(path: &Path) -> Option<IpAddr> {
@@ -294,9 +380,13 @@ pub fn names(directory: &Path) -> Result<Vec<String>> {
         }
         entries => {
             let name = |entry: io::Result<fs::DirEntry>| {
-                entry.map(|entry| entry.file_name().into_string().ok()).transpose()
+                entry
+                    .map(|entry| entry.file_name().into_string().ok())
+                    .transpose()
             };
-            entries.and_then(|entries| entries.filter_map(name).collect()).on("list", directory)
+            entries
+                .and_then(|entries| entries.filter_map(name).collect())
+                .on("list", directory)
         }
     }
 }
@@ -306,7 +396,8 @@ pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         Err(_)
-            if fs::symlink_metadata(path).is_err_and(|error| error.kind() != ErrorKind::PermissionDenied) =>
+            if fs::symlink_metadata(path)
+                .is_err_and(|error| error.kind() != ErrorKind::PermissionDenied) =>
         {
             Ok(())
         }
@@ -324,8 +415,14 @@ mod tests {
             container: "c".parse().unwrap(),
             ifname: "eth0".parse().unwrap(),
         };
-        let (directory, boot, ip) =
-            (tempfile::tempdir().unwrap(), Boot { machine: None, id: "1".into() }, [10, 0, 0, 2].into());
+        let (directory, boot, ip) = (
+            tempfile::tempdir().unwrap(),
+            Boot {
+                machine: None,
+                id: "1".into(),
+            },
+            [10, 0, 0, 2].into(),
+        );
         let mut store = Store::create(directory.path(), &boot).unwrap();
         store.reindex().unwrap();
         store.lease(&[ip], &owner, &Origin::Allocator).unwrap();
@@ -337,7 +434,10 @@ mod tests {
         let (directory, boot, ..) = setup();
         let indexed = |boot: &Boot| Store::create(directory.path(), boot).unwrap().is_indexed();
         assert!(indexed(&boot));
-        assert!(!indexed(&Boot { machine: None, id: "2".into() }));
+        assert!(!indexed(&Boot {
+            machine: None,
+            id: "2".into()
+        }));
         fs::write(directory.path().join("10.0.0.9"), "other\r\neth0").unwrap();
         assert!(!indexed(&boot));
     }

@@ -25,22 +25,37 @@ pub struct Note {
 impl Note {
     pub fn parse(text: &str) -> Option<Note> {
         let words: Vec<&str> = text.split(' ').collect();
-        let [FORMAT, ip, identity, origin @ ..] = words.as_slice() else { return None };
+        let [FORMAT, ip, identity, origin @ ..] = words.as_slice() else {
+            return None;
+        };
         let origin = match origin {
             ["foreign"] => Origin::Foreign,
             ["allocator"] => Origin::Allocator,
             ["pod", machine, boot, trace @ ..] => {
                 let trace = match trace {
                     [] => None,
-                    [node, nsid] => Some(Trace { node: (*node).into(), nsid: nsid.parse().ok()? }),
+                    [node, nsid] => Some(Trace {
+                        node: (*node).into(),
+                        nsid: nsid.parse().ok()?,
+                    }),
                     _ => return None,
                 };
                 let machine = (*machine != "-").then(|| (*machine).into());
-                Origin::Pod(Witness { boot: Boot { machine, id: (*boot).into() }, trace })
+                Origin::Pod(Witness {
+                    boot: Boot {
+                        machine,
+                        id: (*boot).into(),
+                    },
+                    trace,
+                })
             }
             _ => return None,
         };
-        Some(Note { ip: ip.parse().ok()?, identity: (*identity).into(), origin })
+        Some(Note {
+            ip: ip.parse().ok()?,
+            identity: (*identity).into(),
+            origin,
+        })
     }
 }
 
@@ -51,8 +66,15 @@ impl Display for Note {
             Origin::Foreign => f.write_str("foreign"),
             Origin::Allocator => f.write_str("allocator"),
             Origin::Pod(Witness { boot, trace }) => {
-                write!(f, "pod {} {}", boot.machine.as_deref().unwrap_or("-"), boot.id)?;
-                trace.iter().try_for_each(|trace| write!(f, " {} {}", trace.node, trace.nsid))
+                write!(
+                    f,
+                    "pod {} {}",
+                    boot.machine.as_deref().unwrap_or("-"),
+                    boot.id
+                )?;
+                trace
+                    .iter()
+                    .try_for_each(|trace| write!(f, " {} {}", trace.node, trace.nsid))
             }
         }
     }
@@ -60,9 +82,10 @@ impl Display for Note {
 
 /// A holder's notes are numbered from 0 without gaps.
 pub fn path(directory: &Path, holder: &Holder, slot: usize) -> PathBuf {
-    directory
-        .join(DIRECTORY)
-        .join(format!("{}.{slot}", digest::hex(&[&holder.container, "/", &holder.ifname], 24)))
+    directory.join(DIRECTORY).join(format!(
+        "{}.{slot}",
+        digest::hex(&[&holder.container, "/", &holder.ifname], 24)
+    ))
 }
 
 /// A holder's notes by slot; `None` for one that cannot be understood.
@@ -77,12 +100,23 @@ mod tests {
 
     #[test]
     fn format_1_is_read_and_written_unchanged() {
-        for origin in ["foreign", "allocator", "pod - b00", "pod aa b00 c4097 123456"] {
+        for origin in [
+            "foreign",
+            "allocator",
+            "pod - b00",
+            "pod aa b00 c4097 123456",
+        ] {
             let text = format!("1 10.0.0.2 2a.6b.7 {origin}");
             assert_eq!(Note::parse(&text).unwrap().to_string(), text);
         }
         assert_eq!(Note::parse("2 10.0.0.2 2a.6b.7 foreign"), None);
-        let holder = Holder { container: "a".into(), ifname: "eth0".into() };
-        assert_eq!(path(Path::new("n"), &holder, 1), Path::new("n/.cleat/fd4e499868e54766dc5618a2.1"));
+        let holder = Holder {
+            container: "a".into(),
+            ifname: "eth0".into(),
+        };
+        assert_eq!(
+            path(Path::new("n"), &holder, 1),
+            Path::new("n/.cleat/fd4e499868e54766dc5618a2.1")
+        );
     }
 }

@@ -95,7 +95,11 @@ impl Batch {
     pub fn add_chain(&mut self, table: Table, name: &str, hook: Option<Hook>) {
         let mut chain = table.message().text(3, name);
         if let Some(hook) = hook {
-            chain = chain.nest(4, |place| place.be32(1, hook.point).be32(2, hook.priority.cast_unsigned()));
+            chain = chain.nest(4, |place| {
+                place
+                    .be32(1, hook.point)
+                    .be32(2, hook.priority.cast_unsigned())
+            });
             chain = chain.text(7, if hook.nat { "nat" } else { "filter" });
         }
         self.push(NEW_CHAIN, NLM_F_CREATE, &chain);
@@ -107,13 +111,23 @@ impl Batch {
     }
 
     pub fn add_rule(&mut self, table: Table, chain: &str, rule: &Rule, comment: &str) {
-        let message =
-            table.message().text(2, chain).nested(4, &rule.expressions).bytes(7, &comment_data(comment));
+        let message = table
+            .message()
+            .text(2, chain)
+            .nested(4, &rule.expressions)
+            .bytes(7, &comment_data(comment));
         self.push(NEW_RULE, NLM_F_CREATE | NLM_F_APPEND, &message);
     }
 
     pub fn delete_rule(&mut self, table: Table, chain: &str, handle: u64) {
-        self.push(DELETE_RULE, 0, &table.message().text(2, chain).bytes(3, &handle.to_be_bytes()));
+        self.push(
+            DELETE_RULE,
+            0,
+            &table
+                .message()
+                .text(2, chain)
+                .bytes(3, &handle.to_be_bytes()),
+        );
     }
 
     /// Deletes every rule of a table, and keeps its chains and sets.
@@ -124,8 +138,12 @@ impl Batch {
     /// Adds a set, or with a `value` a map.
     pub fn add_set(&mut self, table: Table, name: &str, key: &[Datum], value: &[Datum]) {
         let (key_type, key_size) = Datum::concatenated(key);
-        let mut set =
-            table.message().text(2, name).be32(4, key_type).be32(5, key_size).be32(10, self.0.len() as u32);
+        let mut set = table
+            .message()
+            .text(2, name)
+            .be32(4, key_type)
+            .be32(5, key_size)
+            .be32(10, self.0.len() as u32);
         if !value.is_empty() {
             let ((value_type, value_size), map) = (Datum::concatenated(value), 8);
             set = set.be32(3, map).be32(6, value_type).be32(7, value_size);
@@ -156,12 +174,22 @@ impl Batch {
     pub fn delete_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
         let keys: Vec<_> = elements
             .iter()
-            .map(|element| Element { key: element.key.clone(), ..Element::default() })
+            .map(|element| Element {
+                key: element.key.clone(),
+                ..Element::default()
+            })
             .collect();
         self.push_elements(DELETE_ELEMENTS, 0, table, set, &keys);
     }
 
-    fn push_elements(&mut self, kind: u16, flags: u16, table: Table, set: &str, elements: &[Element]) {
+    fn push_elements(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        table: Table,
+        set: &str,
+        elements: &[Element],
+    ) {
         for chunk in elements.chunks(ELEMENTS_PER_MESSAGE) {
             let list = |list| chunk.iter().fold(list, |list, element| element.write(list));
             self.push(kind, flags, &table.message().text(2, set).nest(3, list));
@@ -171,7 +199,11 @@ impl Batch {
     /// In a user namespace the send buffer is capped, and a batch beyond the cap goes as several.
     pub(super) fn send(&self, socket: &Socket) -> io::Result<()> {
         let size = self.0.iter().map(Vec::len).sum();
-        let room = if size > SMALL_BATCH { socket.reserve(size)? } else { SMALL_BATCH };
+        let room = if size > SMALL_BATCH {
+            socket.reserve(size)?
+        } else {
+            SMALL_BATCH
+        };
         let boundary = [&[0, 0][..], &(SUBSYSTEM >> 8).to_be_bytes()].concat();
         let mut messages = self.0.iter().peekable();
         while let Some(first) = messages.next() {

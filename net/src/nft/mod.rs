@@ -25,7 +25,12 @@ const GET_SET: u16 = SUBSYSTEM | 10;
 const GET_ELEMENT: u16 = SUBSYSTEM | 13;
 
 /// The object is missing, or the kernel has no nftables to hold it.
-const ABSENT: [Errno; 4] = [Errno::ENOENT, Errno::EOPNOTSUPP, Errno::EINVAL, Errno::EAFNOSUPPORT];
+const ABSENT: [Errno; 4] = [
+    Errno::ENOENT,
+    Errno::EOPNOTSUPP,
+    Errno::EINVAL,
+    Errno::EAFNOSUPPORT,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TableFamily {
@@ -92,7 +97,11 @@ impl Element {
             if !self.value.is_empty() {
                 element = element.nest(2, |value| value.bytes(1, &self.value));
             }
-            if self.comment.is_empty() { element } else { element.bytes(6, &comment_data(&self.comment)) }
+            if self.comment.is_empty() {
+                element
+            } else {
+                element.bytes(6, &comment_data(&self.comment))
+            }
         })
     }
 }
@@ -122,7 +131,12 @@ impl ListedRule {
             chain: attributes.get(2)?.text(),
             handle: u64::from_be_bytes(attributes.get(3)?.array()?),
             comment: comment(attributes.get(7)),
-            constants: attributes.get(4).unwrap_or_default().iter().filter_map(constant).collect(),
+            constants: attributes
+                .get(4)
+                .unwrap_or_default()
+                .iter()
+                .filter_map(constant)
+                .collect(),
         })
     }
 }
@@ -146,7 +160,9 @@ pub struct Nft(Option<Socket>);
 impl Nft {
     /// On a kernel without netfilter's netlink, every table reads as missing and every commit fails.
     pub fn open() -> io::Result<Nft> {
-        Socket::open(NETLINK_NETFILTER).tolerate(&[Errno::EPROTONOSUPPORT]).map(Nft)
+        Socket::open(NETLINK_NETFILTER)
+            .tolerate(&[Errno::EPROTONOSUPPORT])
+            .map(Nft)
     }
 
     fn socket(&self) -> io::Result<&Socket> {
@@ -155,25 +171,50 @@ impl Nft {
 
     /// Applies a transaction whole, or not at all.
     pub fn commit(&self, batch: &Batch) -> io::Result<()> {
-        self.socket().and_then(|socket| batch.send(socket)).doing(format_args!("change the nftables rules"))
+        self.socket()
+            .and_then(|socket| batch.send(socket))
+            .doing(format_args!("change the nftables rules"))
     }
 
-    fn get<T>(&self, kind: u16, query: &Writer, parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
-        let found = self.socket().and_then(|socket| socket.get(kind, &query.0, parse));
-        found.tolerate(&ABSENT).doing(format_args!("read the nftables rules"))
+    fn get<T>(
+        &self,
+        kind: u16,
+        query: &Writer,
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Option<T>> {
+        let found = self
+            .socket()
+            .and_then(|socket| socket.get(kind, &query.0, parse));
+        found
+            .tolerate(&ABSENT)
+            .doing(format_args!("read the nftables rules"))
     }
 
-    fn dump<T>(&self, kind: u16, query: &Writer, parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
-        let found = self.socket().and_then(|socket| socket.dump(kind, &query.0, parse));
-        Ok(found.tolerate(&ABSENT).doing(format_args!("list the nftables rules"))?.unwrap_or_default())
+    fn dump<T>(
+        &self,
+        kind: u16,
+        query: &Writer,
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        let found = self
+            .socket()
+            .and_then(|socket| socket.dump(kind, &query.0, parse));
+        Ok(found
+            .tolerate(&ABSENT)
+            .doing(format_args!("list the nftables rules"))?
+            .unwrap_or_default())
     }
 
     pub fn has_table(&self, table: Table) -> io::Result<bool> {
-        Ok(self.get(GET_TABLE, &table.message(), |_| Some(()))?.is_some())
+        Ok(self
+            .get(GET_TABLE, &table.message(), |_| Some(()))?
+            .is_some())
     }
 
     pub fn has_chain(&self, table: Table, chain: &str) -> io::Result<bool> {
-        Ok(self.get(GET_CHAIN, &table.message().text(3, chain), |_| Some(()))?.is_some())
+        Ok(self
+            .get(GET_CHAIN, &table.message().text(3, chain), |_| Some(()))?
+            .is_some())
     }
 
     /// The names of a table's chains. The kernel lists those of the whole family.
@@ -186,31 +227,46 @@ impl Nft {
 
     /// Whether a base chain exists and drops what its rules do not accept.
     pub fn drops_by_default(&self, table: Table, chain: &str) -> io::Result<bool> {
-        let drops = |payload: &[u8]| Some(Reader::after(4, payload).get(5).and_then(Reader::u32) == Some(0));
+        let drops = |payload: &[u8]| {
+            Some(Reader::after(4, payload).get(5).and_then(Reader::u32) == Some(0))
+        };
         Ok(self.get(GET_CHAIN, &table.message().text(3, chain), drops)? == Some(true))
     }
 
     /// The rules of one chain, or of the whole table.
     pub fn rules(&self, table: Table, chain: Option<&str>) -> io::Result<Vec<ListedRule>> {
-        let query = chain.into_iter().fold(table.message(), |query, chain| query.text(2, chain));
+        let query = chain
+            .into_iter()
+            .fold(table.message(), |query, chain| query.text(2, chain));
         self.dump(GET_RULE, &query, ListedRule::parse)
     }
 
     /// The names of a table's sets and maps.
     pub fn sets(&self, table: Table) -> io::Result<Vec<String>> {
-        self.dump(GET_SET, &table.message(), |payload| Some(Reader::after(4, payload).get(2)?.text()))
+        self.dump(GET_SET, &table.message(), |payload| {
+            Some(Reader::after(4, payload).get(2)?.text())
+        })
     }
 
     pub fn elements(&self, table: Table, set: &str) -> io::Result<Vec<Element>> {
-        let pages = self
-            .dump(GET_ELEMENT, &table.message().text(2, set), |payload| Some(Element::parse_all(payload)))?;
+        let pages = self.dump(GET_ELEMENT, &table.message().text(2, set), |payload| {
+            Some(Element::parse_all(payload))
+        })?;
         Ok(pages.into_iter().flatten().collect())
     }
 
     /// One element. Unlike a dump, this cannot miss it while the kernel resizes the set.
     pub fn element(&self, table: Table, set: &str, key: &[u8]) -> io::Result<Option<Element>> {
-        let wanted = Element { key: key.into(), ..Element::default() };
-        let query = table.message().text(2, set).nest(3, |list| wanted.write(list));
-        self.get(GET_ELEMENT, &query, |payload| Element::parse_all(payload).pop())
+        let wanted = Element {
+            key: key.into(),
+            ..Element::default()
+        };
+        let query = table
+            .message()
+            .text(2, set)
+            .nest(3, |list| wanted.write(list));
+        self.get(GET_ELEMENT, &query, |payload| {
+            Element::parse_all(payload).pop()
+        })
     }
 }

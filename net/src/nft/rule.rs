@@ -31,7 +31,11 @@ pub struct Rule {
 
 impl Rule {
     fn then(self, name: &str, fill: impl FnOnce(Writer) -> Writer) -> Rule {
-        Rule { expressions: self.expressions.nest(1, |expression| expression.text(1, name).nest(2, fill)) }
+        Rule {
+            expressions: self
+                .expressions
+                .nest(1, |expression| expression.text(1, name).nest(2, fill)),
+        }
     }
 
     /// Loads the fields into consecutive registers.
@@ -40,12 +44,18 @@ impl Rule {
         for field in fields {
             let (link_layer, network, transport) = (0, 1, 2);
             let meta = |rule: Rule, key, size: u32| {
-                (rule.then("meta", |it| it.be32(1, register).be32(2, key)), size)
+                (
+                    rule.then("meta", |it| it.be32(1, register).be32(2, key)),
+                    size,
+                )
             };
             let payload = |rule: Rule, base, (offset, size)| {
                 (
                     rule.then("payload", |it| {
-                        it.be32(1, register).be32(2, base).be32(3, offset).be32(4, size)
+                        it.be32(1, register)
+                            .be32(2, base)
+                            .be32(3, offset)
+                            .be32(4, size)
                     }),
                     size,
                 )
@@ -53,7 +63,9 @@ impl Rule {
             let size;
             (self, size) = match field {
                 Field::Source(family) => payload(self, network, family.pick((12, 4), (8, 16))),
-                Field::Destination(family) => payload(self, network, family.pick((16, 4), (24, 16))),
+                Field::Destination(family) => {
+                    payload(self, network, family.pick((16, 4), (24, 16)))
+                }
                 Field::DestinationPort => payload(self, transport, (2, 2)),
                 Field::SourceMac => payload(self, link_layer, (6, 6)),
                 Field::Mark => meta(self, META_MARK, 4),
@@ -70,22 +82,35 @@ impl Rule {
 
     fn compare(self, equal: bool, value: &[u8]) -> Rule {
         self.then("cmp", |it| {
-            it.be32(1, REGISTER).be32(2, u32::from(!equal)).nest(3, |data| data.bytes(1, value))
+            it.be32(1, REGISTER)
+                .be32(2, u32::from(!equal))
+                .nest(3, |data| data.bytes(1, value))
         })
     }
 
     fn mask(self, and: &[u8], xor: &[u8]) -> Rule {
         self.then("bitwise", |it| {
-            let sized = it.be32(1, REGISTER).be32(2, REGISTER).be32(3, and.len() as u32);
-            sized.nest(4, |data| data.bytes(1, and)).nest(5, |data| data.bytes(1, xor))
+            let sized = it
+                .be32(1, REGISTER)
+                .be32(2, REGISTER)
+                .be32(3, and.len() as u32);
+            sized
+                .nest(4, |data| data.bytes(1, and))
+                .nest(5, |data| data.bytes(1, xor))
         })
     }
 
     fn verdict(self, code: i32, chain: Option<&str>) -> Rule {
         let verdict = |it: Writer| {
-            chain.into_iter().fold(it.be32(1, code.cast_unsigned()), |it, chain| it.text(2, chain))
+            chain
+                .into_iter()
+                .fold(it.be32(1, code.cast_unsigned()), |it, chain| {
+                    it.text(2, chain)
+                })
         };
-        self.then("immediate", |it| it.be32(1, 0).nest(2, |data| data.nest(2, verdict)))
+        self.then("immediate", |it| {
+            it.be32(1, 0).nest(2, |data| data.nest(2, verdict))
+        })
     }
 
     /// Goes on if `field` equals `value`, or with `equal` false, if it differs.
@@ -98,31 +123,45 @@ impl Rule {
     #[must_use]
     pub fn within(self, field: Field, inside: bool, network: IpNetwork) -> Rule {
         let mask = octets(network.mask());
-        self.load(&[field]).mask(&mask, &vec![0; mask.len()]).compare(inside, &octets(network.network()))
+        self.load(&[field])
+            .mask(&mask, &vec![0; mask.len()])
+            .compare(inside, &octets(network.network()))
     }
 
     /// Goes on if the concatenated fields are in `set`, or with `member` false, are not.
     #[must_use]
     pub fn in_set(self, fields: &[Field], member: bool, set: &str) -> Rule {
-        self.load(fields).then("lookup", |it| it.text(1, set).be32(2, REGISTER).be32(5, u32::from(!member)))
+        self.load(fields).then("lookup", |it| {
+            it.text(1, set)
+                .be32(2, REGISTER)
+                .be32(5, u32::from(!member))
+        })
     }
 
     /// Goes on if the destination is one of the node's addresses.
     #[must_use]
     pub fn for_this_node(self) -> Rule {
         let (address_type, of_destination, local) = (3, 2, 2u32);
-        self.then("fib", |it| it.be32(1, REGISTER).be32(2, address_type).be32(3, of_destination))
-            .compare(true, &local.to_ne_bytes())
+        self.then("fib", |it| {
+            it.be32(1, REGISTER)
+                .be32(2, address_type)
+                .be32(3, of_destination)
+        })
+        .compare(true, &local.to_ne_bytes())
     }
 
     #[must_use]
     pub fn has_mark(self, bits: u32) -> Rule {
-        self.load(&[Field::Mark]).mask(&bits.to_ne_bytes(), &[0; 4]).compare(true, &bits.to_ne_bytes())
+        self.load(&[Field::Mark])
+            .mask(&bits.to_ne_bytes(), &[0; 4])
+            .compare(true, &bits.to_ne_bytes())
     }
 
     #[must_use]
     pub fn set_mark(self, bits: u32) -> Rule {
-        let marked = self.load(&[Field::Mark]).mask(&(!bits).to_ne_bytes(), &bits.to_ne_bytes());
+        let marked = self
+            .load(&[Field::Mark])
+            .mask(&(!bits).to_ne_bytes(), &bits.to_ne_bytes());
         marked.then("meta", |it| it.be32(2, META_MARK).be32(3, REGISTER))
     }
 
@@ -131,9 +170,14 @@ impl Rule {
     pub fn dnat_by(self, family: Family, fields: &[Field], map: &str) -> Rule {
         let (dnat, port_register) = (1, REGISTER + family.pick(1, 4));
         self.load(fields)
-            .then("lookup", |it| it.text(1, map).be32(2, REGISTER).be32(3, REGISTER))
+            .then("lookup", |it| {
+                it.text(1, map).be32(2, REGISTER).be32(3, REGISTER)
+            })
             .then("nat", |it| {
-                it.be32(1, dnat).be32(2, family.number().into()).be32(3, REGISTER).be32(5, port_register)
+                it.be32(1, dnat)
+                    .be32(2, family.number().into())
+                    .be32(3, REGISTER)
+                    .be32(5, port_register)
             })
     }
 

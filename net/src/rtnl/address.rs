@@ -4,7 +4,9 @@ use std::io;
 use std::net::IpAddr;
 
 use ipnetwork::IpNetwork;
-use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressProtocol};
+use netlink_packet_route::address::{
+    AddressAttribute, AddressHeaderFlags, AddressMessage, AddressProtocol,
+};
 use nix::errno::Errno;
 use nix::libc::{self, RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR};
 
@@ -31,8 +33,14 @@ pub struct Address {
 impl Address {
     pub(crate) fn parse(payload: &[u8]) -> Option<Address> {
         let [_, prefix, flags, scope] = Reader(payload).array()?;
-        let (flags, attributes) = (AddressHeaderFlags::from_bits_retain(flags), Reader::after(8, payload));
-        let ip = attributes.get(libc::IFA_LOCAL).or(attributes.get(libc::IFA_ADDRESS))?.ip()?;
+        let (flags, attributes) = (
+            AddressHeaderFlags::from_bits_retain(flags),
+            Reader::after(8, payload),
+        );
+        let ip = attributes
+            .get(libc::IFA_LOCAL)
+            .or(attributes.get(libc::IFA_ADDRESS))?
+            .ip()?;
         Some(Address {
             link: Reader::after(4, payload).u32()?,
             network: IpNetwork::new(ip, prefix).ok()?,
@@ -49,27 +57,36 @@ fn message(link: &Link, network: IpNetwork) -> AddressMessage {
     message.header.family = Family::of(network.ip()).number().into();
     message.header.prefix_len = network.prefix();
     message.header.index = link.index;
-    message.attributes = vec![AddressAttribute::Local(network.ip()), AddressAttribute::Address(network.ip())];
+    message.attributes = vec![
+        AddressAttribute::Local(network.ip()),
+        AddressAttribute::Address(network.ip()),
+    ];
     message
 }
 
 impl Rtnl {
     /// The addresses of one link, or with index 0 of all.
     pub fn addresses(&self, index: u32) -> io::Result<Vec<Address>> {
-        self.dump_addresses(index, None).doing(format_args!("list the addresses"))
+        self.dump_addresses(index, None)
+            .doing(format_args!("list the addresses"))
     }
 
     /// The addresses in the namespace that has this id. `None` means that no namespace has.
     pub fn addresses_in(&self, nsid: i32) -> io::Result<Option<Vec<Address>>> {
-        let addresses = self.dump_addresses(0, Some(nsid)).tolerate(&[Errno::EINVAL]);
+        let addresses = self
+            .dump_addresses(0, Some(nsid))
+            .tolerate(&[Errno::EINVAL]);
         addresses.doing(format_args!("list the addresses of namespace {nsid}"))
     }
 
     fn dump_addresses(&self, index: u32, nsid: Option<i32>) -> io::Result<Vec<Address>> {
         let mut query = AddressMessage::default();
         query.header.index = index;
-        query.attributes.extend(nsid.map(AddressAttribute::TargetNetNsId));
-        self.socket.dump(RTM_GETADDR, &encode(&query), Address::parse)
+        query
+            .attributes
+            .extend(nsid.map(AddressAttribute::TargetNetNsId));
+        self.socket
+            .dump(RTM_GETADDR, &encode(&query), Address::parse)
     }
 
     /// Adds an address, marked with `protocol` unless that is 0. Returns false if the link has it already.
@@ -82,17 +99,22 @@ impl Rtnl {
     ) -> io::Result<bool> {
         let mut message = message(link, network);
         match network.broadcast() {
-            IpAddr::V4(broadcast) if network.prefix() < 31 => {
-                message.attributes.push(AddressAttribute::Broadcast(broadcast))
-            }
+            IpAddr::V4(broadcast) if network.prefix() < 31 => message
+                .attributes
+                .push(AddressAttribute::Broadcast(broadcast)),
             IpAddr::V6(_) if !detect_duplicates => message.header.flags = AddressHeaderFlags::Nodad,
             _ => {}
         }
-        message
-            .attributes
-            .extend((protocol != 0).then_some(AddressAttribute::Protocol(AddressProtocol::Other(protocol))));
-        let added = self.socket.change(RTM_NEWADDR, NEW, &encode(&message)).tolerate(&[Errno::EEXIST]);
-        Ok(added.doing(format_args!("add the address {network} to {}", link.name))?.is_some())
+        message.attributes.extend(
+            (protocol != 0).then_some(AddressAttribute::Protocol(AddressProtocol::Other(protocol))),
+        );
+        let added = self
+            .socket
+            .change(RTM_NEWADDR, NEW, &encode(&message))
+            .tolerate(&[Errno::EEXIST]);
+        Ok(added
+            .doing(format_args!("add the address {network} to {}", link.name))?
+            .is_some())
     }
 
     pub fn delete_address(&self, link: &Link, network: IpNetwork) -> io::Result<()> {
@@ -100,6 +122,9 @@ impl Rtnl {
             .socket
             .change(RTM_DELADDR, 0, &encode(&message(link, network)))
             .tolerate(&[Errno::EADDRNOTAVAIL]);
-        deleted.map(drop).doing(format_args!("remove the address {network} from {}", link.name))
+        deleted.map(drop).doing(format_args!(
+            "remove the address {network} from {}",
+            link.name
+        ))
     }
 }

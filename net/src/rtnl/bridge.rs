@@ -4,8 +4,8 @@ use std::io;
 
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::link::{
-    AfSpecBridge, BridgeVlanInfo, BridgeVlanInfoFlags, InfoBridge, InfoBridgePort, InfoData, InfoKind,
-    InfoPortData, LinkAttribute, LinkExtentMask, LinkInfo,
+    AfSpecBridge, BridgeVlanInfo, BridgeVlanInfoFlags, InfoBridge, InfoBridgePort, InfoData,
+    InfoKind, InfoPortData, LinkAttribute, LinkExtentMask, LinkInfo,
 };
 use nix::libc::{IFLA_AF_SPEC, RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
 
@@ -17,7 +17,10 @@ use crate::error::Doing;
 const IFLA_BRIDGE_VLAN_INFO: u16 = 2;
 
 fn bridge_options(options: Vec<InfoBridge>) -> LinkAttribute {
-    LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge), LinkInfo::Data(InfoData::Bridge(options))])
+    LinkAttribute::LinkInfo(vec![
+        LinkInfo::Kind(InfoKind::Bridge),
+        LinkInfo::Data(InfoData::Bridge(options)),
+    ])
 }
 
 fn port_request(index: u32, attribute: LinkAttribute) -> Vec<u8> {
@@ -27,7 +30,9 @@ fn port_request(index: u32, attribute: LinkAttribute) -> Vec<u8> {
 }
 
 fn vlan_request(port: &Link, ids: &[u16], flags: BridgeVlanInfoFlags) -> Vec<u8> {
-    let vlans = ids.iter().map(|&vid| AfSpecBridge::VlanInfo(BridgeVlanInfo { flags, vid }));
+    let vlans = ids
+        .iter()
+        .map(|&vid| AfSpecBridge::VlanInfo(BridgeVlanInfo { flags, vid }));
     port_request(port.index, LinkAttribute::AfSpecBridge(vlans.collect()))
 }
 
@@ -40,20 +45,33 @@ impl Rtnl {
         vlan_filtering: bool,
         netfilter: bool,
     ) -> io::Result<()> {
-        let calls = [InfoBridge::NfCallIpTables(netfilter), InfoBridge::NfCallIp6Tables(netfilter)];
+        let calls = [
+            InfoBridge::NfCallIpTables(netfilter),
+            InfoBridge::NfCallIp6Tables(netfilter),
+        ];
         let options = bridge_options(
-            vlan_filtering.then_some(InfoBridge::VlanFiltering(true)).into_iter().chain(calls).collect(),
+            vlan_filtering
+                .then_some(InfoBridge::VlanFiltering(true))
+                .into_iter()
+                .chain(calls)
+                .collect(),
         );
         let request = encode(&settings.message(0, [LinkAttribute::IfName(name.into()), options]));
-        let purpose =
-            if vlan_filtering { " with VLAN filtering, which the kernel must be built with" } else { "" };
+        let purpose = if vlan_filtering {
+            " with VLAN filtering, which the kernel must be built with"
+        } else {
+            ""
+        };
         self.socket
             .change(RTM_NEWLINK, NEW, &request)
             .doing(format_args!("create the bridge {name}{purpose}"))
     }
 
     pub fn filter_vlans(&self, bridge: &Link) -> io::Result<()> {
-        let request = request(bridge.index, [bridge_options(vec![InfoBridge::VlanFiltering(true)])]);
+        let request = request(
+            bridge.index,
+            [bridge_options(vec![InfoBridge::VlanFiltering(true)])],
+        );
         self.socket
             .change(RTM_NEWLINK, 0, &request)
             .doing(format_args!("turn on VLAN filtering on {}", bridge.name))
@@ -64,7 +82,10 @@ impl Rtnl {
             InfoBridgePort::HairpinMode(hairpin),
             InfoBridgePort::Isolated(isolated),
         ]);
-        let request = request(port.index, [LinkAttribute::LinkInfo(vec![LinkInfo::PortData(modes)])]);
+        let request = request(
+            port.index,
+            [LinkAttribute::LinkInfo(vec![LinkInfo::PortData(modes)])],
+        );
         self.socket
             .change(RTM_NEWLINK, 0, &request)
             .doing(format_args!("configure the bridge port {}", port.name))
@@ -84,14 +105,18 @@ impl Rtnl {
 
     pub fn delete_vlans(&self, port: &Link, ids: &[u16]) -> io::Result<()> {
         let request = vlan_request(port, ids, BridgeVlanInfoFlags::empty());
-        self.socket.change(RTM_DELLINK, 0, &request).doing(format_args!("remove VLANs from {}", port.name))
+        self.socket
+            .change(RTM_DELLINK, 0, &request)
+            .doing(format_args!("remove VLANs from {}", port.name))
     }
 
     /// The VLANs that a port is in.
     pub fn vlans(&self, port: &Link) -> io::Result<Vec<u16>> {
         let request = port_request(0, LinkAttribute::ExtMask(vec![LinkExtentMask::Brvlan]));
         let ids = self.socket.dump(RTM_GETLINK, &request, |payload| {
-            Reader::after(4, payload).u32().filter(|index| *index == port.index)?;
+            Reader::after(4, payload)
+                .u32()
+                .filter(|index| *index == port.index)?;
             let vlans = Reader::after(16, payload)
                 .get(IFLA_AF_SPEC)?
                 .iter()
@@ -100,6 +125,8 @@ impl Rtnl {
                 .map(|(_, vlan)| Reader::after(2, vlan.0).array().map(u16::from_ne_bytes))
                 .collect::<Option<Vec<_>>>()
         });
-        Ok(ids.doing(format_args!("list the VLANs of {}", port.name))?.concat())
+        Ok(ids
+            .doing(format_args!("list the VLANs of {}", port.name))?
+            .concat())
     }
 }

@@ -83,12 +83,18 @@ impl Link {
                 libc::IFLA_MASTER => link.master = value.u32(),
                 libc::IFLA_LINK => link.peer = value.u32(),
                 libc::IFLA_LINK_NETNSID => link.peer_nsid = value.i32(),
-                libc::IFLA_PROP_LIST => link.altnames = value.iter().map(|(_, name)| name.text()).collect(),
+                libc::IFLA_PROP_LIST => {
+                    link.altnames = value.iter().map(|(_, name)| name.text()).collect()
+                }
                 libc::IFLA_LINKINFO => link.read_details(value),
                 libc::IFLA_AF_SPEC => {
-                    let settings = value.get(libc::AF_INET as u16).and_then(|inet| inet.get(IFLA_INET_CONF));
-                    let setting =
-                        Reader::after(4 * (IPV4_DEVCONF_ROUTE_LOCALNET - 1), settings.unwrap_or_default().0);
+                    let settings = value
+                        .get(libc::AF_INET as u16)
+                        .and_then(|inet| inet.get(IFLA_INET_CONF));
+                    let setting = Reader::after(
+                        4 * (IPV4_DEVCONF_ROUTE_LOCALNET - 1),
+                        settings.unwrap_or_default().0,
+                    );
                     link.routes_loopback = setting.u32() == Some(1);
                 }
                 _ => {}
@@ -107,8 +113,14 @@ impl Link {
             self.calls_iptables = option(IFLA_BR_NF_CALL_IPTABLES);
             self.calls_ip6tables = option(IFLA_BR_NF_CALL_IP6TABLES);
         }
-        if let Some(data) = info.get(libc::IFLA_INFO_DATA).filter(|_| self.kind == "vxlan") {
-            self.tunnel_port = data.get(IFLA_VXLAN_PORT).and_then(Reader::array).map(u16::from_be_bytes);
+        if let Some(data) = info
+            .get(libc::IFLA_INFO_DATA)
+            .filter(|_| self.kind == "vxlan")
+        {
+            self.tunnel_port = data
+                .get(IFLA_VXLAN_PORT)
+                .and_then(Reader::array)
+                .map(u16::from_be_bytes);
             self.underlay = data.get(IFLA_VXLAN_LINK).and_then(Reader::u32);
         }
         if text(libc::IFLA_INFO_SLAVE_KIND) == "bridge" {
@@ -146,10 +158,17 @@ pub struct LinkChange {
 
 impl LinkChange {
     pub fn up() -> LinkChange {
-        LinkChange { up: Some(true), ..LinkChange::default() }
+        LinkChange {
+            up: Some(true),
+            ..LinkChange::default()
+        }
     }
 
-    pub(super) fn message(&self, index: u32, more: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
+    pub(super) fn message(
+        &self,
+        index: u32,
+        more: impl IntoIterator<Item = LinkAttribute>,
+    ) -> LinkMessage {
         let mut message = LinkMessage::default();
         message.header.index = index;
         let flags = [
@@ -178,13 +197,22 @@ pub(super) fn request(index: u32, attributes: impl IntoIterator<Item = LinkAttri
 }
 
 fn query(index: u32, filter: Option<LinkAttribute>) -> Vec<u8> {
-    request(index, filter.into_iter().chain([LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats])]))
+    request(
+        index,
+        filter
+            .into_iter()
+            .chain([LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats])]),
+    )
 }
 
 impl Rtnl {
     /// Finds a link by its name or by an alternative name.
     pub fn link(&self, name: &str) -> io::Result<Option<Link>> {
-        let kind = if name.len() < libc::IFNAMSIZ { libc::IFLA_IFNAME } else { libc::IFLA_ALT_IFNAME };
+        let kind = if name.len() < libc::IFNAMSIZ {
+            libc::IFLA_IFNAME
+        } else {
+            libc::IFLA_ALT_IFNAME
+        };
         self.find_link(&Writer(query(0, None)).text(kind, name).0)
             .doing(format_args!("look up the link {name}"))
     }
@@ -194,23 +222,33 @@ impl Rtnl {
         if index == 0 {
             return Ok(None);
         }
-        self.find_link(&query(index, None)).doing(format_args!("look up link {index}"))
+        self.find_link(&query(index, None))
+            .doing(format_args!("look up link {index}"))
     }
 
     /// The end of a veth that lies in another namespace.
     pub fn far_end(&self, link: &Link) -> io::Result<Option<Link>> {
-        let Some((index, nsid)) = link.peer.zip(link.peer_nsid) else { return Ok(None) };
-        let query = Writer(query(index, None)).bytes(libc::IFLA_TARGET_NETNSID, &nsid.to_ne_bytes());
+        let Some((index, nsid)) = link.peer.zip(link.peer_nsid) else {
+            return Ok(None);
+        };
+        let query =
+            Writer(query(index, None)).bytes(libc::IFLA_TARGET_NETNSID, &nsid.to_ne_bytes());
         let found = self.find_link(&query.0).tolerate(&[Errno::EINVAL]);
-        found.map(Option::flatten).doing(format_args!("look up the far end of {}", link.name))
+        found
+            .map(Option::flatten)
+            .doing(format_args!("look up the far end of {}", link.name))
     }
 
     fn find_link(&self, query: &[u8]) -> io::Result<Option<Link>> {
-        self.socket.get(RTM_GETLINK, query, Link::parse).tolerate(&[Errno::ENODEV])
+        self.socket
+            .get(RTM_GETLINK, query, Link::parse)
+            .tolerate(&[Errno::ENODEV])
     }
 
     pub fn links(&self) -> io::Result<Vec<Link>> {
-        self.socket.dump(RTM_GETLINK, &query(0, None), Link::parse).doing(format_args!("list the links"))
+        self.socket
+            .dump(RTM_GETLINK, &query(0, None), Link::parse)
+            .doing(format_args!("list the links"))
     }
 
     pub fn ports(&self, bridge: &Link) -> io::Result<Vec<Link>> {
@@ -222,33 +260,54 @@ impl Rtnl {
 
     pub fn change_link(&self, link: &Link, change: &LinkChange) -> io::Result<()> {
         let request = encode(&change.message(link.index, []));
-        self.socket.change(RTM_SETLINK, 0, &request).doing(format_args!("configure the link {}", link.name))
+        self.socket
+            .change(RTM_SETLINK, 0, &request)
+            .doing(format_args!("configure the link {}", link.name))
     }
 
     /// Fails unless the caller may change this namespace. It changes nothing on the first link, loopback.
     pub fn require_privilege(&self) -> io::Result<()> {
-        self.socket.change(RTM_SETLINK, 0, &request(1, [])).doing(format_args!("look into other namespaces"))
+        self.socket
+            .change(RTM_SETLINK, 0, &request(1, []))
+            .doing(format_args!("look into other namespaces"))
     }
 
     /// Gives a link one more name. Returns false if some link has that name already.
     pub fn add_altname(&self, link: &Link, name: &str) -> io::Result<bool> {
-        let request = request(link.index, [LinkAttribute::PropList(vec![Prop::AltIfName(name.into())])]);
-        let added =
-            self.socket.change(RTM_NEWLINKPROP, NEW | NLM_F_APPEND, &request).tolerate(&[Errno::EEXIST]);
-        Ok(added.doing(format_args!("name the link {} {name}", link.name))?.is_some())
+        let request = request(
+            link.index,
+            [LinkAttribute::PropList(vec![Prop::AltIfName(name.into())])],
+        );
+        let added = self
+            .socket
+            .change(RTM_NEWLINKPROP, NEW | NLM_F_APPEND, &request)
+            .tolerate(&[Errno::EEXIST]);
+        Ok(added
+            .doing(format_args!("name the link {} {name}", link.name))?
+            .is_some())
     }
 
     /// Creates an intermediate functional block, which lets a qdisc shape incoming traffic.
     pub fn add_ifb(&self, name: &str, mtu: u32) -> io::Result<()> {
         let kind = LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Ifb)]);
-        let settings = LinkChange { mtu: Some(mtu), ..LinkChange::up() };
+        let settings = LinkChange {
+            mtu: Some(mtu),
+            ..LinkChange::up()
+        };
         let request = encode(&settings.message(0, [LinkAttribute::IfName(name.into()), kind]));
-        self.socket.change(RTM_NEWLINK, NEW, &request).doing(format_args!("create the ifb link {name}"))
+        self.socket
+            .change(RTM_NEWLINK, NEW, &request)
+            .doing(format_args!("create the ifb link {name}"))
     }
 
     /// Deletes a link, and a veth's other end with it. A link that is gone already is no error.
     pub fn delete_link(&self, link: &Link) -> io::Result<()> {
-        let deleted = self.socket.change(RTM_DELLINK, 0, &request(link.index, [])).tolerate(&[Errno::ENODEV]);
-        deleted.map(drop).doing(format_args!("delete the link {}", link.name))
+        let deleted = self
+            .socket
+            .change(RTM_DELLINK, 0, &request(link.index, []))
+            .tolerate(&[Errno::ENODEV]);
+        deleted
+            .map(drop)
+            .doing(format_args!("delete the link {}", link.name))
     }
 }

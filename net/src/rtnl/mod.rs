@@ -41,11 +41,17 @@ impl Rtnl {
         let socket = Socket::open(NETLINK_ROUTE)?;
         // Without this the kernel ignores the filters of a dump.
         socket.inner.set_netlink_get_strict_chk(true)?;
-        Ok(Rtnl { socket, namespace: None })
+        Ok(Rtnl {
+            socket,
+            namespace: None,
+        })
     }
 
     pub fn inside(namespace: &Namespace) -> io::Result<Rtnl> {
-        Ok(Rtnl { namespace: Some(namespace.clone()), ..namespace.enter(Rtnl::open)?? })
+        Ok(Rtnl {
+            namespace: Some(namespace.clone()),
+            ..namespace.enter(Rtnl::open)??
+        })
     }
 
     /// Waits until `done` holds, asking again after each change to links, IPv6 addresses and routes, or
@@ -59,18 +65,30 @@ impl Rtnl {
             return Ok(true);
         }
         let deadline = Instant::now() + limit;
-        let mut events = self.namespace.as_ref().map_or_else(Rtnl::open, Rtnl::inside)?.socket;
+        let mut events = self
+            .namespace
+            .as_ref()
+            .map_or_else(Rtnl::open, Rtnl::inside)?
+            .socket;
         events.inner.bind_auto()?;
-        for group in
-            [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV6_IFADDR, libc::RTNLGRP_IPV6_ROUTE, libc::RTNLGRP_NSID]
-        {
+        for group in [
+            libc::RTNLGRP_LINK,
+            libc::RTNLGRP_IPV6_IFADDR,
+            libc::RTNLGRP_IPV6_ROUTE,
+            libc::RTNLGRP_NSID,
+        ] {
             events.inner.add_membership(group)?;
         }
         while !done()? {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else { return Ok(false) };
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Ok(false);
+            };
             // Not every change is announced, so look again now and then.
             let timeout = left.as_millis().clamp(1, 20) as u16;
-            poll(&mut [PollFd::new(events.inner.as_fd(), PollFlags::POLLIN)], timeout)?;
+            poll(
+                &mut [PollFd::new(events.inner.as_fd(), PollFlags::POLLIN)],
+                timeout,
+            )?;
             // The events only wake us; losing some is harmless.
             let _ = events.drain();
         }

@@ -19,13 +19,22 @@ impl Rtnl {
         let action = format_args!("read the neighbour table");
         let tables = self.socket.dump(RTM_GETNEIGHTBL, &request(4), |payload| {
             let attributes = Reader::after(4, payload);
-            Reader::after(4, attributes.get(NDTA_CONFIG)?.0).u32().zip(attributes.get(NDTA_THRESH3)?.u32())
+            Reader::after(4, attributes.get(NDTA_CONFIG)?.0)
+                .u32()
+                .zip(attributes.get(NDTA_THRESH3)?.u32())
         });
-        let Some((entries, limit)) = tables.doing(action)?.pop() else { return Ok(None) };
+        let Some((entries, limit)) = tables.doing(action)?.pop() else {
+            return Ok(None);
+        };
         // An overlay has a permanent entry for each node, and those are exempt.
         let permanent = self.socket.dump(RTM_GETNEIGH, &request(12), |payload| {
-            Reader::after(8, payload).array().filter(|state| u16::from_ne_bytes(*state) & NUD_PERMANENT != 0)
+            Reader::after(8, payload)
+                .array()
+                .filter(|state| u16::from_ne_bytes(*state) & NUD_PERMANENT != 0)
         });
-        Ok(Some((entries.saturating_sub(permanent.doing(action)?.len() as u32), limit)))
+        Ok(Some((
+            entries.saturating_sub(permanent.doing(action)?.len() as u32),
+            limit,
+        )))
     }
 }

@@ -44,7 +44,9 @@ impl Rtnl {
     }
 
     pub fn nsid_of(&self, namespace: &Namespace) -> io::Result<Option<i32>> {
-        let nsid = self.socket.get(RTM_GETNSID, &request([by_descriptor(namespace)]), parse);
+        let nsid = self
+            .socket
+            .get(RTM_GETNSID, &request([by_descriptor(namespace)]), parse);
         Ok(Some(nsid.doing(format_args!("read a namespace's id"))?).filter(|nsid| *nsid >= 0))
     }
 
@@ -54,11 +56,15 @@ impl Rtnl {
             .socket
             .get(RTM_GETNSID, &request([NsidAttribute::Id(nsid)]), parse)
             .tolerate(&[Errno::ENOENT]);
-        Ok(found.doing(format_args!("look up namespace {nsid}"))?.is_some())
+        Ok(found
+            .doing(format_args!("look up namespace {nsid}"))?
+            .is_some())
     }
 
     pub fn nsids(&self) -> io::Result<Vec<i32>> {
-        self.socket.dump(RTM_GETNSID, &request([]), parse).doing(format_args!("list the namespace ids"))
+        self.socket
+            .dump(RTM_GETNSID, &request([]), parse)
+            .doing(format_args!("list the namespace ids"))
     }
 
     /// A name for the caller's own namespace, unique within this boot.

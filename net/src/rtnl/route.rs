@@ -6,7 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnetwork::IpNetwork;
 use netlink_packet_core::NLM_F_CREATE;
-use netlink_packet_route::route::{RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteType};
+use netlink_packet_route::route::{
+    RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteType,
+};
 use nix::errno::Errno;
 use nix::libc::{self, RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE};
 
@@ -54,7 +56,9 @@ impl Route {
 
     pub(crate) fn parse(payload: &[u8]) -> Option<Route> {
         let [family, prefix, _, _, table, _, scope, kind] = Reader(payload).array()?;
-        let family = Family::BOTH.into_iter().find(|known| known.number() == family)?;
+        let family = Family::BOTH
+            .into_iter()
+            .find(|known| known.number() == family)?;
         let attributes = Reader::after(12, payload);
         let ip = |kind| attributes.get(kind).and_then(Reader::ip);
         let number = |kind| attributes.get(kind).and_then(Reader::u32);
@@ -78,17 +82,27 @@ impl Route {
     fn message(&self) -> RouteMessage {
         let mut message = towards(self.destination);
         message.header.scope = self.scope.into();
-        let metrics =
-            [(self.mtu, RouteMetric::Mtu(self.mtu)), (self.advmss, RouteMetric::Advmss(self.advmss))];
-        let metrics: Vec<_> =
-            metrics.into_iter().filter(|(value, _)| *value != 0).map(|(_, metric)| metric).collect();
+        let metrics = [
+            (self.mtu, RouteMetric::Mtu(self.mtu)),
+            (self.advmss, RouteMetric::Advmss(self.advmss)),
+        ];
+        let metrics: Vec<_> = metrics
+            .into_iter()
+            .filter(|(value, _)| *value != 0)
+            .map(|(_, metric)| metric)
+            .collect();
         let optional = [
-            self.gateway.map(|gateway| RouteAttribute::Gateway(gateway.into())),
-            self.source.map(|source| RouteAttribute::PrefSource(source.into())),
+            self.gateway
+                .map(|gateway| RouteAttribute::Gateway(gateway.into())),
+            self.source
+                .map(|source| RouteAttribute::PrefSource(source.into())),
             (self.priority != 0).then_some(RouteAttribute::Priority(self.priority)),
             (!metrics.is_empty()).then_some(RouteAttribute::Metrics(metrics)),
         ];
-        message.attributes.extend([RouteAttribute::Oif(self.link), RouteAttribute::Table(self.table)]);
+        message.attributes.extend([
+            RouteAttribute::Oif(self.link),
+            RouteAttribute::Table(self.table),
+        ]);
         message.attributes.extend(optional.into_iter().flatten());
         message
     }
@@ -97,7 +111,8 @@ impl Route {
 impl Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.destination)?;
-        self.gateway.map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
+        self.gateway
+            .map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
     }
 }
 
@@ -105,7 +120,9 @@ fn towards(destination: IpNetwork) -> RouteMessage {
     let mut message = RouteMessage::default();
     message.header.address_family = Family::of(destination.ip()).number().into();
     message.header.destination_prefix_length = destination.prefix();
-    message.attributes.push(RouteAttribute::Destination(destination.network().into()));
+    message
+        .attributes
+        .push(RouteAttribute::Destination(destination.network().into()));
     message
 }
 
@@ -114,8 +131,13 @@ impl Rtnl {
     pub fn add_route(&self, route: &Route) -> io::Result<()> {
         let mut message = route.message();
         (message.header.protocol, message.header.kind) = (RouteProtocol::Boot, RouteType::Unicast);
-        let added = self.socket.change(RTM_NEWROUTE, NLM_F_CREATE, &encode(&message));
-        added.tolerate(&[Errno::EEXIST]).map(drop).doing(format_args!("add the route {route}"))
+        let added = self
+            .socket
+            .change(RTM_NEWROUTE, NLM_F_CREATE, &encode(&message));
+        added
+            .tolerate(&[Errno::EEXIST])
+            .map(drop)
+            .doing(format_args!("add the route {route}"))
     }
 
     pub fn delete_route(&self, route: &Route) -> io::Result<()> {
@@ -131,31 +153,51 @@ impl Rtnl {
     }
 
     fn delete(&self, route: &Route, message: RouteMessage) -> io::Result<()> {
-        let deleted = self.socket.change(RTM_DELROUTE, 0, &encode(&message)).tolerate(&[Errno::ESRCH]);
-        deleted.map(drop).doing(format_args!("remove the route {route}"))
+        let deleted = self
+            .socket
+            .change(RTM_DELROUTE, 0, &encode(&message))
+            .tolerate(&[Errno::ESRCH]);
+        deleted
+            .map(drop)
+            .doing(format_args!("remove the route {route}"))
     }
 
     /// Whether the namespace is a router. Opening the sysctl would cost more with every namespace on the machine.
     pub fn forwards(&self, family: Family) -> io::Result<bool> {
         let (link, forwarding, all_links) = (1, 2, -1i32);
         let query = Writer(vec![family.number(), 0, 0, 0]).bytes(link, &all_links.to_ne_bytes());
-        let setting = self
-            .socket
-            .get(libc::RTM_GETNETCONF, &query.0, |reply| Reader::after(4, reply).get(forwarding)?.u32());
-        setting.map(|setting| setting != 0).doing(format_args!("read whether forwarding is on"))
+        let setting = self.socket.get(libc::RTM_GETNETCONF, &query.0, |reply| {
+            Reader::after(4, reply).get(forwarding)?.u32()
+        });
+        setting
+            .map(|setting| setting != 0)
+            .doing(format_args!("read whether forwarding is on"))
     }
 
     /// The routes of both families, in all tables.
     pub fn routes(&self) -> io::Result<Vec<Route>> {
         self.socket
-            .dump(RTM_GETROUTE, &encode(&RouteMessage::default()), Route::parse)
+            .dump(
+                RTM_GETROUTE,
+                &encode(&RouteMessage::default()),
+                Route::parse,
+            )
             .doing(format_args!("list the routes"))
     }
 
     /// The route that a packet to `ip` would take, if it could be sent.
     pub fn route_to(&self, ip: IpAddr) -> io::Result<Option<Route>> {
-        let unroutable = [Errno::ENETUNREACH, Errno::EHOSTUNREACH, Errno::EACCES, Errno::EINVAL];
-        let route = self.socket.get(RTM_GETROUTE, &encode(&towards(ip.into())), Route::parse);
-        route.tolerate(&unroutable).doing(format_args!("look up the route to {ip}"))
+        let unroutable = [
+            Errno::ENETUNREACH,
+            Errno::EHOSTUNREACH,
+            Errno::EACCES,
+            Errno::EINVAL,
+        ];
+        let route = self
+            .socket
+            .get(RTM_GETROUTE, &encode(&towards(ip.into())), Route::parse);
+        route
+            .tolerate(&unroutable)
+            .doing(format_args!("look up the route to {ip}"))
     }
 }

@@ -26,16 +26,42 @@ impl Rtnl {
     pub fn add_veth(&self, veth: &Veth) -> io::Result<()> {
         // Left alone, the kernel makes a queue for each processor and then trims them, with a wait.
         let named = |name: &str| {
-            [LinkAttribute::IfName(name.into()), LinkAttribute::NumTxQueues(1), LinkAttribute::NumRxQueues(1)]
+            [
+                LinkAttribute::IfName(name.into()),
+                LinkAttribute::NumTxQueues(1),
+                LinkAttribute::NumRxQueues(1),
+            ]
         };
-        let place = veth.peer_namespace.map(|namespace| LinkAttribute::NetNsFd(namespace.descriptor()));
-        let peer = LinkChange { mac: veth.peer_mac, mtu: veth.mtu, ..LinkChange::default() };
+        let place = veth
+            .peer_namespace
+            .map(|namespace| LinkAttribute::NetNsFd(namespace.descriptor()));
+        let peer = LinkChange {
+            mac: veth.peer_mac,
+            mtu: veth.mtu,
+            ..LinkChange::default()
+        };
         let peer = peer.message(0, named(veth.peer_name).into_iter().chain(place));
-        let info = vec![LinkInfo::Kind(InfoKind::Veth), LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer)))];
-        let more = [Some(LinkAttribute::LinkInfo(info)), veth.master.map(LinkAttribute::Controller)];
-        let first = LinkChange { mac: veth.mac, mtu: veth.mtu, ..LinkChange::up() };
-        let request =
-            encode(&first.message(0, named(veth.name).into_iter().chain(more.into_iter().flatten())));
+        let info = vec![
+            LinkInfo::Kind(InfoKind::Veth),
+            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer))),
+        ];
+        let more = [
+            Some(LinkAttribute::LinkInfo(info)),
+            veth.master.map(LinkAttribute::Controller),
+        ];
+        let first = LinkChange {
+            mac: veth.mac,
+            mtu: veth.mtu,
+            ..LinkChange::up()
+        };
+        let request = encode(
+            &first.message(
+                0,
+                named(veth.name)
+                    .into_iter()
+                    .chain(more.into_iter().flatten()),
+            ),
+        );
         let action = format_args!("create the veth pair {} and {}", veth.name, veth.peer_name);
         self.socket.change(RTM_NEWLINK, NEW, &request).doing(action)
     }

@@ -18,13 +18,22 @@ pub fn begin(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<(Lock, Reco
         let mut record = record.clone();
         // A plugin between ours may have added some.
         record.addresses.extend(
-            addresses.iter().filter(|address| !earlier.iter().any(|it| it.addresses.contains(address))),
+            addresses
+                .iter()
+                .filter(|address| !earlier.iter().any(|it| it.addresses.contains(address))),
         );
         return Ok((lock, record));
     }
     let pod = Pod::if_present(call)?.filter(|pod| !pod.namespace.is_own().unwrap_or(true));
-    let nsid = pod.as_ref().map(|pod| life::witness(node, &pod.namespace)).transpose()?;
-    let foreign_link = pod.map(|pod| pod.host_link(node)).transpose()?.flatten().map(|link| link.index);
+    let nsid = pod
+        .as_ref()
+        .map(|pod| life::witness(node, &pod.namespace))
+        .transpose()?;
+    let foreign_link = pod
+        .map(|pod| pod.host_link(node))
+        .transpose()?
+        .flatten()
+        .map(|link| link.index);
     node.in_passing(reclaim::sweep(node, &tag));
     match earlier {
         Some(record)
@@ -50,16 +59,27 @@ pub fn begin(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<(Lock, Reco
 pub fn del(node: &Node, call: &Call, parts: Parts) -> Result<()> {
     let owner = call.attachment()?;
     let _lock = node.lock_attachment(&Tag::of(&owner))?;
-    Teardown { call: Some(call), ..Teardown::new(node, &owner, Reason::Asked) }.part(parts)
+    Teardown {
+        call: Some(call),
+        ..Teardown::new(node, &owner, Reason::Asked)
+    }
+    .part(parts)
 }
 
 /// GC: an attachment that the runtime does not list goes whole.
 pub fn gc(node: &Node, call: &Call) -> Result<()> {
-    reclaim::unlisted(node, call, &[], |owner: &Attachment| Teardown::new(node, owner, Reason::Asked).all())
+    reclaim::unlisted(node, call, &[], |owner: &Attachment| {
+        Teardown::new(node, owner, Reason::Asked).all()
+    })
 }
 
 /// Undoes a plugin's rules if making them failed.
-pub fn undo_on_error<T>(node: &Node, owner: &Attachment, parts: Parts, result: Result<T>) -> Result<T> {
+pub fn undo_on_error<T>(
+    node: &Node,
+    owner: &Attachment,
+    parts: Parts,
+    result: Result<T>,
+) -> Result<T> {
     if result.is_err() {
         node.in_passing(Teardown::new(node, owner, Reason::Undo).part(parts));
     }

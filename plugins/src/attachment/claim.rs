@@ -31,7 +31,12 @@ pub struct Segment {
 
 impl Segment {
     fn name(self, ip: IpAddr) -> String {
-        format!("{PREFIX}{}.{}-{}", self.bridge, self.vlan.max(1), ip.to_string().replace(':', "_"))
+        format!(
+            "{PREFIX}{}.{}-{}",
+            self.bridge,
+            self.vlan.max(1),
+            ip.to_string().replace(':', "_")
+        )
     }
 
     pub fn holder(self, node: &Node, ip: IpAddr) -> Result<Option<Link>> {
@@ -43,21 +48,35 @@ impl Segment {
         Ok(match (self.bridge, self.node_link) {
             (0, _) => node.rtnl()?.route_to(ip)?.is_some_and(|route| route.local),
             (_, 0) => false,
-            (_, link) => node.rtnl()?.addresses(link)?.iter().any(|address| address.network.ip() == ip),
+            (_, link) => node
+                .rtnl()?
+                .addresses(link)?
+                .iter()
+                .any(|address| address.network.ip() == ip),
         })
     }
 
     /// Fails if a pod other than the one behind `own` holds the address, and is not just about to go.
     pub fn await_free(self, node: &Node, ip: IpAddr, own: &Link, remedy: &str) -> Result<()> {
-        let Some(holder) = self.holder(node, ip)?.filter(|holder| holder.index != own.index) else {
+        let Some(holder) = self
+            .holder(node, ip)?
+            .filter(|holder| holder.index != own.index)
+        else {
             return Ok(());
         };
         if Fading::await_any(node, Fading::of_link(node, &holder)?.as_slice())? {
             return Ok(());
         }
-        let record = Tag::of_link(&holder).map(|tag| Record::load(node, &tag)).transpose()?.flatten();
-        let who = record.map_or(format!("the pod behind {}", holder.name), |record| record.describe());
-        Err(Error::conflict(format!("the address {ip} is held by {who}; stop that, or {remedy}")))
+        let record = Tag::of_link(&holder)
+            .map(|tag| Record::load(node, &tag))
+            .transpose()?
+            .flatten();
+        let who = record.map_or(format!("the pod behind {}", holder.name), |record| {
+            record.describe()
+        });
+        Err(Error::conflict(format!(
+            "the address {ip} is held by {who}; stop that, or {remedy}"
+        )))
     }
 
     /// Returns false if the address is claimed already.
@@ -67,8 +86,14 @@ impl Segment {
 }
 
 pub fn held_by(link: &Link) -> Vec<IpAddr> {
-    let address =
-        |name: &String| name.strip_prefix(PREFIX)?.split_once('-')?.1.replace('_', ":").parse().ok();
+    let address = |name: &String| {
+        name.strip_prefix(PREFIX)?
+            .split_once('-')?
+            .1
+            .replace('_', ":")
+            .parse()
+            .ok()
+    };
     link.altnames.iter().filter_map(address).collect()
 }
 
@@ -76,7 +101,11 @@ pub fn held_by(link: &Link) -> Vec<IpAddr> {
 /// unless `all` are wanted, only those between the last such look and our `newest` link are examined.
 pub fn adopt_foreign_pods(node: &Node, newest: &Link, all: bool) -> Result<()> {
     let (rtnl, bridged) = (node.rtnl()?, newest.master.is_some());
-    let mark = if bridged { Mark::BridgePortsSeen } else { Mark::RoutedLinksSeen };
+    let mark = if bridged {
+        Mark::BridgePortsSeen
+    } else {
+        Mark::RoutedLinksSeen
+    };
     let seen = node.hints()?.get(mark)? as u32;
     let links = if all || seen == 0 || newest.index.abs_diff(seen) > FEW_LINKS {
         rtnl.links()?
@@ -85,18 +114,36 @@ pub fn adopt_foreign_pods(node: &Node, newest: &Link, all: bool) -> Result<()> {
             .filter_map(|index| rtnl.link_at(index).transpose())
             .collect::<Result<_, _>>()?
     };
-    for link in links.iter().filter(|link| link.master.is_some() == bridged && Tag::of_link(link).is_none()) {
-        let FarEnd::Pod(addresses) = FarEnd::of(node, link)? else { continue };
-        let bridge = link.master.map(|index| rtnl.link_at(index)).transpose()?.flatten();
+    for link in links
+        .iter()
+        .filter(|link| link.master.is_some() == bridged && Tag::of_link(link).is_none())
+    {
+        let FarEnd::Pod(addresses) = FarEnd::of(node, link)? else {
+            continue;
+        };
+        let bridge = link
+            .master
+            .map(|index| rtnl.link_at(index))
+            .transpose()?
+            .flatten();
         // A trunk's addresses are on the pod's own VLAN links, so only a port of few VLANs matters.
-        let vlans =
-            if bridge.is_some_and(|bridge| bridge.vlan_filtering) { rtnl.vlans(link)? } else { vec![0] };
-        for (address, vlan) in
-            addresses.iter().flat_map(|address| vlans.iter().take(2).map(move |vlan| (address, *vlan)))
+        let vlans = if bridge.is_some_and(|bridge| bridge.vlan_filtering) {
+            rtnl.vlans(link)?
+        } else {
+            vec![0]
+        };
+        for (address, vlan) in addresses
+            .iter()
+            .flat_map(|address| vlans.iter().take(2).map(move |vlan| (address, *vlan)))
         {
-            let segment = Segment { bridge: link.master.unwrap_or(0), vlan, node_link: 0 };
+            let segment = Segment {
+                bridge: link.master.unwrap_or(0),
+                vlan,
+                node_link: 0,
+            };
             // The link may be gone by now, or have no room for more names.
-            rtnl.add_altname(link, &segment.name(address.ip())).tolerate(&[Errno::ENODEV, Errno::EINVAL])?;
+            rtnl.add_altname(link, &segment.name(address.ip()))
+                .tolerate(&[Errno::ENODEV, Errno::EINVAL])?;
         }
     }
     if newest.index > seen || seen - newest.index > FEW_LINKS {

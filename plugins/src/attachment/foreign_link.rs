@@ -26,18 +26,29 @@ pub fn find(node: &Node, clues: &Clues) -> Result<Option<Link>> {
         Some(None) => return Ok(None),
         bridge => bridge.flatten().map(|bridge| bridge.index),
     };
-    let candidate = |link: &Link| link.is_veth() && link.master == master && Tag::of_link(link).is_none();
+    let candidate =
+        |link: &Link| link.is_veth() && link.master == master && Tag::of_link(link).is_none();
     let holds = |link: &Link| -> Result<Vec<IpAddr>> {
         Ok(match FarEnd::of(node, link)? {
             FarEnd::Pod(addresses) => addresses.iter().map(|address| address.ip()).collect(),
             _ => Vec::new(),
         })
     };
-    let is_leased = |ip: &IpAddr| clues.leased.as_ref().is_some_and(|leased| leased.contains(ip));
+    let is_leased = |ip: &IpAddr| {
+        clues
+            .leased
+            .as_ref()
+            .is_some_and(|leased| leased.contains(ip))
+    };
     if let Some(call) = clues.call {
         let previous = call.previous().ok().flatten().unwrap_or_default();
-        for interface in previous.interfaces.iter().filter(|interface| interface.sandbox.is_none()) {
-            let same_mac = |link: &Link| interface.mac == Some(cleat_cni::Mac(link.mac).to_string());
+        for interface in previous
+            .interfaces
+            .iter()
+            .filter(|interface| interface.sandbox.is_none())
+        {
+            let same_mac =
+                |link: &Link| interface.mac == Some(cleat_cni::Mac(link.mac).to_string());
             let named = interface
                 .name
                 .parse::<cleat_cni::IfName>()
@@ -51,13 +62,17 @@ pub fn find(node: &Node, clues: &Clues) -> Result<Option<Link>> {
                 return Ok(Some(link));
             }
         }
-        if let Some(link) =
-            Pod::if_present(call)?.map(|pod| pod.host_link(node)).transpose()?.flatten().filter(candidate)
+        if let Some(link) = Pod::if_present(call)?
+            .map(|pod| pod.host_link(node))
+            .transpose()?
+            .flatten()
+            .filter(candidate)
         {
             // The path may lead to another pod by now, or the interface be another network's.
             let held = holds(&link)?;
-            let expected =
-                |ip: &IpAddr| is_leased(ip) || previous.ips.iter().any(|known| known.address.ip() == *ip);
+            let expected = |ip: &IpAddr| {
+                is_leased(ip) || previous.ips.iter().any(|known| known.address.ip() == *ip)
+            };
             if clues.leased.is_none() || held.is_empty() || held.iter().any(expected) {
                 return Ok(Some(link));
             }

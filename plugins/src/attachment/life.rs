@@ -45,16 +45,30 @@ fn next_nsid(node: &Node) -> Result<i32> {
         0 => RandomState::new().hash_one(()) >> 36 | 1,
         last => last.wrapping_add(1),
     };
-    hints.set(Mark::LastNsid, next).map(|()| (next % (CHOSEN as u64 - 1)) as i32 | CHOSEN)
+    hints
+        .set(Mark::LastNsid, next)
+        .map(|()| (next % (CHOSEN as u64 - 1)) as i32 | CHOSEN)
 }
 
 pub fn trace(node: &Node, nsid: i32) -> Result<Witness> {
-    Ok(Witness { boot: node.boot()?.clone(), trace: Some(Trace { node: node.identity()?.into(), nsid }) })
+    Ok(Witness {
+        boot: node.boot()?.clone(),
+        trace: Some(Trace {
+            node: node.identity()?.into(),
+            nsid,
+        }),
+    })
 }
 
 /// Whether our bridge or ptp wrote the lease, in this boot and this node namespace.
 pub fn is_from_here(node: &Node, lease: &Lease) -> Result<bool> {
-    let Origin::Pod(Witness { boot, trace: Some(trace) }) = &lease.origin else { return Ok(false) };
+    let Origin::Pod(Witness {
+        boot,
+        trace: Some(trace),
+    }) = &lease.origin
+    else {
+        return Ok(false);
+    };
     Ok(boot.id == node.boot()?.id && trace.node == node.identity()?)
 }
 
@@ -66,22 +80,32 @@ fn present(node: &Node, tag: &Tag, nsid: i32, wired: bool) -> Result<bool> {
 
 /// The life of an attachment made in this boot and this node namespace.
 pub fn of_tag(node: &Node, tag: &Tag, nsid: Option<i32>, wired: bool) -> Life {
-    let Some(nsid) = nsid else { return Life::Unknown("it has no namespace of its own") };
-    trace(node, nsid).and_then(|witness| judge(node, tag, &witness, wired)).unwrap_or(Life::UNASKED)
+    let Some(nsid) = nsid else {
+        return Life::Unknown("it has no namespace of its own");
+    };
+    trace(node, nsid)
+        .and_then(|witness| judge(node, tag, &witness, wired))
+        .unwrap_or(Life::UNASKED)
 }
 
 pub fn of_record(node: &Node, record: &Record) -> Life {
-    let foreign = record.foreign_link.map(|index| Ok::<_, Error>(node.rtnl()?.link_at(index)?));
+    let foreign = record
+        .foreign_link
+        .map(|index| Ok::<_, Error>(node.rtnl()?.link_at(index)?));
     match foreign {
         Some(Err(_)) => Life::UNASKED,
         Some(Ok(Some(_))) => Life::Alive,
-        Some(Ok(None)) if record.nsid.is_some_and(|nsid| nsid < CHOSEN) => Life::Dead("its link is gone"),
+        Some(Ok(None)) if record.nsid.is_some_and(|nsid| nsid < CHOSEN) => {
+            Life::Dead("its link is gone")
+        }
         _ => of_tag(node, &record.tag(), record.nsid, record.wire.is_some()),
     }
 }
 
 fn judge(node: &Node, tag: &Tag, witness: &Witness, wired: bool) -> Result<Life> {
-    Ok(witness.judge(node.boot()?, node.identity()?, |nsid| present(node, tag, nsid, wired).ok()))
+    Ok(witness.judge(node.boot()?, node.identity()?, |nsid| {
+        present(node, tag, nsid, wired).ok()
+    }))
 }
 
 /// Judges the leases of one network.
@@ -96,7 +120,12 @@ pub struct Judge<'a> {
 impl<'a> Judge<'a> {
     /// Read the leases first: a census says nothing about a lease written after it.
     pub fn new(node: &'a Node, network: &'a NetworkName, wired: bool) -> Judge<'a> {
-        Judge { node, network, wired, census: OnceCell::new() }
+        Judge {
+            node,
+            network,
+            wired,
+            census: OnceCell::new(),
+        }
     }
 
     pub fn census(&self) -> Result<&Census> {
@@ -107,12 +136,20 @@ impl<'a> Judge<'a> {
     }
 
     pub fn tag(&self, lease: &Lease) -> Option<Tag> {
-        lease.holder.as_ref()?.attachment(self.network).as_ref().map(Tag::of)
+        lease
+            .holder
+            .as_ref()?
+            .attachment(self.network)
+            .as_ref()
+            .map(Tag::of)
     }
 
     /// The record of the lease's attachment, if its link is ours.
     fn wired_record(&self, lease: &Lease) -> Result<Option<Record>> {
-        let record = self.tag(lease).map(|tag| Record::load(self.node, &tag)).transpose()?;
+        let record = self
+            .tag(lease)
+            .map(|tag| Record::load(self.node, &tag))
+            .transpose()?;
         Ok(record.flatten().filter(|record| record.wire.is_some()))
     }
 
@@ -120,15 +157,22 @@ impl<'a> Judge<'a> {
     pub fn life(&self, lease: &Lease) -> Result<Life> {
         match (&lease.origin, self.tag(lease)) {
             _ if lease.holder.is_none() => Ok(Life::Dead("the lease file is empty")),
-            (Origin::Allocator, _) => Ok(Life::Unknown("its caller has no pod, so only DEL or GC ends it")),
+            (Origin::Allocator, _) => Ok(Life::Unknown(
+                "its caller has no pod, so only DEL or GC ends it",
+            )),
             (Origin::Pod(witness), Some(tag)) => judge(self.node, &tag, witness, true),
             // Our link with another program's host-local. A dead record proves nothing about such a lease:
             // the reference may have written it since, under the same names.
-            _ if self.wired_record(lease)?.is_some_and(|record| !of_record(self.node, &record).is_dead()) => {
+            _ if self
+                .wired_record(lease)?
+                .is_some_and(|record| !of_record(self.node, &record).is_dead()) =>
+            {
                 Ok(Life::Alive)
             }
             _ if self.wired => Ok(self.census()?.judge(lease.ip)),
-            _ => Ok(Life::Unknown("it has no witness, and another plugin made its interface")),
+            _ => Ok(Life::Unknown(
+                "it has no witness, and another plugin made its interface",
+            )),
         }
     }
 
@@ -138,9 +182,15 @@ impl<'a> Judge<'a> {
             (Some(record), _) if !of_record(self.node, &record).is_dead() => {
                 Fading::of_record(self.node, &record)
             }
-            (_, Origin::Pod(Witness { trace: Some(trace), .. })) if is_from_here(self.node, lease)? => {
-                Ok(Some(Fading { link: self.tag(lease).map(HostLink::Ours), nsid: trace.nsid }))
-            }
+            (
+                _,
+                Origin::Pod(Witness {
+                    trace: Some(trace), ..
+                }),
+            ) if is_from_here(self.node, lease)? => Ok(Some(Fading {
+                link: self.tag(lease).map(HostLink::Ours),
+                nsid: trace.nsid,
+            })),
             _ => Ok(self.fading_in_census(lease)),
         }
     }
@@ -171,7 +221,9 @@ impl Fading {
 
     /// A path proves nothing, but one that no longer leads to the namespace is a reason to wait for proof.
     pub fn of_record(node: &Node, record: &Record) -> Result<Option<Fading>> {
-        let Some(nsid) = record.nsid else { return Ok(None) };
+        let Some(nsid) = record.nsid else {
+            return Ok(None);
+        };
         let at_path = Namespace::open(record.netns.as_ref())?
             .map(|namespace| node.rtnl()?.nsid_of(&namespace).map_err(Error::from));
         let pod = Fading {
@@ -186,9 +238,16 @@ impl Fading {
 
     /// The pod at the far end of a host link. Without a record, nothing says that it is not fading.
     pub fn of_link(node: &Node, link: &Link) -> Result<Option<Fading>> {
-        match Tag::of_link(link).map(|tag| Record::load(node, &tag)).transpose()?.flatten() {
+        match Tag::of_link(link)
+            .map(|tag| Record::load(node, &tag))
+            .transpose()?
+            .flatten()
+        {
             Some(record) => Fading::of_record(node, &record),
-            None => Ok(link.peer_nsid.map(|nsid| Fading { link: Some(HostLink::At(link.index)), nsid })),
+            None => Ok(link.peer_nsid.map(|nsid| Fading {
+                link: Some(HostLink::At(link.index)),
+                nsid,
+            })),
         }
     }
 
@@ -218,7 +277,11 @@ impl Fading {
         if pods.is_empty() || !rtnl.wait_until(UNTIL_UNREFERENCED, || Ok(doomed().is_some()))? {
             return Ok(false);
         }
-        let Some(pod) = doomed() else { return Ok(false) };
-        Ok(rtnl.wait_until(UNTIL_DESTROYED, || Ok(pod.link(node).is_ok_and(|link| link.is_none())))?)
+        let Some(pod) = doomed() else {
+            return Ok(false);
+        };
+        Ok(rtnl.wait_until(UNTIL_DESTROYED, || {
+            Ok(pod.link(node).is_ok_and(|link| link.is_none()))
+        })?)
     }
 }

@@ -34,7 +34,9 @@ pub enum Reclaimed {
 
 /// Tears down a recorded attachment if it is dead.
 pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
-    let Some(_lock) = node.try_lock_attachment(tag)? else { return Ok(Reclaimed::Busy) };
+    let Some(_lock) = node.try_lock_attachment(tag)? else {
+        return Ok(Reclaimed::Busy);
+    };
     let Some(record) = Record::load(node, tag)? else {
         // An empty file is what a call leaves when it is killed before its first write.
         let path = Record::path(node, tag)?;
@@ -44,7 +46,9 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
             store::remove(&path).map(|()| Reclaimed::Gone)
         };
     };
-    let Life::Dead(proof) = life::of_record(node, &record) else { return Ok(Reclaimed::Kept) };
+    let Life::Dead(proof) = life::of_record(node, &record) else {
+        return Ok(Reclaimed::Kept);
+    };
     if !record.has_lost_address() {
         flows::forget_addresses(Record::still_with(node, Some(tag), record.ips()))?;
     }
@@ -55,17 +59,27 @@ pub fn record(node: &Node, tag: &Tag) -> Result<Reclaimed> {
         Reason::Dead
     };
     Teardown::new(node, &record.owner, reason).all()?;
-    node.repaired(format!("reclaimed {} on {}: {proof}", record.describe(), record.owner.network));
+    node.repaired(format!(
+        "reclaimed {} on {}: {proof}",
+        record.describe(),
+        record.owner.network
+    ));
     Ok(Reclaimed::Gone)
 }
 
 /// Whether the reference has used the names of a dead attachment again, for a pod that may live.
 fn has_foreign_successor(node: &Node, dead: &Record) -> Result<bool> {
-    let Some(directory) = dead.wire.as_ref().and_then(|wire| wire.store.as_ref()) else { return Ok(false) };
-    let leases =
-        Store::open(directory, node.boot()?)?.map(|store| store.owned_by(&dead.owner)).transpose()?;
+    let Some(directory) = dead.wire.as_ref().and_then(|wire| wire.store.as_ref()) else {
+        return Ok(false);
+    };
+    let leases = Store::open(directory, node.boot()?)?
+        .map(|store| store.owned_by(&dead.owner))
+        .transpose()?;
     let judge = Judge::new(node, &dead.owner.network, true);
-    leases.iter().flatten().try_fold(false, |any, lease| Ok(any || !judge.life(lease)?.is_dead()))
+    leases
+        .iter()
+        .flatten()
+        .try_fold(false, |any, lease| Ok(any || !judge.life(lease)?.is_dead()))
 }
 
 /// Tears down a recorded attachment that is in the way, waiting a little if its namespace has just been removed.
@@ -76,19 +90,28 @@ pub fn blocker(node: &Node, holder: &Record) -> Result<Reclaimed> {
     let dead = life::of_record(node, holder).is_dead()
         || Fading::await_any(node, Fading::of_record(node, holder)?.as_slice())?;
     match dead.then(|| record(node, &holder.tag())).transpose()? {
-        Some(Reclaimed::Busy) => node.lock_attachment(&holder.tag()).map(drop).map(|()| Reclaimed::Busy),
+        Some(Reclaimed::Busy) => node
+            .lock_attachment(&holder.tag())
+            .map(drop)
+            .map(|()| Reclaimed::Busy),
         reclaimed => Ok(reclaimed.unwrap_or(Reclaimed::Kept)),
     }
 }
 
 /// Examines the next few attachments in turn, and tears down the dead among them.
 pub fn sweep(node: &Node, own: &Tag) -> Result<()> {
-    let mut tags = if node.settings.reclaim { Record::tags(node)? } else { Vec::new() };
+    let mut tags = if node.settings.reclaim {
+        Record::tags(node)?
+    } else {
+        Vec::new()
+    };
     tags.retain(|tag| tag != own);
     if tags.len() > SWEPT {
         let next = node.hints()?.get(Mark::Swept)?.wrapping_add(1);
-        let mut turns: Vec<(u64, Tag)> =
-            tags.into_iter().map(|tag| (tag.rank().wrapping_sub(next), tag)).collect();
+        let mut turns: Vec<(u64, Tag)> = tags
+            .into_iter()
+            .map(|tag| (tag.rank().wrapping_sub(next), tag))
+            .collect();
         let (_, (_, last), _) = turns.select_nth_unstable(SWEPT - 1);
         node.hints()?.set(Mark::Swept, last.rank())?;
         tags = turns.into_iter().take(SWEPT).map(|(_, tag)| tag).collect();
@@ -108,12 +131,16 @@ pub fn sweep(node: &Node, own: &Tag) -> Result<()> {
 /// Removes what an earlier holder of the owner's addresses left pointing at them.
 pub fn predecessors(node: &Node, owner: &Record) -> Result<()> {
     for address in &owner.addresses {
-        let Some(tag) = Record::ruling(node, address.ip())?.filter(|tag| *tag != owner.tag()) else {
+        let Some(tag) = Record::ruling(node, address.ip())?.filter(|tag| *tag != owner.tag())
+        else {
             continue;
         };
-        let Some(earlier) = Record::load(node, &tag)?.filter(Record::has_rules) else { continue };
+        let Some(earlier) = Record::load(node, &tag)?.filter(Record::has_rules) else {
+            continue;
+        };
         // Its rules would lead to our pod, so they go even if its namespace lingers or reclaiming is off.
-        let unlinked = || Ok::<_, cleat_cni::Error>(earlier.wire.is_some() && tag.link(node)?.is_none());
+        let unlinked =
+            || Ok::<_, cleat_cni::Error>(earlier.wire.is_some() && tag.link(node)?.is_none());
         if life::of_record(node, &earlier).is_dead()
             || unlinked()?
             || Fading::await_any(node, Fading::of_record(node, &earlier)?.as_slice())?
@@ -160,8 +187,12 @@ pub fn leases(
     own: Option<&Tag>,
 ) -> Result<Harvest> {
     let network = judge.network;
-    let (mut dead, mut kept, mut harvest, mut errors) =
-        (Vec::new(), HashSet::new(), Harvest::default(), Errors::default());
+    let (mut dead, mut kept, mut harvest, mut errors) = (
+        Vec::new(),
+        HashSet::new(),
+        Harvest::default(),
+        Errors::default(),
+    );
     for lease in leases {
         match errors.note(judge.life(lease)) {
             Some(Life::Dead(proof)) => dead.push((lease, proof)),
@@ -172,20 +203,29 @@ pub fn leases(
     dead.retain(|(lease, _)| !kept.contains(&lease.holder));
     let named = dead.iter().filter(|(lease, _)| lease.holder.is_some());
     flows::forget_addresses(
-        named.flat_map(|(lease, _)| Record::still_with(node, judge.tag(lease).as_ref(), [lease.ip])),
+        named
+            .flat_map(|(lease, _)| Record::still_with(node, judge.tag(lease).as_ref(), [lease.ip])),
     )?;
     let started = Instant::now();
     for (lease, proof) in dead {
-        harvest.cut_short = own.is_some() && !harvest.freed.is_empty() && started.elapsed() > LONGEST_HARVEST;
+        harvest.cut_short =
+            own.is_some() && !harvest.freed.is_empty() && started.elapsed() > LONGEST_HARVEST;
         if harvest.cut_short {
             break;
         }
-        let owner = lease.holder.as_ref().and_then(|holder| holder.attachment(network));
+        let owner = lease
+            .holder
+            .as_ref()
+            .and_then(|holder| holder.attachment(network));
         match errors.note(dead_lease(node, judge, store, lease, owner.as_ref(), own)) {
             Some(Reclaimed::Gone) => {
-                let from =
-                    owner.map(|owner| format!(" from container {:.12}", owner.container)).unwrap_or_default();
-                node.repaired(format!("reclaimed {}{from} on {network}: {proof}", lease.ip));
+                let from = owner
+                    .map(|owner| format!(" from container {:.12}", owner.container))
+                    .unwrap_or_default();
+                node.repaired(format!(
+                    "reclaimed {}{from} on {network}: {proof}",
+                    lease.ip
+                ));
                 harvest.freed.push(lease.ip);
             }
             Some(Reclaimed::Busy) => harvest.busy.extend(judge.tag(lease)),
@@ -209,9 +249,13 @@ fn dead_lease(
     let release = |leases: &[Lease]| {
         Store::open(store, node.boot()?)?.map_or(Ok(()), |mut store| store.release(leases))
     };
-    if let Some((owner, tag)) = owner.map(|owner| (owner, Tag::of(owner))).filter(|(_, tag)| Some(tag) != own)
+    if let Some((owner, tag)) = owner
+        .map(|owner| (owner, Tag::of(owner)))
+        .filter(|(_, tag)| Some(tag) != own)
     {
-        let Some(_lock) = node.try_lock_attachment(&tag)? else { return Ok(Reclaimed::Busy) };
+        let Some(_lock) = node.try_lock_attachment(&tag)? else {
+            return Ok(Reclaimed::Busy);
+        };
         if Lease::read(store, lease.ip)?.as_ref() != Some(lease) {
             return Ok(Reclaimed::Gone);
         }
@@ -226,10 +270,14 @@ fn dead_lease(
             successor |= !judge.life(other)?.is_dead();
         }
         if !successor {
-            Teardown { store: Some(store), ..Teardown::new(node, owner, Reason::Dead) }.all()?;
-            node.container_files
-                .get()
-                .map_or(Ok(()), |files| store::remove(&files.join(&*owner.container)))?;
+            Teardown {
+                store: Some(store),
+                ..Teardown::new(node, owner, Reason::Dead)
+            }
+            .all()?;
+            node.container_files.get().map_or(Ok(()), |files| {
+                store::remove(&files.join(&*owner.container))
+            })?;
         } else if lease.origin == Origin::Foreign {
             return Ok(Reclaimed::Kept);
         }
@@ -245,16 +293,21 @@ pub fn unlisted(
     leases: &[Lease],
     remove: impl Fn(&Attachment) -> Result<()>,
 ) -> Result<()> {
-    let Some(valid) = call.valid_attachments()? else { return Ok(()) };
+    let Some(valid) = call.valid_attachments()? else {
+        return Ok(());
+    };
     let containers: HashSet<&String> = valid.iter().map(|(container, _)| container).collect();
-    let listed =
-        |owner: &Attachment| valid.contains(&(owner.container.to_string(), owner.ifname.to_string()));
+    let listed = |owner: &Attachment| {
+        valid.contains(&(owner.container.to_string(), owner.ifname.to_string()))
+    };
     // A lease that names no interface stays for any interface of its container.
     let holders = leases
         .iter()
         .filter_map(|lease| lease.holder.as_ref())
         .filter(|it| !(it.ifname.is_empty() && containers.contains(&it.container)));
-    let mut owners: Vec<Attachment> = holders.filter_map(|holder| holder.attachment(&call.network)).collect();
+    let mut owners: Vec<Attachment> = holders
+        .filter_map(|holder| holder.attachment(&call.network))
+        .collect();
     owners.extend(
         Record::all(node)?
             .into_iter()

@@ -68,10 +68,18 @@ impl Record {
             format: FORMAT,
             owner: call.attachment()?,
             pod: call.env.args.pod(),
-            netns: call.env.netns.clone().unwrap_or_default().to_string_lossy().into_owned(),
+            netns: call
+                .env
+                .netns
+                .clone()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
             nsid,
             foreign_link: None,
-            created: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
+            created: SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |time| time.as_secs()),
             addresses: Vec::new(),
             wire: None,
             masquerade: None,
@@ -91,9 +99,9 @@ impl Record {
     /// As error messages name the owner.
     pub fn describe(&self) -> String {
         let container = format!("container {:.12}", self.owner.container);
-        self.pod
-            .as_ref()
-            .map_or(container.clone(), |pod| format!("pod {} ({container})", cleat_cni::text::printable(pod)))
+        self.pod.as_ref().map_or(container.clone(), |pod| {
+            format!("pod {} ({container})", cleat_cni::text::printable(pod))
+        })
     }
 
     pub fn has_rules(&self) -> bool {
@@ -105,7 +113,11 @@ impl Record {
 
     /// Whether nothing is left to tear down.
     pub fn is_spent(&self) -> bool {
-        !self.has_rules() && self.wire.is_none() && !self.shaped && !self.stale_flows && self.files.is_empty()
+        !self.has_rules()
+            && self.wire.is_none()
+            && !self.shaped
+            && !self.stale_flows
+            && self.files.is_empty()
     }
 
     pub fn parse(contents: &[u8]) -> Option<Record> {
@@ -122,7 +134,11 @@ impl Record {
     pub fn load(node: &Node, tag: &Tag) -> Result<Option<Record>> {
         let path = Record::path(node, tag)?;
         match fs::read(&path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
             contents => Ok(Record::parse(&contents.on("read", &path)?)),
         }
     }
@@ -135,26 +151,44 @@ impl Record {
     }
 
     pub fn all(node: &Node) -> Result<Vec<Record>> {
-        Record::tags(node)?.iter().filter_map(|tag| Record::load(node, tag).transpose()).collect()
+        Record::tags(node)?
+            .iter()
+            .filter_map(|tag| Record::load(node, tag).transpose())
+            .collect()
     }
 
     /// The other attachments of the owner's container.
     pub fn siblings(node: &Node, owner: &Attachment) -> Result<Vec<Record>> {
         let own = Tag::of(owner);
-        let likely =
-            Record::tags(node)?.into_iter().filter(|tag| *tag != own && tag.may_share_container(&own));
-        let records: Vec<Record> =
-            likely.filter_map(|tag| Record::load(node, &tag).transpose()).collect::<Result<_>>()?;
-        Ok(records.into_iter().filter(|record| record.owner.container == owner.container).collect())
+        let likely = Record::tags(node)?
+            .into_iter()
+            .filter(|tag| *tag != own && tag.may_share_container(&own));
+        let records: Vec<Record> = likely
+            .filter_map(|tag| Record::load(node, &tag).transpose())
+            .collect::<Result<_>>()?;
+        Ok(records
+            .into_iter()
+            .filter(|record| record.owner.container == owner.container)
+            .collect())
     }
 
     /// The caller holds the attachment's lock.
     pub fn save(&self, node: &Node) -> Result<()> {
         node.changed();
         let path = Record::path(node, &self.tag())?;
-        let line =
-            format!("\n{}", serde_json::to_string(self).map_err(std::io::Error::from).on("write", &path)?);
-        let open = |path: &_| OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+        let line = format!(
+            "\n{}",
+            serde_json::to_string(self)
+                .map_err(std::io::Error::from)
+                .on("write", &path)?
+        );
+        let open = |path: &_| {
+            OpenOptions::new()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)
+        };
         let mut file = node.create(&path, open)?;
         if file.metadata().on("read", &path)?.len() < LONG {
             return file.write_all(line.as_bytes()).on("write", &path);
@@ -191,11 +225,18 @@ impl Record {
 
     /// Whether the reference has leased one of its addresses to another container, after the store was lost.
     pub(super) fn has_lost_address(&self) -> bool {
-        let Some(store) = self.wire.as_ref().and_then(|wire| wire.store.as_ref()) else { return false };
-        let mut leases = self.ips().into_iter().filter_map(|ip| Lease::read(store, ip).ok()?);
+        let Some(store) = self.wire.as_ref().and_then(|wire| wire.store.as_ref()) else {
+            return false;
+        };
+        let mut leases = self
+            .ips()
+            .into_iter()
+            .filter_map(|ip| Lease::read(store, ip).ok()?);
         leases.any(|lease| {
             lease.origin == Origin::Foreign
-                && lease.holder.is_some_and(|it| it.container != *self.owner.container)
+                && lease
+                    .holder
+                    .is_some_and(|it| it.container != *self.owner.container)
         })
     }
 
@@ -205,7 +246,9 @@ impl Record {
 
     /// The attachment that was last given an address.
     pub(super) fn ruling(node: &Node, ip: IpAddr) -> Result<Option<Tag>> {
-        Ok(fs::read_link(pointer(node, ip)?).ok().and_then(|tag| Tag::parse(tag.to_str()?)))
+        Ok(fs::read_link(pointer(node, ip)?)
+            .ok()
+            .and_then(|tag| Tag::parse(tag.to_str()?)))
     }
 
     /// Makes this the attachment that [`Record::ruling`] returns for its addresses.
@@ -242,6 +285,9 @@ mod tests {
     #[test]
     fn a_line_cut_short_leaves_the_state_before_it() {
         let cut = format!("{FORMAT_1}\n{}", &FORMAT_1.replace("web-1", "web-2")[..200]);
-        assert_eq!(Record::parse(cut.as_bytes()).unwrap().pod.unwrap(), "default/web-1");
+        assert_eq!(
+            Record::parse(cut.as_bytes()).unwrap().pod.unwrap(),
+            "default/web-1"
+        );
     }
 }

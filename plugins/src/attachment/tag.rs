@@ -26,12 +26,15 @@ impl Tag {
     }
 
     pub fn parse(text: &str) -> Option<Tag> {
-        (text.len() == DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| Tag(text.into()))
+        (text.len() == DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            .then(|| Tag(text.into()))
     }
 
     /// The owner of a host link of ours.
     pub fn of_link(link: &Link) -> Option<Tag> {
-        link.altnames.iter().find_map(|name| Tag::parse(name.strip_prefix(ALTNAME)?))
+        link.altnames
+            .iter()
+            .find_map(|name| Tag::parse(name.strip_prefix(ALTNAME)?))
     }
 
     pub fn as_str(&self) -> &str {
@@ -83,7 +86,10 @@ impl Display for Tag {
 
 /// The name that the reference gives the link that shapes a pod's outgoing traffic.
 pub fn ifb_name(owner: &Attachment) -> String {
-    format!("bwp{}", digest::hex(&[&owner.network, &owner.container], 12))
+    format!(
+        "bwp{}",
+        digest::hex(&[&owner.network, &owner.container], 12)
+    )
 }
 
 #[cfg(test)]
@@ -100,6 +106,9 @@ mod tests {
         });
         assert_eq!(tag.altname(), "cleat-acc28db2241c6061bca33861ddd398f2");
         assert_eq!(tag.link_name(), "veth241c6061bca");
-        assert_eq!(cleat_cni::Mac(tag.link_mac()).to_string(), "fe:61:dd:d3:98:f2");
+        assert_eq!(
+            cleat_cni::Mac(tag.link_mac()).to_string(),
+            "fe:61:dd:d3:98:f2"
+        );
     }
 }

@@ -50,7 +50,15 @@ pub struct Teardown<'a> {
 
 impl<'a> Teardown<'a> {
     pub fn new(node: &'a Node, owner: &'a Attachment, reason: Reason) -> Teardown<'a> {
-        Teardown { node, owner, reason, call: None, kind: None, store: None, ipam: None }
+        Teardown {
+            node,
+            owner,
+            reason,
+            call: None,
+            kind: None,
+            store: None,
+            ipam: None,
+        }
     }
 
     /// Removes the whole attachment.
@@ -58,19 +66,28 @@ impl<'a> Teardown<'a> {
         let (node, tag, mut errors) = (self.node, Tag::of(self.owner), Errors::default());
         let mut record = errors.note(Record::load(node, &tag)).flatten();
         let wire = record.as_ref().and_then(|record| record.wire.clone());
-        let mut stores: Vec<&Path> =
-            wire.iter().filter_map(|wire| wire.store.as_deref()).chain(self.store).collect();
+        let mut stores: Vec<&Path> = wire
+            .iter()
+            .filter_map(|wire| wire.store.as_deref())
+            .chain(self.store)
+            .collect();
         stores.dedup();
         // A record of our own link says all that the leases could.
-        let leased =
-            if wire.is_some() { Vec::new() } else { errors.note(self.leased(&stores)).unwrap_or_default() };
+        let leased = if wire.is_some() {
+            Vec::new()
+        } else {
+            errors.note(self.leased(&stores)).unwrap_or_default()
+        };
         let stale = errors.note(self.remove_rules(&mut record, Parts::ALL, &leased));
         errors.note(self.remove_links(&tag, wire.is_some(), self.store.map(|_| leased)));
         errors.note(stale.map_or(Ok(()), |stale| stale.forget()));
-        let bridge =
-            wire.as_ref().and_then(|wire| Some((wire.bridge.as_deref()?, wire.gateway_link.as_deref()?)));
-        if let Some((bridge, gateway_link)) =
-            bridge.or(self.kind.and_then(LinkKind::bridge).map(|bridge| (bridge, bridge)))
+        let bridge = wire
+            .as_ref()
+            .and_then(|wire| Some((wire.bridge.as_deref()?, wire.gateway_link.as_deref()?)));
+        if let Some((bridge, gateway_link)) = bridge.or(self
+            .kind
+            .and_then(LinkKind::bridge)
+            .map(|bridge| (bridge, bridge)))
         {
             node.in_passing(bridge::after_departure(node, bridge, gateway_link));
         }
@@ -89,16 +106,21 @@ impl<'a> Teardown<'a> {
         let before = record.clone();
         self.remove_rules(&mut record, parts, &[])?.forget()?;
         match record {
-            Some(record) if Some(&record) != before.as_ref() || record.stale_flows => {
-                Record { stale_flows: false, ..record }.settle(self.node)
+            Some(record) if Some(&record) != before.as_ref() || record.stale_flows => Record {
+                stale_flows: false,
+                ..record
             }
+            .settle(self.node),
             _ => Ok(()),
         }
     }
 
     fn leased(&self, stores: &[&Path]) -> Result<Vec<IpAddr>> {
         let mut leased = Vec::new();
-        for store in stores.iter().filter_map(|directory| self.open(directory).transpose()) {
+        for store in stores
+            .iter()
+            .filter_map(|directory| self.open(directory).transpose())
+        {
             leased.extend(store?.owned_by(self.owner)?.iter().map(|lease| lease.ip));
         }
         Ok(leased)
@@ -115,7 +137,10 @@ impl<'a> Teardown<'a> {
         leased: &[IpAddr],
     ) -> Result<flows::Stale> {
         // The firewall's rules name only the address, so they are its next holder's too.
-        if let Some(record) = record.as_mut().filter(|record| parts.firewall && record.has_lost_address()) {
+        if let Some(record) = record
+            .as_mut()
+            .filter(|record| parts.firewall && record.has_lost_address())
+        {
             (record.firewall, parts.firewall) = (None, false);
         }
         let stale = match record {
@@ -125,8 +150,14 @@ impl<'a> Teardown<'a> {
             _ => flows::Stale::default(),
         };
         let recorded = record.iter().flat_map(Record::ips);
-        let previous = self.call.and_then(|call| call.previous().ok().flatten()).unwrap_or_default();
-        let reported = previous.addresses_of(&self.owner.ifname).into_iter().map(|address| address.ip());
+        let previous = self
+            .call
+            .and_then(|call| call.previous().ok().flatten())
+            .unwrap_or_default();
+        let reported = previous
+            .addresses_of(&self.owner.ifname)
+            .into_iter()
+            .map(|address| address.ip());
         // The addresses of a dead pod, or in a late DEL's prevResult, may be another pod's by now.
         let known = recorded.chain(leased.iter().copied()).chain(reported);
         let addresses = Record::still_with(self.node, Some(&Tag::of(self.owner)), known);
@@ -145,22 +176,35 @@ impl<'a> Teardown<'a> {
             errors.note(rules::remove(self.node, record, parts));
         }
         errors.finish()?;
-        Ok(if unrecorded == Some(true) && self.reason == Reason::Asked {
-            stale.and_udp_to(addresses)
-        } else {
-            stale
-        })
+        Ok(
+            if unrecorded == Some(true) && self.reason == Reason::Asked {
+                stale.and_udp_to(addresses)
+            } else {
+                stale
+            },
+        )
     }
 
     fn remove_links(&self, tag: &Tag, recorded: bool, leased: Option<Vec<IpAddr>>) -> Result<()> {
         let link = match (tag.link(self.node)?, self.kind) {
             (None, Some(kind)) if !recorded && self.reason == Reason::Asked => {
                 let call = self.call.filter(|call| call.env.verb == Verb::Del);
-                foreign_link::find(self.node, &Clues { call, bridge: kind.bridge(), leased })?
+                foreign_link::find(
+                    self.node,
+                    &Clues {
+                        call,
+                        bridge: kind.bridge(),
+                        leased,
+                    },
+                )?
             }
             (link, _) => link,
         };
-        let ifb = if self.reason == Reason::Undo { None } else { unshared_ifb(self.node, self.owner)? };
+        let ifb = if self.reason == Reason::Undo {
+            None
+        } else {
+            unshared_ifb(self.node, self.owner)?
+        };
         link.iter().chain(&ifb).try_for_each(|link| {
             self.node.changed();
             Ok(self.node.rtnl()?.delete_link(link)?)
@@ -172,7 +216,10 @@ impl<'a> Teardown<'a> {
             ipam.run(self.node, call, Verb::Del)?;
         }
         let made_here = |lease: &Lease| life::is_from_here(self.node, lease).unwrap_or(false);
-        for store in stores.iter().filter_map(|directory| self.open(directory).transpose()) {
+        for store in stores
+            .iter()
+            .filter_map(|directory| self.open(directory).transpose())
+        {
             let mut store = store?;
             let mut leases = store.owned_by(self.owner)?;
             leases.retain(|lease| self.reason == Reason::Asked || made_here(lease));
@@ -196,7 +243,11 @@ impl<'a> Teardown<'a> {
             .flat_map(|record| &record.files)
             .filter(|file| file.parent() != rewritten.map(|it| it.as_path()));
         files.into_iter().try_for_each(|file| store::remove(file))?;
-        Record::remove(self.node, tag, record.map_or(&[], |record| &record.addresses))
+        Record::remove(
+            self.node,
+            tag,
+            record.map_or(&[], |record| &record.addresses),
+        )
     }
 }
 
@@ -211,7 +262,11 @@ impl<'a> LinkKind<'a> {
 
 /// The owner's ifb link, unless another interface of its container on the same network uses it too.
 pub fn unshared_ifb(node: &Node, owner: &Attachment) -> Result<Option<cleat_net::rtnl::Link>> {
-    let Some(ifb) = node.rtnl()?.link(&ifb_name(owner))?.filter(|link| link.kind == "ifb") else {
+    let Some(ifb) = node
+        .rtnl()?
+        .link(&ifb_name(owner))?
+        .filter(|link| link.kind == "ifb")
+    else {
         return Ok(None);
     };
     let shared = Record::siblings(node, owner)?
@@ -224,6 +279,10 @@ impl Record {
     /// Saves the record, or removes it if nothing is left in it.
     pub fn settle(&self, node: &Node) -> Result<()> {
         node.changed();
-        if self.is_spent() { Record::remove(node, &self.tag(), &self.addresses) } else { self.save(node) }
+        if self.is_spent() {
+            Record::remove(node, &self.tag(), &self.addresses)
+        } else {
+            self.save(node)
+        }
     }
 }

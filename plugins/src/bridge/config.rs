@@ -37,21 +37,28 @@ struct Trunk {
 
 /// The bridge's name, for DEL and GC, which no other key may stop.
 pub fn name(call: &Call) -> String {
-    let given = json::get(&call.config, "bridge").and_then(|name| name.as_str()?.parse::<IfName>().ok());
+    let given =
+        json::get(&call.config, "bridge").and_then(|name| name.as_str()?.parse::<IfName>().ok());
     given.map_or(DEFAULT_NAME.into(), |name| name.to_string())
 }
 
 /// `runtimeConfig.mac` wins over `args.cni.mac`, and that over `MAC` in `CNI_ARGS`.
 pub fn requested_mac(call: &Call) -> Result<Option<Mac>> {
     let from_environment = call.env.args.list("MAC")?.pop();
-    Ok(call.nested(&["runtimeConfig", "mac"])?.or(call.nested(&["args", "cni", "mac"])?).or(from_environment))
+    Ok(call
+        .nested(&["runtimeConfig", "mac"])?
+        .or(call.nested(&["args", "cni", "mac"])?)
+        .or(from_environment))
 }
 
 impl Keys {
     pub fn read(call: &Call) -> Result<Keys> {
         let keys: Keys = call.typed()?;
         if keys.hairpin_mode && keys.promisc_mode {
-            return Err(Error::config("hairpinMode", "cannot be set together with promiscMode; choose one"));
+            return Err(Error::config(
+                "hairpinMode",
+                "cannot be set together with promiscMode; choose one",
+            ));
         }
         if keys.vlan != 0 && !VLANS.contains(&keys.vlan) {
             return Err(Error::config(
@@ -81,7 +88,11 @@ impl Keys {
 
     /// The name of the link that holds the gateway addresses.
     pub fn gateway_link(&self) -> String {
-        if self.vlan == 0 { self.name().into() } else { format!("{}.{}", self.name(), self.vlan) }
+        if self.vlan == 0 {
+            self.name().into()
+        } else {
+            format!("{}.{}", self.name(), self.vlan)
+        }
     }
 
     pub fn filters_vlans(&self) -> bool {
@@ -92,8 +103,13 @@ impl Keys {
     pub fn trunk(&self) -> Result<Vec<u16>> {
         let mut spans = BTreeSet::new();
         for (index, trunk) in self.vlan_trunk.iter().flatten().enumerate() {
-            let invalid = |problem: &str| Err(Error::config(&format!("vlanTrunk[{index}]"), problem));
-            if [trunk.id, trunk.min, trunk.max].iter().flatten().any(|id| !VLANS.contains(id)) {
+            let invalid =
+                |problem: &str| Err(Error::config(&format!("vlanTrunk[{index}]"), problem));
+            if [trunk.id, trunk.min, trunk.max]
+                .iter()
+                .flatten()
+                .any(|id| !VLANS.contains(id))
+            {
                 return invalid("holds no VLAN ID; use 1 to 4094");
             }
             match (trunk.min, trunk.max) {

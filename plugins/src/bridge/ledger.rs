@@ -23,7 +23,9 @@ pub struct Ledger {
 
 /// Filed by index, so that a bridge made again under the same name starts afresh. The 1 is the format.
 fn path(node: &Node, link: &Link) -> Result<PathBuf> {
-    Ok(node.directory()?.join(format!("bridge-{}.1.json", link.index)))
+    Ok(node
+        .directory()?
+        .join(format!("bridge-{}.1.json", link.index)))
 }
 
 impl Ledger {
@@ -31,14 +33,18 @@ impl Ledger {
         let path = path(node, link)?;
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            contents => Ok(Some(serde_json::from_slice(&contents.on("read", &path)?).unwrap_or_default())),
+            contents => Ok(Some(
+                serde_json::from_slice(&contents.on("read", &path)?).unwrap_or_default(),
+            )),
         }
     }
 
     /// Notes that the bridge has been prepared, without touching what another call has written.
     pub(super) fn begin(node: &Node, link: &Link) -> Result<()> {
-        node.create(&path(node, link)?, |path| OpenOptions::new().append(true).create(true).open(path))
-            .map(drop)
+        node.create(&path(node, link)?, |path| {
+            OpenOptions::new().append(true).create(true).open(path)
+        })
+        .map(drop)
     }
 
     /// The caller holds the bridge's lock, exclusively.

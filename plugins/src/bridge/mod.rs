@@ -35,15 +35,22 @@ pub static PLUGIN: Plugin = Plugin {
 };
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
-    let (keys, mac, ipam) = (Keys::read(call)?, config::requested_mac(call)?, Ipam::read(call)?);
+    let (keys, mac, ipam) = (
+        Keys::read(call)?,
+        config::requested_mac(call)?,
+        Ipam::read(call)?,
+    );
     if keys.disable_container_interface && !matches!(ipam, Ipam::None) {
         return Err(Error::config(
             "disableContainerInterface",
             "cannot be used with ipam; remove one of them",
         ));
     }
-    let wire =
-        Wire { bridge: Some(keys.name().into()), gateway_link: Some(keys.gateway_link()), ..Wire::default() };
+    let wire = Wire {
+        bridge: Some(keys.name().into()),
+        gateway_link: Some(keys.gateway_link()),
+        ..Wire::default()
+    };
     let mut created = false;
     let outcome = wire::add(node, call, wire, ipam, |wiring| {
         let lock = node.lock_bridge(keys.name(), false)?;
@@ -64,17 +71,34 @@ fn attach(wiring: &mut Wiring, keys: &Keys, bridge: &Link, port: &Link) -> Resul
     let gateway_link = (keys.is_gateway() && !matches!(wiring.ipam, Ipam::None))
         .then(|| vlan::gateway_link(node, keys, bridge))
         .transpose()?;
-    let gateways = gateway_link.as_ref().map(|link| Gateways::survey(wiring, bridge, link)).transpose()?;
-    let node_link = gateway_link.as_ref().or((keys.vlan == 0).then_some(bridge)).map_or(0, |link| link.index);
-    let segment = Segment { bridge: bridge.index, vlan: keys.vlan, node_link };
+    let gateways = gateway_link
+        .as_ref()
+        .map(|link| Gateways::survey(wiring, bridge, link))
+        .transpose()?;
+    let node_link = gateway_link
+        .as_ref()
+        .or((keys.vlan == 0).then_some(bridge))
+        .map_or(0, |link| link.index);
+    let segment = Segment {
+        bridge: bridge.index,
+        vlan: keys.vlan,
+        node_link,
+    };
     let mut outcome = wiring.get_addresses(port, segment)?;
     add_default_gateways(keys, &mut outcome);
-    let spoof_guard = keys.macspoofchk.then(|| wiring.pod.interface()).transpose()?.map(|link| Mac(link.mac));
+    let spoof_guard = keys
+        .macspoofchk
+        .then(|| wiring.pod.interface())
+        .transpose()?
+        .map(|link| Mac(link.mac));
     wiring.add_rules(&outcome, spoof_guard)?;
     if let Some((gateways, link)) = gateways.zip(gateway_link.as_ref()) {
         let unclaimed = |gateway| segment.await_free(node, gateway, port, "choose another gateway");
         gateways.converge(wiring, &outcome, keys.force_address, unclaimed)?;
-        outcome.ips.iter().try_for_each(|ip| rivals::take_address(node, link, ip.address))?;
+        outcome
+            .ips
+            .iter()
+            .try_for_each(|ip| rivals::take_address(node, link, ip.address))?;
         wiring.enable_forwarding()?;
     }
     device::follow_mtu(node, bridge, wiring.keys.mtu())?;
@@ -82,23 +106,44 @@ fn attach(wiring: &mut Wiring, keys: &Keys, bridge: &Link, port: &Link) -> Resul
     if !keys.disable_container_interface {
         interface.bring_up(&outcome, keys.enabledad)?;
         interface.await_ready(node.rtnl()?, &[port], &outcome)?;
-        gateway_link.iter().try_for_each(|link| device::await_carrier(node, port, link, &outcome))?;
+        gateway_link
+            .iter()
+            .try_for_each(|link| device::await_carrier(node, port, link, &outcome))?;
         interface.add_routes(&outcome)?;
         interface.announce()?;
     }
-    outcome.interfaces = vec![Interface::describe(bridge), Interface::describe(port), interface.described()];
-    outcome.interfaces.extend(gateway_link.iter().filter(|_| keys.vlan != 0).map(Interface::describe));
+    outcome.interfaces = vec![
+        Interface::describe(bridge),
+        Interface::describe(port),
+        interface.described(),
+    ];
+    outcome.interfaces.extend(
+        gateway_link
+            .iter()
+            .filter(|_| keys.vlan != 0)
+            .map(Interface::describe),
+    );
     wiring.finish(port, outcome)
 }
 
 fn configure_port(node: &Node, keys: &Keys, port: &Link) -> Result<()> {
     // A port needs no address of its own. With IPv6 on, it would obey a pod's router advertisements, and
     // each port's routes would slow the next ADD. This fails only without IPv6, or a writable /proc/sys.
-    let _ = sysctl::write(&sysctl::of_link(Family::V6, &port.name, "disable_ipv6"), "1");
+    let _ = sysctl::write(
+        &sysctl::of_link(Family::V6, &port.name, "disable_ipv6"),
+        "1",
+    );
     if keys.hairpin_mode || keys.port_isolation {
-        node.rtnl()?.set_port_modes(port, keys.hairpin_mode, keys.port_isolation)?;
+        node.rtnl()?
+            .set_port_modes(port, keys.hairpin_mode, keys.port_isolation)?;
     }
-    vlan::join(node, port, keys.vlan, &keys.trunk()?, keys.preserve_default_vlan)
+    vlan::join(
+        node,
+        port,
+        keys.vlan,
+        &keys.trunk()?,
+        keys.preserve_default_vlan,
+    )
 }
 
 /// Fills in the gateways that the IPAM left out, and the default routes.
@@ -108,7 +153,10 @@ fn add_default_gateways(keys: &Keys, outcome: &mut Outcome) {
         ip.gateway = ip.gateway.or(keys.is_gateway().then(|| ip.address.first()));
         let default = ip.address.everything();
         if keys.is_default_gateway
-            && !outcome.routes.iter().any(|route| route.dst == default && route.gw.is_some())
+            && !outcome
+                .routes
+                .iter()
+                .any(|route| route.dst == default && route.gw.is_some())
         {
             outcome.routes.push(Route::new(default, ip.gateway));
         }
@@ -117,14 +165,24 @@ fn add_default_gateways(keys: &Keys, outcome: &mut Outcome) {
 
 fn check(node: &Node, call: &Call) -> Result<()> {
     let (keys, previous) = (Keys::read(call)?, call.required_previous()?);
-    let (rtnl, name, differs) =
-        (node.rtnl()?, keys.name(), |difference: String| Err(Error::mismatch(difference)));
+    let (rtnl, name, differs) = (node.rtnl()?, keys.name(), |difference: String| {
+        Err(Error::mismatch(difference))
+    });
     let Some(bridge) = rtnl.link(name)?.filter(|link| link.is_bridge() && link.up) else {
         return differs(format!("the bridge {name} is missing or down"));
     };
-    let port = wire::check(node, call, &previous, keys.macspoofchk, !keys.disable_container_interface)?;
+    let port = wire::check(
+        node,
+        call,
+        &previous,
+        keys.macspoofchk,
+        !keys.disable_container_interface,
+    )?;
     if port.master != Some(bridge.index) {
-        return differs(format!("the pod's link {} is not a port of {name}", port.name));
+        return differs(format!(
+            "the pod's link {} is not a port of {name}",
+            port.name
+        ));
     }
     let modes = [
         ("hairpinMode", keys.hairpin_mode, port.hairpin),
@@ -132,27 +190,53 @@ fn check(node: &Node, call: &Call) -> Result<()> {
         ("promiscMode", keys.promisc_mode, bridge.promiscuous),
     ];
     if let Some((key, ..)) = modes.iter().find(|(_, wanted, found)| *wanted && !found) {
-        return differs(format!("{key} is set, but is off on {name} or its port {}", port.name));
+        return differs(format!(
+            "{key} is set, but is off on {name} or its port {}",
+            port.name
+        ));
     }
     vlan::check(node, &keys, &port)?;
     if !keys.is_gateway() {
         return Ok(());
     }
-    let listed =
-        previous.interfaces.iter().find(|listed| listed.name == name).and_then(|listed| listed.mac.as_ref());
+    let listed = previous
+        .interfaces
+        .iter()
+        .find(|listed| listed.name == name)
+        .and_then(|listed| listed.mac.as_ref());
     if let Some(mac) = listed.filter(|mac| keys.vlan == 0 && mac.parse() != Ok(Mac(bridge.mac))) {
-        return differs(format!("the MAC of the bridge {name} is {}, not {mac}", Mac(bridge.mac)));
+        return differs(format!(
+            "the MAC of the bridge {name} is {}, not {mac}",
+            Mac(bridge.mac)
+        ));
     }
     match rtnl.link(&keys.gateway_link())? {
         Some(link) => wire::check_gateways(node, &link, &previous),
-        None => differs(format!("the gateway link {} is missing", keys.gateway_link())),
+        None => differs(format!(
+            "the gateway link {} is missing",
+            keys.gateway_link()
+        )),
     }
 }
 
 fn status(node: &Node, call: &Call) -> Result<()> {
     let keys = Keys::read(call)?;
     // No link has the highest index, so a missing bridge has no claims.
-    let bridge = node.rtnl()?.link(keys.name())?.map_or(u32::MAX, |bridge| bridge.index);
-    let node_link = node.rtnl()?.link(&keys.gateway_link())?.map_or(0, |link| link.index);
-    wire::status(node, call, Segment { bridge, vlan: keys.vlan, node_link })
+    let bridge = node
+        .rtnl()?
+        .link(keys.name())?
+        .map_or(u32::MAX, |bridge| bridge.index);
+    let node_link = node
+        .rtnl()?
+        .link(&keys.gateway_link())?
+        .map_or(0, |link| link.index);
+    wire::status(
+        node,
+        call,
+        Segment {
+            bridge,
+            vlan: keys.vlan,
+            node_link,
+        },
+    )
 }

@@ -8,7 +8,10 @@ use cleat_cni::Cidr;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Port {
     /// A pod of ours, by its record.
-    Recorded { addresses: Vec<Cidr>, gateways: Vec<IpAddr> },
+    Recorded {
+        addresses: Vec<Cidr>,
+        gateways: Vec<IpAddr>,
+    },
     /// Any other pod, by the addresses on its interface.
     Seen(Vec<Cidr>),
     /// A pod whose addresses cannot be seen.
@@ -29,13 +32,24 @@ impl Port {
     }
 
     pub fn may_use(&self, gateway: Cidr) -> bool {
-        let on_its_subnet =
-            |addresses: &[Cidr]| addresses.iter().any(|address| address.subnet() == gateway.subnet());
+        let on_its_subnet = |addresses: &[Cidr]| {
+            addresses
+                .iter()
+                .any(|address| address.subnet() == gateway.subnet())
+        };
         match self {
-            Port::Recorded { addresses, gateways } if gateways.is_empty() => on_its_subnet(addresses),
-            Port::Recorded { addresses, gateways } => {
+            Port::Recorded {
+                addresses,
+                gateways,
+            } if gateways.is_empty() => on_its_subnet(addresses),
+            Port::Recorded {
+                addresses,
+                gateways,
+            } => {
                 gateways.contains(&gateway.ip())
-                    && addresses.iter().any(|address| address.prefix() == gateway.prefix())
+                    && addresses
+                        .iter()
+                        .any(|address| address.prefix() == gateway.prefix())
             }
             // Its gateway is unknown, and may be any that it can reach.
             Port::Seen(addresses) => addresses
@@ -64,22 +78,34 @@ impl Evidence {
             return true;
         }
         // A second address on a subnet in use is the admin's, although leases lie in its subnet.
-        if wanted.iter().any(|gateway| gateway.subnet() == address.subnet()) {
+        if wanted
+            .iter()
+            .any(|gateway| gateway.subnet() == address.subnet())
+        {
             return false;
         }
         let is_first = |address: Cidr| address.ip() == address.first();
         let explains = |trace: &IpAddr| {
-            let candidates =
-                all.iter().rev().filter(|other| other.contains(*trace) && !wanted.contains(other));
-            let best = candidates
-                .max_by_key(|other| (other.prefix(), self.served.contains(other), is_first(**other)));
-            let of_the_new_subnet =
-                wanted.iter().any(|gateway| gateway.contains(*trace) && gateway.ip() != address.ip());
+            let candidates = all
+                .iter()
+                .rev()
+                .filter(|other| other.contains(*trace) && !wanted.contains(other));
+            let best = candidates.max_by_key(|other| {
+                (
+                    other.prefix(),
+                    self.served.contains(other),
+                    is_first(**other),
+                )
+            });
+            let of_the_new_subnet = wanted
+                .iter()
+                .any(|gateway| gateway.contains(*trace) && gateway.ip() != address.ip());
             best == Some(&address) && !of_the_new_subnet
         };
         let in_cluster =
             |network: &Cidr| network.contains(address.ip()) && network.prefix() <= address.prefix();
-        self.traces.iter().any(explains) || (is_first(address) && self.cluster.iter().any(in_cluster))
+        self.traces.iter().any(explains)
+            || (is_first(address) && self.cluster.iter().any(in_cluster))
     }
 }
 
@@ -88,17 +114,43 @@ mod tests {
     use super::*;
 
     fn cidrs(list: &str) -> Vec<Cidr> {
-        list.split_whitespace().map(|text| text.parse().unwrap()).collect()
+        list.split_whitespace()
+            .map(|text| text.parse().unwrap())
+            .collect()
     }
 
     #[test]
     fn only_a_former_pod_gateway_is_adopted() {
         for (on_bridge, wanted, trace, cluster, adopted) in [
-            ("10.2.1.1/24 192.168.0.5/24", "10.2.44.1/24", "10.2.1.7", "", "10.2.1.1/24"),
-            ("10.2.1.1/24 10.2.9.9/24", "10.2.44.1/24", "10.2.44.2", "10.2.0.0/16", "10.2.1.1/24"),
-            ("10.2.1.254/24 10.2.1.1/24 10.2.0.250/16", "10.2.44.1/24", "10.2.1.7", "", "10.2.1.1/24"),
+            (
+                "10.2.1.1/24 192.168.0.5/24",
+                "10.2.44.1/24",
+                "10.2.1.7",
+                "",
+                "10.2.1.1/24",
+            ),
+            (
+                "10.2.1.1/24 10.2.9.9/24",
+                "10.2.44.1/24",
+                "10.2.44.2",
+                "10.2.0.0/16",
+                "10.2.1.1/24",
+            ),
+            (
+                "10.2.1.254/24 10.2.1.1/24 10.2.0.250/16",
+                "10.2.44.1/24",
+                "10.2.1.7",
+                "",
+                "10.2.1.1/24",
+            ),
             ("10.2.1.1/24", "10.2.1.1/25", "10.2.1.7", "", "10.2.1.1/24"),
-            ("10.2.1.254/24 10.2.0.250/16", "10.2.1.1/24", "10.2.1.7", "", ""),
+            (
+                "10.2.1.254/24 10.2.0.250/16",
+                "10.2.1.1/24",
+                "10.2.1.7",
+                "",
+                "",
+            ),
         ] {
             let evidence = Evidence {
                 traces: vec![trace.parse().unwrap()],
@@ -106,8 +158,11 @@ mod tests {
                 served: Vec::new(),
             };
             let (all, wanted) = (cidrs(on_bridge), cidrs(wanted));
-            let found: Vec<Cidr> =
-                all.iter().copied().filter(|address| evidence.adopts(*address, &all, &wanted)).collect();
+            let found: Vec<Cidr> = all
+                .iter()
+                .copied()
+                .filter(|address| evidence.adopts(*address, &all, &wanted))
+                .collect();
             assert_eq!(found, cidrs(adopted), "{on_bridge}");
         }
     }

@@ -14,11 +14,20 @@ pub fn take_subnet(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {
     let (rtnl, subnet) = (node.rtnl()?, gateway.subnet());
     let covers = |address: &Address| {
         let theirs = Cidr(address.network);
-        address.link != link.index && theirs.contains(gateway.ip()) && theirs.prefix() <= gateway.prefix()
+        address.link != link.index
+            && theirs.contains(gateway.ip())
+            && theirs.prefix() <= gateway.prefix()
     };
-    for address in rtnl.addresses(0)?.into_iter().filter(covers).filter(|_| gateway.host_bits() > 0) {
+    for address in rtnl
+        .addresses(0)?
+        .into_iter()
+        .filter(covers)
+        .filter(|_| gateway.host_bits() > 0)
+    {
         // A link that is down has no route, and one in another VRF has its own table.
-        let other = rtnl.link_at(address.link)?.filter(|other| other.up && other.master == link.master);
+        let other = rtnl
+            .link_at(address.link)?
+            .filter(|other| other.up && other.master == link.master);
         let Some(other) = other else { continue };
         let connected = |route: &Route| {
             (route.destination, route.link) == (subnet.0, other.index)
@@ -27,7 +36,13 @@ pub fn take_subnet(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {
         if address.network.prefix() < gateway.prefix() {
             spare_wider(node, link, &other, subnet)?;
         } else if rtnl.routes()?.iter().any(connected) {
-            evict(node, link, &other, &address, Cidr(address.network) == gateway)?;
+            evict(
+                node,
+                link,
+                &other,
+                &address,
+                Cidr(address.network) == gateway,
+            )?;
         }
     }
     Ok(())
@@ -36,15 +51,28 @@ pub fn take_subnet(node: &Node, link: &Link, gateway: Cidr) -> Result<()> {
 /// Makes sure that a new pod behind `link` and a pod behind another link do not take each other's traffic.
 pub fn take_address(node: &Node, link: &Link, pod: Cidr) -> Result<()> {
     let rtnl = node.rtnl()?;
-    let route = rtnl.route_to(pod.ip())?.filter(|route| route.link != link.index && route.gateway.is_none());
-    let other = route.map(|route| rtnl.link_at(route.link)).transpose()?.flatten();
-    let Some(other) = other.filter(|other| other.master == link.master) else { return Ok(()) };
+    let route = rtnl
+        .route_to(pod.ip())?
+        .filter(|route| route.link != link.index && route.gateway.is_none());
+    let other = route
+        .map(|route| rtnl.link_at(route.link))
+        .transpose()?
+        .flatten();
+    let Some(other) = other.filter(|other| other.master == link.master) else {
+        return Ok(());
+    };
     if !other.is_bridge() {
-        return Segment::default().await_free(node, pod.ip(), link, "give the networks different subnets");
+        return Segment::default().await_free(
+            node,
+            pod.ip(),
+            link,
+            "give the networks different subnets",
+        );
     }
 
-    let is_narrower =
-        |address: &&Address| address.network.contains(pod.ip()) && address.network.prefix() > pod.prefix();
+    let is_narrower = |address: &&Address| {
+        address.network.contains(pod.ip()) && address.network.prefix() > pod.prefix()
+    };
     addresses(node, &other)?
         .iter()
         .filter(is_narrower)
@@ -62,19 +90,33 @@ fn conflict(subnet: Cidr, holder: String, ours: &Link) -> Error {
 
 /// A wider subnet on another bridge does no harm, unless one of its pods lies inside ours.
 fn spare_wider(node: &Node, link: &Link, other: &Link, subnet: Cidr) -> Result<()> {
-    let in_use =
-        || Ok::<_, Error>(other.is_bridge() && ports(node, other)?.iter().any(|port| port.lies_in(subnet)));
+    let in_use = || {
+        Ok::<_, Error>(
+            other.is_bridge() && ports(node, other)?.iter().any(|port| port.lies_in(subnet)),
+        )
+    };
     if in_use()? && await_departures(node, other).and_then(|()| in_use())? {
-        return Err(conflict(subnet, format!("the bridge {}, which has pods inside it", other.name), link));
+        return Err(conflict(
+            subnet,
+            format!("the bridge {}, which has pods inside it", other.name),
+            link,
+        ));
     }
     Ok(())
 }
 
 /// Takes a former gateway off a bridge that no longer needs it. `is_same` says that it is the very one we want.
 fn evict(node: &Node, link: &Link, other: &Link, address: &Address, is_same: bool) -> Result<()> {
-    let (cidr, ledger) = (Cidr(address.network), Ledger::load(node, other)?.unwrap_or_default());
+    let (cidr, ledger) = (
+        Cidr(address.network),
+        Ledger::load(node, other)?.unwrap_or_default(),
+    );
     if !other.is_bridge() || !(is_ours(address, &ledger) || is_same) {
-        return Err(conflict(cidr.subnet(), format!("the interface {} ({cidr})", other.name), link));
+        return Err(conflict(
+            cidr.subnet(),
+            format!("the interface {} ({cidr})", other.name),
+            link,
+        ));
     }
     await_departures(node, other)?;
     let _lock = node.lock_bridge(&other.name, true)?;
@@ -85,7 +127,13 @@ fn evict(node: &Node, link: &Link, other: &Link, address: &Address, is_same: boo
             link,
         ));
     }
-    remove(node, other, cidr, &Ledger::default(), &format!("its subnet has moved to {}", link.name))
+    remove(
+        node,
+        other,
+        cidr,
+        &Ledger::default(),
+        &format!("its subnet has moved to {}", link.name),
+    )
 }
 
 /// Gives pods whose namespaces have just been removed the time to leave a bridge.

@@ -38,13 +38,18 @@ impl Upkeep<'_> {
         cluster: &[Cidr],
     ) -> Result<Vec<(Cidr, Surplus)>> {
         let mut addresses = gateways::addresses(node, self.link)?;
-        let held: Vec<Cidr> = addresses.iter().map(|address| Cidr(address.network)).collect();
+        let held: Vec<Cidr> = addresses
+            .iter()
+            .map(|address| Cidr(address.network))
+            .collect();
         addresses.retain(|address| !wanted.contains(&Cidr(address.network)));
         if addresses.is_empty() {
             return Ok(Vec::new());
         }
-        let (ledger, ports) =
-            (Ledger::load(node, self.link)?.unwrap_or_default(), gateways::ports(node, self.bridge)?);
+        let (ledger, ports) = (
+            Ledger::load(node, self.link)?.unwrap_or_default(),
+            gateways::ports(node, self.bridge)?,
+        );
         let evidence = Evidence {
             traces: gateways::traces(store)?,
             cluster: cluster.into(),
@@ -72,15 +77,24 @@ impl Upkeep<'_> {
             return Ok(());
         }
         let ledger = Ledger::load(node, self.link)?.unwrap_or_default();
-        gateways::remove(node, self.link, gateway, &ledger, "no pod uses this former gateway")
+        gateways::remove(
+            node,
+            self.link,
+            gateway,
+            &ledger,
+            "no pod uses this former gateway",
+        )
     }
 
     /// Puts back a gateway that running pods use, unless a pod or another interface has taken its place.
     pub fn restore(&self, node: &Node, gateway: Cidr) -> Result<()> {
         rivals::take_subnet(node, self.link, gateway)?;
         let _lock = node.lock_bridge(&self.bridge.name, true)?;
-        let (ip, links, ports) =
-            (gateway.ip(), node.rtnl()?.ports(self.bridge)?, gateways::ports(node, self.bridge)?);
+        let (ip, links, ports) = (
+            gateway.ip(),
+            node.rtnl()?.ports(self.bridge)?,
+            gateways::ports(node, self.bridge)?,
+        );
         // A pod whose ADD is running has claimed its address before it records it.
         let claimed = links.iter().any(|port| claim::held_by(port).contains(&ip));
         if claimed || ports.iter().any(|port| port.lies_in(Cidr::host(ip))) {
@@ -89,7 +103,10 @@ impl Upkeep<'_> {
             )));
         }
         gateways::add(node, self.link, gateway)?;
-        node.repaired(format!("restored the gateway {gateway} on {}", self.link.name));
+        node.repaired(format!(
+            "restored the gateway {gateway} on {}",
+            self.link.name
+        ));
         Ok(())
     }
 }

@@ -17,11 +17,23 @@ use subnet_env::SubnetEnv;
 use crate::delegate::Delegate;
 use crate::{Node, Plugin, settings};
 
-pub static PLUGIN: Plugin =
-    Plugin { name: "flannel", restored: false, keys: json::keys_of::<Keys>, add, del, check, gc, status };
+pub static PLUGIN: Plugin = Plugin {
+    name: "flannel",
+    restored: false,
+    keys: json::keys_of::<Keys>,
+    add,
+    del,
+    check,
+    gc,
+    status,
+};
 
 /// Keys that belong to one call, and so go to the delegate from the call and never from a saved config.
-const PER_CALL: [&str; 3] = ["prevResult", "cni.dev/valid-attachments", "cni.dev/attachments"];
+const PER_CALL: [&str; 3] = [
+    "prevResult",
+    "cni.dev/valid-attachments",
+    "cni.dev/attachments",
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,7 +46,11 @@ pub struct Keys {
 
 impl Keys {
     fn subnet_env(&self) -> Result<SubnetEnv> {
-        SubnetEnv::read(self.subnet_file.as_deref().unwrap_or(subnet_env::DEFAULT_PATH.as_ref()))
+        SubnetEnv::read(
+            self.subnet_file
+                .as_deref()
+                .unwrap_or(subnet_env::DEFAULT_PATH.as_ref()),
+        )
     }
 
     /// Without `env` the config has no ranges, which is enough for DEL and GC.
@@ -47,7 +63,10 @@ impl Keys {
         };
         default(&mut config, "type", "bridge".into());
         default(&mut ipam, "type", "host-local".into());
-        if config.iter().any(|(key, value)| key.eq_ignore_ascii_case("type") && value == "bridge") {
+        if config
+            .iter()
+            .any(|(key, value)| key.eq_ignore_ascii_case("type") && value == "bridge")
+        {
             default(&mut config, "isGateway", true.into());
         }
         if let Some(env) = env {
@@ -67,7 +86,10 @@ impl Keys {
             json::set(
                 &mut ipam,
                 "ranges",
-                env.subnets.iter().map(|subnet| json!([{ "subnet": subnet }])).collect::<Vec<_>>(),
+                env.subnets
+                    .iter()
+                    .map(|subnet| json!([{ "subnet": subnet }]))
+                    .collect::<Vec<_>>(),
             );
         }
         json::set(&mut config, "name", &*call.network);
@@ -98,8 +120,10 @@ pub fn best_known_config(call: &Call) -> Value {
 /// The config that an ADD would now give to the delegate.
 pub fn delegated_config(call: &Call) -> Result<Value> {
     let keys: Keys = call.typed()?;
-    if let Some(key) =
-        keys.delegate.keys().find(|key| key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("ipam"))
+    if let Some(key) = keys
+        .delegate
+        .keys()
+        .find(|key| key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("ipam"))
     {
         return Err(Error::config(
             &format!("delegate.{key}"),
@@ -115,17 +139,26 @@ fn prepare(call: &Call, mut config: Value) -> Result<(Delegate, Call)> {
     if let Some(object) = config.as_object_mut() {
         // The list's version may have changed since the ADD.
         json::set(object, "cniVersion", call.version.as_str());
-        for (key, value) in
-            PER_CALL.into_iter().filter_map(|key| Some((key, json::get_nullable(&call.config, key)?)))
+        for (key, value) in PER_CALL
+            .into_iter()
+            .filter_map(|key| Some((key, json::get_nullable(&call.config, key)?)))
         {
             json::set(object, key, value.clone());
         }
     }
-    let name = json::get(&config, "type").and_then(Value::as_str).filter(|name| *name != PLUGIN.name);
+    let name = json::get(&config, "type")
+        .and_then(Value::as_str)
+        .filter(|name| *name != PLUGIN.name);
     let name = name.ok_or_else(|| {
-        Error::config("delegate.type", "expected the name of another plugin, such as \"bridge\"")
+        Error::config(
+            "delegate.type",
+            "expected the name of another plugin, such as \"bridge\"",
+        )
     })?;
-    Ok((Delegate::find("delegate.type", name, &call.env.path)?, Call::new(call.env.clone(), config)?))
+    Ok((
+        Delegate::find("delegate.type", name, &call.env.path)?,
+        Call::new(call.env.clone(), config)?,
+    ))
 }
 
 fn delegate(node: &Node, call: &Call, config: Value) -> Result<Outcome> {
@@ -141,24 +174,41 @@ fn saved(call: &Call, file: &Path) -> Option<Value> {
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
     let (config, directory) = (delegated_config(call)?, saved_configs(node, call)?);
-    let (file, contents) = (directory.join(&*call.attachment()?.container), config.to_string());
+    let (file, contents) = (
+        directory.join(&*call.attachment()?.container),
+        config.to_string(),
+    );
     let (delegate, delegated) = prepare(call, config)?;
     // It is written first, so that DEL finds it after a kill. A second ADD must not spoil the first one's.
     let earlier = fs::read(&file).ok();
-    let added = write(&file, contents.as_bytes()).and_then(|()| delegate.run(node, &delegated, Verb::Add));
+    let added =
+        write(&file, contents.as_bytes()).and_then(|()| delegate.run(node, &delegated, Verb::Add));
     if added.is_err() {
         if matches!(delegate, Delegate::Program(_)) && earlier.is_none() {
             node.in_passing(delegate.run(node, &delegated, Verb::Del));
         }
-        node.in_passing(earlier.map_or_else(|| store::remove(&file), |earlier| write(&file, &earlier)));
+        node.in_passing(
+            earlier.map_or_else(|| store::remove(&file), |earlier| write(&file, &earlier)),
+        );
     }
     added
 }
 
 fn write(file: &Path, contents: &[u8]) -> Result<()> {
-    let open = || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file);
-    let make_directory =
-        |_| fs::DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file));
+    let open = || {
+        OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(file)
+    };
+    let make_directory = |_| {
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(file.parent().unwrap_or(file))
+    };
     open()
         .or_else(|error| make_directory(error).and_then(|()| open()))
         .and_then(|mut file| file.write_all(contents))
@@ -188,9 +238,13 @@ fn check(node: &Node, call: &Call) -> Result<()> {
 }
 
 fn gc(node: &Node, call: &Call) -> Result<()> {
-    let directory = call.typed::<Keys>().and_then(|_| saved_configs(node, call))?;
+    let directory = call
+        .typed::<Keys>()
+        .and_then(|_| saved_configs(node, call))?;
     delegate(node, call, best_known_config(call))?;
-    let Some(valid) = call.valid_attachments()? else { return Ok(()) };
+    let Some(valid) = call.valid_attachments()? else {
+        return Ok(());
+    };
     let unlisted = store::names(&directory)?
         .into_iter()
         .filter(|name| !valid.iter().any(|(container, _)| container == name));
@@ -201,7 +255,12 @@ fn gc(node: &Node, call: &Call) -> Result<()> {
 }
 
 fn status(node: &Node, call: &Call) -> Result<()> {
-    let not_ready =
-        |error: Error| if error.code == Code::TRY_AGAIN { error.with_code(Code::NOT_READY) } else { error };
+    let not_ready = |error: Error| {
+        if error.code == Code::TRY_AGAIN {
+            error.with_code(Code::NOT_READY)
+        } else {
+            error
+        }
+    };
     delegate(node, call, delegated_config(call).map_err(not_ready)?).map(drop)
 }

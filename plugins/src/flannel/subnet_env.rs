@@ -33,8 +33,9 @@ impl SubnetEnv {
 
     /// Reads it as a shell would: the last assignment counts, and quotes, comments and `export` are allowed.
     pub fn parse(contents: &str) -> Result<SubnetEnv> {
-        let assignments: Vec<(&str, &str)> =
-            text::lines(contents).filter_map(|(_, line)| assignment(line)).collect();
+        let assignments: Vec<(&str, &str)> = text::lines(contents)
+            .filter_map(|(_, line)| assignment(line))
+            .collect();
         let value = |key: &str| {
             assignments
                 .iter()
@@ -42,17 +43,28 @@ impl SubnetEnv {
                 .map(|(_, value)| *value)
                 .filter(|value| !value.is_empty())
         };
-        let missing = |key: &str| Error::config(key, "missing; restart flanneld, which writes this file");
+        let missing =
+            |key: &str| Error::config(key, "missing; restart flanneld, which writes this file");
         let cidrs = |keys: [&str; 2]| -> Result<Vec<Cidr>> {
             let (mut all, mut seen) = (Vec::new(), std::collections::HashSet::new());
             for (key, item) in keys.iter().flat_map(|key| {
-                value(key).into_iter().flat_map(|list| list.split(',')).map(move |item| (key, item))
+                value(key)
+                    .into_iter()
+                    .flat_map(|list| list.split(','))
+                    .map(move |item| (key, item))
             }) {
-                let cidr =
-                    item.trim().parse::<Cidr>().map_err(|problem| Error::config(key, problem))?.subnet();
+                let cidr = item
+                    .trim()
+                    .parse::<Cidr>()
+                    .map_err(|problem| Error::config(key, problem))?
+                    .subnet();
                 all.extend(seen.insert(cidr).then_some(cidr));
             }
-            if all.is_empty() { Err(missing(keys[0])) } else { Ok(all) }
+            if all.is_empty() {
+                Err(missing(keys[0]))
+            } else {
+                Ok(all)
+            }
         };
         let (networks, subnets) = (
             cidrs(["FLANNEL_NETWORK", "FLANNEL_IPV6_NETWORK"])?,
@@ -60,26 +72,40 @@ impl SubnetEnv {
         );
         let mtu = value("FLANNEL_MTU").ok_or_else(|| missing("FLANNEL_MTU"))?;
         let mtu = mtu.parse().map_err(|_| {
-            Error::config("FLANNEL_MTU", format!("{} is no number; write one like 1450", quoted(mtu)))
+            Error::config(
+                "FLANNEL_MTU",
+                format!("{} is no number; write one like 1450", quoted(mtu)),
+            )
         })?;
         let masquerades = value("FLANNEL_IPMASQ").ok_or_else(|| missing("FLANNEL_IPMASQ"))?;
         let not_boolean = |_| {
             Error::config(
                 "FLANNEL_IPMASQ",
-                format!("{} is neither true nor false; write one of them", quoted(masquerades)),
+                format!(
+                    "{} is neither true nor false; write one of them",
+                    quoted(masquerades)
+                ),
             )
         };
         Ok(SubnetEnv {
             networks,
             subnets,
             mtu,
-            masquerades: masquerades.to_ascii_lowercase().parse().map_err(not_boolean)?,
+            masquerades: masquerades
+                .to_ascii_lowercase()
+                .parse()
+                .map_err(not_boolean)?,
         })
     }
 }
 
 fn assignment(line: &str) -> Option<(&str, &str)> {
-    let (key, value) = line.strip_prefix("export ").unwrap_or(line).split('#').next()?.split_once('=')?;
+    let (key, value) = line
+        .strip_prefix("export ")
+        .unwrap_or(line)
+        .split('#')
+        .next()?
+        .split_once('=')?;
     Some((key.trim(), value.trim().trim_matches(['"', '\''])))
 }
 
@@ -92,6 +118,9 @@ mod tests {
         let clean = "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n";
         let edited = "# net\r\n\r\nexport FLANNEL_NETWORK=\"10.244.0.0/16\"\r\nflannel_subnet = 10.244.1.1/24 # node\r\nX\r\nFLANNEL_MTU=1450\r\nFLANNEL_IPMASQ=True";
         assert_eq!(SubnetEnv::parse(edited), SubnetEnv::parse(clean));
-        assert_eq!(SubnetEnv::parse(clean).unwrap().subnets, ["10.244.1.0/24".parse().unwrap()]);
+        assert_eq!(
+            SubnetEnv::parse(clean).unwrap().subnets,
+            ["10.244.1.0/24".parse().unwrap()]
+        );
     }
 }

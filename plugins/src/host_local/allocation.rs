@@ -33,28 +33,43 @@ pub struct Allocation<'a> {
 
 impl Allocation<'_> {
     pub fn run(&self) -> Result<Outcome> {
-        let dns = self.config.resolv_conf.as_deref().map(resolv::read).transpose()?.unwrap_or_default();
+        let dns = self
+            .config
+            .resolv_conf
+            .as_deref()
+            .map(resolv::read)
+            .transpose()?
+            .unwrap_or_default();
         for _ in 0..ATTEMPTS {
             let (mut store, mut unleased_holders) = (self.indexed_store()?, Vec::new());
             let in_use = |ip| {
-                let Some(Wired { segment, .. }) = self.wired else { return Ok(false) };
-                let claimed =
-                    segment.holder(self.node, ip)?.map(|link| unleased_holders.push(link)).is_some();
+                let Some(Wired { segment, .. }) = self.wired else {
+                    return Ok(false);
+                };
+                let claimed = segment
+                    .holder(self.node, ip)?
+                    .map(|link| unleased_holders.push(link))
+                    .is_some();
                 Ok(claimed || segment.is_the_nodes(self.node, ip)?)
             };
-            let blocked =
-                match cleat_ipam::reserve(&mut store, self.config, self.owner, &self.origin, in_use)? {
-                    Ok(ips) => {
-                        self.node.changed();
-                        return Ok(Outcome {
-                            interfaces: Vec::new(),
-                            ips,
-                            routes: self.config.routes.clone(),
-                            dns,
-                        });
-                    }
-                    Err(blocked) => blocked,
-                };
+            let blocked = match cleat_ipam::reserve(
+                &mut store,
+                self.config,
+                self.owner,
+                &self.origin,
+                in_use,
+            )? {
+                Ok(ips) => {
+                    self.node.changed();
+                    return Ok(Outcome {
+                        interfaces: Vec::new(),
+                        ips,
+                        routes: self.config.routes.clone(),
+                        dns,
+                    });
+                }
+                Err(blocked) => blocked,
+            };
             let leases = match blocked {
                 Blocked::Repeated(_) => store.owned_by(self.owner)?,
                 _ => Lease::list(&self.config.directory)?,
@@ -86,7 +101,8 @@ impl Allocation<'_> {
         }
         drop(store);
         // Leases without a witness are judged only when they are in the way.
-        self.node.in_passing(self.reclaim(&Judge::new(self.node, &self.owner.network, false), &leases));
+        self.node
+            .in_passing(self.reclaim(&Judge::new(self.node, &self.owner.network, false), &leases));
         let mut store = open()?;
         if !store.is_indexed() {
             store.reindex()?;
@@ -95,14 +111,29 @@ impl Allocation<'_> {
     }
 
     fn reclaim(&self, judge: &Judge, leases: &[Lease]) -> Result<reclaim::Harvest> {
-        reclaim::leases(self.node, judge, &self.config.directory, leases, Some(&Tag::of(self.owner)))
+        reclaim::leases(
+            self.node,
+            judge,
+            &self.config.directory,
+            leases,
+            Some(&Tag::of(self.owner)),
+        )
     }
 
     /// Returns whether another attempt is worth making.
-    fn make_room(&self, blocked: &Blocked, leases: &[Lease], unleased_holders: &[Link]) -> Result<bool> {
+    fn make_room(
+        &self,
+        blocked: &Blocked,
+        leases: &[Lease],
+        unleased_holders: &[Link],
+    ) -> Result<bool> {
         let judge = Judge::new(self.node, &self.owner.network, self.wired.is_some());
         let in_the_way = |ip: IpAddr| match blocked {
-            Blocked::Full(set) => self.config.sets.get(*set).is_some_and(|set| set.range_of(ip).is_some()),
+            Blocked::Full(set) => self
+                .config
+                .sets
+                .get(*set)
+                .is_some_and(|set| set.range_of(ip).is_some()),
             Blocked::Taken(taken) => ip == *taken,
             Blocked::Repeated(_) => true,
         };
@@ -134,20 +165,27 @@ impl Allocation<'_> {
         for lease in leases {
             let dead = match &lease.origin {
                 _ if life::is_from_here(self.node, lease)? => true,
-                Origin::Foreign => self.node.settings.reclaim && judge.census()?.judge(lease.ip).is_dead(),
+                Origin::Foreign => {
+                    self.node.settings.reclaim && judge.census()?.judge(lease.ip).is_dead()
+                }
                 _ => judge.life(lease)?.is_dead(),
             };
             if !dead {
                 return Fading::await_any(self.node, judge.fading_in_census(lease).as_slice());
             }
         }
-        let addresses =
-            Record::still_with(self.node, Some(&Tag::of(self.owner)), leases.iter().map(|lease| lease.ip));
+        let addresses = Record::still_with(
+            self.node,
+            Some(&Tag::of(self.owner)),
+            leases.iter().map(|lease| lease.ip),
+        );
         rules::remove_unrecorded(self.node, self.owner, None, Parts::ALL, &addresses)?;
         flows::forget_addresses(addresses)?;
         Store::create(&self.config.directory, self.node.boot()?)?.release(leases)?;
-        self.node
-            .repaired(format!("replaced the lease of an earlier container {:.12}", self.owner.container));
+        self.node.repaired(format!(
+            "replaced the lease of an earlier container {:.12}",
+            self.owner.container
+        ));
         Ok(true)
     }
 
@@ -163,7 +201,8 @@ impl Allocation<'_> {
                     .iter()
                     .find(|lease| lease.ip == *ip)
                     .and_then(|lease| lease.holder.as_ref()?.attachment(&self.owner.network));
-                let described = |owner: Attachment| match Record::load(self.node, &Tag::of(&owner)) {
+                let described = |owner: Attachment| match Record::load(self.node, &Tag::of(&owner))
+                {
                     Ok(Some(record)) => record.describe(),
                     _ => format!("container {:.12}", owner.container),
                 };
@@ -177,7 +216,11 @@ impl Allocation<'_> {
 }
 
 pub(super) fn full(config: &HostLocal, set: usize) -> Error {
-    let ranges = config.sets.get(set).map(ToString::to_string).unwrap_or_default();
+    let ranges = config
+        .sets
+        .get(set)
+        .map(ToString::to_string)
+        .unwrap_or_default();
     Error::new(
         Code::RANGE_FULL,
         format!(

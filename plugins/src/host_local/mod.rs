@@ -36,13 +36,21 @@ pub static PLUGIN: Plugin = Plugin {
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
     let (config, owner) = (HostLocal::read(call)?, call.attachment()?);
     let origin = match Namespace::open(call.netns()?).ok().flatten() {
-        Some(namespace) if !namespace.is_own()? => {
-            Origin::Pod(Witness { boot: node.boot()?.clone(), trace: None })
-        }
+        Some(namespace) if !namespace.is_own()? => Origin::Pod(Witness {
+            boot: node.boot()?.clone(),
+            trace: None,
+        }),
         _ => Origin::Allocator,
     };
     node.in_passing(reclaim::sweep(node, &Tag::of(&owner)));
-    Allocation { node, config: &config, owner: &owner, origin, wired: None }.run()
+    Allocation {
+        node,
+        config: &config,
+        owner: &owner,
+        origin,
+        wired: None,
+    }
+    .run()
 }
 
 fn del(node: &Node, call: &Call) -> Result<()> {
@@ -55,7 +63,9 @@ fn del(node: &Node, call: &Call) -> Result<()> {
     {
         Teardown::new(node, &owner, Reason::Asked).all()?;
     }
-    let Some(mut store) = Store::open(&directory, node.boot()?)? else { return Ok(()) };
+    let Some(mut store) = Store::open(&directory, node.boot()?)? else {
+        return Ok(());
+    };
     let leases = store.owned_by(&owner)?;
     if !leases.is_empty() {
         node.changed();
@@ -69,17 +79,25 @@ fn check(node: &Node, call: &Call) -> Result<()> {
         .map(|store| store.owned_by(&owner))
         .transpose()?
         .unwrap_or_default();
-    let (directory, previous) = (config.directory.display(), call.previous()?.unwrap_or_default());
+    let (directory, previous) = (
+        config.directory.display(),
+        call.previous()?.unwrap_or_default(),
+    );
     let ours = |ip: &IpAddr| config.ranges().any(|range| range.contains(*ip));
-    let mut reported =
-        previous.addresses_of(&owner.ifname).into_iter().map(|address| address.ip()).filter(ours);
+    let mut reported = previous
+        .addresses_of(&owner.ifname)
+        .into_iter()
+        .map(|address| address.ip())
+        .filter(ours);
     match reported.find(|ip| !leases.iter().any(|lease| lease.ip == *ip)) {
-        Some(ip) => {
-            Err(Error::mismatch(format!("container {} has no lease on {ip} in {directory}", owner.container)))
-        }
-        None if leases.is_empty() => {
-            Err(Error::mismatch(format!("container {} has no lease in {directory}", owner.container)))
-        }
+        Some(ip) => Err(Error::mismatch(format!(
+            "container {} has no lease on {ip} in {directory}",
+            owner.container
+        ))),
+        None if leases.is_empty() => Err(Error::mismatch(format!(
+            "container {} has no lease in {directory}",
+            owner.container
+        ))),
         None => Ok(()),
     }
 }
@@ -88,18 +106,32 @@ fn gc(node: &Node, call: &Call) -> Result<()> {
     let directory = config::directory(call)?;
     let leases = leases_for_gc(node, call, &directory)?;
     reclaim::unlisted(node, call, &leases, |owner| {
-        Teardown { store: Some(&directory), ..Teardown::new(node, owner, Reason::Asked) }.all()
+        Teardown {
+            store: Some(&directory),
+            ..Teardown::new(node, owner, Reason::Asked)
+        }
+        .all()
     })
 }
 
 /// The leases that GC must consider, after removing those that name no attachment at all.
 pub(crate) fn leases_for_gc(node: &Node, call: &Call, directory: &Path) -> Result<Vec<Lease>> {
-    let store = call.valid_attachments()?.map(|_| Store::open(directory, node.boot()?)).transpose()?;
-    let Some(mut store) = store.flatten() else { return Ok(Vec::new()) };
-    let names_an_owner = |lease: &Lease| {
-        lease.holder.as_ref().is_some_and(|holder| holder.attachment(&call.network).is_some())
+    let store = call
+        .valid_attachments()?
+        .map(|_| Store::open(directory, node.boot()?))
+        .transpose()?;
+    let Some(mut store) = store.flatten() else {
+        return Ok(Vec::new());
     };
-    let (leases, debris): (Vec<_>, Vec<_>) = Lease::list(directory)?.into_iter().partition(names_an_owner);
+    let names_an_owner = |lease: &Lease| {
+        lease
+            .holder
+            .as_ref()
+            .is_some_and(|holder| holder.attachment(&call.network).is_some())
+    };
+    let (leases, debris): (Vec<_>, Vec<_>) = Lease::list(directory)?
+        .into_iter()
+        .partition(names_an_owner);
     node.in_passing(store.release(&debris));
     Ok(leases)
 }
@@ -110,16 +142,24 @@ fn status(node: &Node, call: &Call) -> Result<()> {
 
 /// STATUS: whether an ADD would get its addresses, counting those that it would reclaim as free.
 pub(crate) fn readiness(node: &Node, call: &Call, segment: Option<Segment>) -> Result<()> {
-    let (config, judge) = (HostLocal::read_ahead(call)?, Judge::new(node, &call.network, segment.is_some()));
+    let (config, judge) = (
+        HostLocal::read_ahead(call)?,
+        Judge::new(node, &call.network, segment.is_some()),
+    );
     check_writable(&config::directory(call)?)?;
     let Some(config) = config else { return Ok(()) };
     let store = Store::open(&config.directory, node.boot()?)?;
     let free = |ip| {
         let Some(lease) = Lease::read(&config.directory, ip)? else {
-            return segment
-                .map_or(Ok(true), |it| Ok(it.holder(node, ip)?.is_none() && !it.is_the_nodes(node, ip)?));
+            return segment.map_or(Ok(true), |it| {
+                Ok(it.holder(node, ip)?.is_none() && !it.is_the_nodes(node, ip)?)
+            });
         };
-        let doomed = || judge.fading(&lease)?.map_or(Ok(false), |pod| pod.is_doomed(node));
+        let doomed = || {
+            judge
+                .fading(&lease)?
+                .map_or(Ok(false), |pod| pod.is_doomed(node))
+        };
         Ok(node.settings.reclaim && (judge.life(&lease)?.is_dead() || doomed()?))
     };
     match cleat_ipam::choose(&config, |set| store.as_ref()?.last_reserved(set), free)? {
@@ -130,9 +170,13 @@ pub(crate) fn readiness(node: &Node, call: &Call, segment: Option<Segment>) -> R
 
 /// Fails if no lease could be written in a store.
 pub fn check_writable(store: &Path) -> Result<()> {
-    let existing = store.ancestors().find(|directory| directory.exists()).unwrap_or(store);
+    let existing = store
+        .ancestors()
+        .find(|directory| directory.exists())
+        .unwrap_or(store);
     let full = statvfs(existing).is_ok_and(|disk| {
-        (disk.blocks() > 0 && disk.blocks_free() == 0) || (disk.files() > 0 && disk.files_free() == 0)
+        (disk.blocks() > 0 && disk.blocks_free() == 0)
+            || (disk.files() > 0 && disk.files_free() == 0)
     });
     if full || access(existing, AccessFlags::W_OK).is_err() {
         let problem = format!(

@@ -24,11 +24,21 @@ pub enum FarEnd {
 
 impl FarEnd {
     pub fn of(node: &Node, link: &Link) -> Result<FarEnd> {
-        let Some(nsid) = link.peer_nsid.filter(|_| link.is_veth()) else { return Ok(FarEnd::NoPod) };
-        let asked = if nsid < 0 { Ok(None) } else { node.rtnl()?.addresses_in(nsid) };
-        let Some(addresses) = within_reach(node, asked)? else { return Ok(FarEnd::NoPod) };
+        let Some(nsid) = link.peer_nsid.filter(|_| link.is_veth()) else {
+            return Ok(FarEnd::NoPod);
+        };
+        let asked = if nsid < 0 {
+            Ok(None)
+        } else {
+            node.rtnl()?.addresses_in(nsid)
+        };
+        let Some(addresses) = within_reach(node, asked)? else {
+            return Ok(FarEnd::NoPod);
+        };
         Ok(addresses.map_or(FarEnd::Dying, |addresses| {
-            let own = addresses.iter().filter(|address| address.global && Some(address.link) == link.peer);
+            let own = addresses
+                .iter()
+                .filter(|address| address.global && Some(address.link) == link.peer);
             FarEnd::Pod(own.map(|address| Cidr(address.network)).collect())
         }))
     }
@@ -56,10 +66,15 @@ impl Census {
     pub fn take(node: &Node) -> Result<Census> {
         let (rtnl, mut census) = (node.rtnl()?, Census::default());
         let own = rtnl.addresses(0)?;
-        census.held.extend(own.iter().map(|address| address.network.ip()));
+        census
+            .held
+            .extend(own.iter().map(|address| address.network.ip()));
         // A veth with a subnet of its own is an uplink, as in a node that is itself a container.
-        let uplinks: HashSet<u32> =
-            own.iter().filter(|it| it.global && Cidr(it.network).host_bits() > 0).map(|it| it.link).collect();
+        let uplinks: HashSet<u32> = own
+            .iter()
+            .filter(|it| it.global && Cidr(it.network).host_bits() > 0)
+            .map(|it| it.link)
+            .collect();
         // Listing the links gives an nsid to every namespace at the far end of one.
         for link in rtnl.links()? {
             let claimed = claim::held_by(&link);
@@ -69,26 +84,43 @@ impl Census {
             }
             // A pod of ours holds its addresses even if its runtime took them off the interface.
             census.held.extend(
-                claimed.into_iter().filter(|_| Tag::of_link(&link).is_some() && link.peer_nsid != Some(-1)),
+                claimed
+                    .into_iter()
+                    .filter(|_| Tag::of_link(&link).is_some() && link.peer_nsid != Some(-1)),
             );
         }
         let mut referenced = HashSet::new();
         for path in namespace::visible()? {
-            let Some(namespace) = Namespace::open(&path)? else { continue };
+            let Some(namespace) = Namespace::open(&path)? else {
+                continue;
+            };
             match rtnl.nsid_of(&namespace)? {
                 Some(nsid) => drop(referenced.insert(nsid)),
                 None => {
-                    let addresses =
-                        within_reach(node, Rtnl::inside(&namespace).and_then(|rtnl| rtnl.addresses(0)))?;
-                    census.held.extend(addresses.iter().flatten().map(|address| address.network.ip()));
+                    let addresses = within_reach(
+                        node,
+                        Rtnl::inside(&namespace).and_then(|rtnl| rtnl.addresses(0)),
+                    )?;
+                    census.held.extend(
+                        addresses
+                            .iter()
+                            .flatten()
+                            .map(|address| address.network.ip()),
+                    );
                 }
             }
         }
         for nsid in rtnl.nsids()? {
-            let addresses = within_reach(node, rtnl.addresses_in(nsid))?.flatten().unwrap_or_default();
-            census.held.extend(addresses.iter().map(|address| address.network.ip()));
+            let addresses = within_reach(node, rtnl.addresses_in(nsid))?
+                .flatten()
+                .unwrap_or_default();
+            census
+                .held
+                .extend(addresses.iter().map(|address| address.network.ip()));
             if !referenced.contains(&nsid) {
-                census.unreferenced.extend(addresses.iter().map(|address| (address.network.ip(), nsid)));
+                census
+                    .unreferenced
+                    .extend(addresses.iter().map(|address| (address.network.ip(), nsid)));
             }
         }
         Ok(census)
@@ -98,7 +130,9 @@ impl Census {
     pub fn judge(&self, ip: IpAddr) -> Life {
         match (self.held.contains(&ip), &self.unaccounted) {
             (true, _) => Life::Alive,
-            (false, Some(_)) => Life::Unknown("it has no witness, and some pod's link shows no address"),
+            (false, Some(_)) => {
+                Life::Unknown("it has no witness, and some pod's link shows no address")
+            }
             (false, None) => Life::Dead("no namespace on the node holds its address"),
         }
     }

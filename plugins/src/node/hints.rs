@@ -38,15 +38,26 @@ impl Hints {
     pub(super) fn open(node: &Node) -> Result<Hints> {
         let path = node.directory()?.join("hints.1");
         let open = |path: &_| {
-            OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+            OpenOptions::new()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(path)
         };
-        Ok(Hints { file: node.create(&path, open)?, path })
+        Ok(Hints {
+            file: node.create(&path, open)?,
+            path,
+        })
     }
 
     /// Past the end of the file, everything reads as zero.
     fn read<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.file.read_at(&mut bytes, offset).on("read", &self.path)?;
+        self.file
+            .read_at(&mut bytes, offset)
+            .on("read", &self.path)?;
         Ok(bytes)
     }
 
@@ -55,7 +66,9 @@ impl Hints {
     }
 
     pub fn set(&self, mark: Mark, value: u64) -> Result<()> {
-        self.file.write_all_at(&value.to_le_bytes(), 8 * mark as u64).on("write", &self.path)
+        self.file
+            .write_all_at(&value.to_le_bytes(), 8 * mark as u64)
+            .on("write", &self.path)
     }
 
     /// Whether some record may hold this protocol and host port.
@@ -65,12 +78,16 @@ impl Hints {
 
     /// Counts up before a record is written and down after it is removed, so a kill only leaves a count high.
     pub fn count_ports(&self, mappings: &[Mapping], step: i8) -> Result<()> {
-        mappings.iter().map(port_offset).try_for_each(|offset| match self.read(offset)? {
-            [u8::MAX] => Ok(()),
-            [count] => {
-                self.file.write_all_at(&[count.saturating_add_signed(step)], offset).on("write", &self.path)
-            }
-        })
+        mappings
+            .iter()
+            .map(port_offset)
+            .try_for_each(|offset| match self.read(offset)? {
+                [u8::MAX] => Ok(()),
+                [count] => self
+                    .file
+                    .write_all_at(&[count.saturating_add_signed(step)], offset)
+                    .on("write", &self.path),
+            })
     }
 }
 

@@ -44,14 +44,24 @@ impl Node {
 
     /// Adding a port takes the lock shared. Whoever must know all the ports takes it `exclusive`.
     pub fn lock_bridge(&self, name: &str, exclusive: bool) -> Result<Lock> {
-        self.lock(&format!("bridge {name}"), if exclusive { libc::F_WRLCK } else { libc::F_RDLCK })
+        self.lock(
+            &format!("bridge {name}"),
+            if exclusive {
+                libc::F_WRLCK
+            } else {
+                libc::F_RDLCK
+            },
+        )
     }
 
     fn lock(&self, name: &str, mode: libc::c_int) -> Result<Lock> {
         self.try_lock(name, mode)?.or_else(|file| {
             let byte = byte(name, mode);
-            let block = move |file: &File| Ok(fcntl(file, FcntlArg::F_OFD_SETLKW(&byte)).map(drop)?);
-            Ok(Lock { _file: lock::wait(file, &self.directory()?.join("lock"), block)? })
+            let block =
+                move |file: &File| Ok(fcntl(file, FcntlArg::F_OFD_SETLKW(&byte)).map(drop)?);
+            Ok(Lock {
+                _file: lock::wait(file, &self.directory()?.join("lock"), block)?,
+            })
         })
     }
 
@@ -59,7 +69,12 @@ impl Node {
     fn try_lock(&self, name: &str, mode: libc::c_int) -> Result<Result<Lock, File>> {
         let path = self.directory()?.join("lock");
         let file = self.create(&path, |path| {
-            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
+            OpenOptions::new()
+                .read(true)
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)
         })?;
         match fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(name, mode))) {
             Ok(_) => Ok(Ok(Lock { _file: file })),
@@ -70,7 +85,16 @@ impl Node {
 }
 
 fn byte(name: &str, mode: libc::c_int) -> libc::flock {
-    let number = digest::of(&[name]).first_chunk().copied().map_or(0, libc::off_t::from_be_bytes);
+    let number = digest::of(&[name])
+        .first_chunk()
+        .copied()
+        .map_or(0, libc::off_t::from_be_bytes);
     let (l_type, l_whence) = (mode as libc::c_short, libc::SEEK_SET as libc::c_short);
-    libc::flock { l_type, l_whence, l_start: number & (libc::off_t::MAX >> 1), l_len: 1, l_pid: 0 }
+    libc::flock {
+        l_type,
+        l_whence,
+        l_start: number & (libc::off_t::MAX >> 1),
+        l_len: 1,
+        l_pid: 0,
+    }
 }

@@ -49,13 +49,23 @@ fn lazily<T>(cell: &OnceCell<T>, open: impl FnOnce() -> Result<T>) -> Result<&T>
 
 impl Node {
     pub fn new(settings: Settings) -> Node {
-        Node { settings, ..Node::default() }
+        Node {
+            settings,
+            ..Node::default()
+        }
     }
 
     /// For an operator's command, whose word goes before the settings.
     pub fn for_command() -> Node {
         let settings = Settings::for_node().unwrap_or_default();
-        Node { settings: Settings { reclaim: true, ..settings }, quiet: true, ..Node::default() }
+        Node {
+            settings: Settings {
+                reclaim: true,
+                ..settings
+            },
+            quiet: true,
+            ..Node::default()
+        }
     }
 
     pub fn boot(&self) -> Result<&Boot> {
@@ -77,7 +87,8 @@ impl Node {
 
     /// This namespace's state directory. It may not exist yet.
     pub fn directory(&self) -> Result<&Path> {
-        let name = || Ok(Path::new(STATE).join(format!("{}-{}", self.boot()?.id, self.identity()?)));
+        let name =
+            || Ok(Path::new(STATE).join(format!("{}-{}", self.boot()?.id, self.identity()?)));
         lazily(&self.directory, name).map(PathBuf::as_path)
     }
 
@@ -86,7 +97,11 @@ impl Node {
     }
 
     /// Creates `path` in the state directory through `create`, making the directories if it needs them.
-    pub(crate) fn create<T>(&self, path: &Path, create: impl Fn(&Path) -> io::Result<T>) -> Result<T> {
+    pub(crate) fn create<T>(
+        &self,
+        path: &Path,
+        create: impl Fn(&Path) -> io::Result<T>,
+    ) -> Result<T> {
         match create(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let parent = path.parent().unwrap_or(path);
@@ -102,9 +117,14 @@ impl Node {
     /// Only needed where /run is on a disk.
     fn remove_earlier_boots(&self) -> Result<()> {
         let boot = &self.boot()?.id;
-        let is_earlier =
-            |name: &String| name.split_once('-').is_some_and(|(id, _)| id.len() == boot.len() && id != boot);
-        for name in store::names(Path::new(STATE))?.into_iter().filter(is_earlier) {
+        let is_earlier = |name: &String| {
+            name.split_once('-')
+                .is_some_and(|(id, _)| id.len() == boot.len() && id != boot)
+        };
+        for name in store::names(Path::new(STATE))?
+            .into_iter()
+            .filter(is_earlier)
+        {
             // Another call may be removing it too.
             let _ = fs::remove_dir_all(Path::new(STATE).join(name));
         }

@@ -44,18 +44,31 @@ impl Keys {
     /// The backend that the keys themselves call for.
     fn implied_backend(&self) -> Result<Option<Backend>> {
         let mut implied = self.backend.map(|backend| (backend, "backend"));
-        let of_conditions = [("conditionsV4", &self.conditions_v4), ("conditionsV6", &self.conditions_v6)]
-            .map(|(key, words)| {
-                let syntax = |first: &String| {
-                    if first.starts_with(['-', '!']) { Backend::Iptables } else { Backend::Nftables }
-                };
-                words.first().map(|first| (syntax(first), key))
-            });
-        let of_chain =
-            self.external_set_mark_chain.as_ref().map(|_| (Backend::Iptables, "externalSetMarkChain"));
+        let of_conditions = [
+            ("conditionsV4", &self.conditions_v4),
+            ("conditionsV6", &self.conditions_v6),
+        ]
+        .map(|(key, words)| {
+            let syntax = |first: &String| {
+                if first.starts_with(['-', '!']) {
+                    Backend::Iptables
+                } else {
+                    Backend::Nftables
+                }
+            };
+            words.first().map(|first| (syntax(first), key))
+        });
+        let of_chain = self
+            .external_set_mark_chain
+            .as_ref()
+            .map(|_| (Backend::Iptables, "externalSetMarkChain"));
         for (backend, key) in of_conditions.into_iter().chain([of_chain]).flatten() {
             if let Some((_, other)) = implied.filter(|(chosen, _)| *chosen != backend) {
-                let name = if backend == Backend::Iptables { "iptables" } else { "nftables" };
+                let name = if backend == Backend::Iptables {
+                    "iptables"
+                } else {
+                    "nftables"
+                };
                 return Err(Error::config(
                     key,
                     format!(
@@ -81,13 +94,23 @@ impl Keys {
                 ));
             }
         }
-        for (key, words) in [("conditionsV4", &self.conditions_v4), ("conditionsV6", &self.conditions_v6)] {
-            let (text, for_nft) =
-                (words.join(" "), words.first().is_some_and(|first| !first.starts_with(['-', '!'])));
+        for (key, words) in [
+            ("conditionsV4", &self.conditions_v4),
+            ("conditionsV6", &self.conditions_v6),
+        ] {
+            let (text, for_nft) = (
+                words.join(" "),
+                words
+                    .first()
+                    .is_some_and(|first| !first.starts_with(['-', '!'])),
+            );
             if text.contains(char::is_control) || (for_nft && !stays_in_one_rule(&text)) {
                 return Err(Error::config(
                     key,
-                    format!("{} would end the rule; give only matches, on one line", quoted(&text)),
+                    format!(
+                        "{} would end the rule; give only matches, on one line",
+                        quoted(&text)
+                    ),
                 ));
             }
         }
@@ -117,12 +140,16 @@ pub fn read(call: &Call, addresses: &[Cidr], preferred: Option<Backend>) -> Resu
     }
     keys.validate()?;
     let asked = keys.implied_backend()?;
-    let mappings = keys.runtime_config.port_mappings.iter().map(|entry| Mapping {
-        protocol: entry.protocol.unwrap_or_default(),
-        host_ip: entry.host_ip.map(|ip| ip.to_canonical()),
-        host_port: entry.host_port.get(),
-        container_port: entry.container_port.get(),
-    });
+    let mappings = keys
+        .runtime_config
+        .port_mappings
+        .iter()
+        .map(|entry| Mapping {
+            protocol: entry.protocol.unwrap_or_default(),
+            host_ip: entry.host_ip.map(|ip| ip.to_canonical()),
+            host_port: entry.host_port.get(),
+            container_port: entry.container_port.get(),
+        });
     let mut seen = std::collections::HashSet::new();
     let ports = Ports {
         backend: asked.or(preferred).unwrap_or(Backend::Nftables),
@@ -132,7 +159,12 @@ pub fn read(call: &Call, addresses: &[Cidr], preferred: Option<Backend>) -> Resu
             .collect(),
         targets: [true, false]
             .into_iter()
-            .filter_map(|ipv4| addresses.iter().copied().find(|address| address.is_ipv4() == ipv4))
+            .filter_map(|ipv4| {
+                addresses
+                    .iter()
+                    .copied()
+                    .find(|address| address.is_ipv4() == ipv4)
+            })
             .collect(),
         snat: keys.snat.unwrap_or(true),
         masq_all: keys.masq_all,
@@ -149,8 +181,15 @@ pub fn read(call: &Call, addresses: &[Cidr], preferred: Option<Backend>) -> Resu
 mod tests {
     #[test]
     fn a_condition_cannot_start_another_command() {
-        assert!(super::stays_in_one_rule("ip saddr { 10.0.0.1, 10.0.0.2 } iifname \"a;b\""));
-        for text in ["accept; flush ruleset", "} table x {", "iifname \"a", "counter #"] {
+        assert!(super::stays_in_one_rule(
+            "ip saddr { 10.0.0.1, 10.0.0.2 } iifname \"a;b\""
+        ));
+        for text in [
+            "accept; flush ruleset",
+            "} table x {",
+            "iifname \"a",
+            "counter #",
+        ] {
             assert!(!super::stays_in_one_rule(text), "{text}");
         }
     }

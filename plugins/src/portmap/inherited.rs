@@ -18,9 +18,12 @@ use crate::rules::{self, Ports, flows};
 
 /// The life of the pod behind one of `all` the reference's ports. One live address keeps all of a pod's ports.
 pub fn life(node: &Node, port: &Published, all: &[Published], census: &Census) -> Result<Life> {
-    let same_pod =
-        all.iter().filter(|other| (&other.container, &other.network) == (&port.container, &port.network));
-    for other in one_of_each(same_pod).filter(|other| other.target.is_ipv4() != port.target.is_ipv4()) {
+    let same_pod = all
+        .iter()
+        .filter(|other| (&other.container, &other.network) == (&port.container, &port.network));
+    for other in
+        one_of_each(same_pod).filter(|other| other.target.is_ipv4() != port.target.is_ipv4())
+    {
         match life_of_target(node, other, census)? {
             Life::Dead(_) => {}
             kept => return Ok(kept),
@@ -34,11 +37,14 @@ fn life_of_target(node: &Node, port: &Published, census: &Census) -> Result<Life
         .network
         .as_ref()
         .map(|network| Lease::read(&Path::new(DEFAULT_DATA_DIR).join(&**network), port.target));
-    let leased_to =
-        lease.transpose()?.flatten().and_then(|lease| lease.holder).map(|holder| holder.container);
-    let recorded = Record::all(node)?
-        .into_iter()
-        .find(|record| record.wire.is_some() && record.addresses.iter().any(|it| it.ip() == port.target));
+    let leased_to = lease
+        .transpose()?
+        .flatten()
+        .and_then(|lease| lease.holder)
+        .map(|holder| holder.container);
+    let recorded = Record::all(node)?.into_iter().find(|record| {
+        record.wire.is_some() && record.addresses.iter().any(|it| it.ip() == port.target)
+    });
     match leased_to.or(recorded.map(|record| record.owner.container.to_string())) {
         Some(container) if container != *port.container => {
             Ok(Life::Dead("its address has gone to another pod"))
@@ -51,17 +57,27 @@ fn life_of_target(node: &Node, port: &Published, census: &Census) -> Result<Life
 fn remove(node: &Node, port: &Published) -> Result<()> {
     // Its rules name no interface, and those in nftables no network either.
     let any = |problem| Error::new(Code::IO, problem);
-    let network = port.network.clone().map_or_else(|| "unknown".parse().map_err(any), Ok)?;
-    let owner =
-        Attachment { network, container: port.container.clone(), ifname: "eth0".parse().map_err(any)? };
+    let network = port
+        .network
+        .clone()
+        .map_or_else(|| "unknown".parse().map_err(any), Ok)?;
+    let owner = Attachment {
+        network,
+        container: port.container.clone(),
+        ifname: "eth0".parse().map_err(any)?,
+    };
     rules::remove_inherited_ports(node, &owner, port.target)?;
     flows::Stale::default().and_udp_to([port.target]).forget()
 }
 
 /// One of each pod's ports, for each of its addresses.
-fn one_of_each<'a>(ports: impl IntoIterator<Item = &'a Published>) -> impl Iterator<Item = &'a Published> {
+fn one_of_each<'a>(
+    ports: impl IntoIterator<Item = &'a Published>,
+) -> impl Iterator<Item = &'a Published> {
     let mut seen = HashSet::new();
-    ports.into_iter().filter(move |port| seen.insert((&port.container, port.target)))
+    ports
+        .into_iter()
+        .filter(move |port| seen.insert((&port.container, port.target)))
 }
 
 pub fn remove_all<'a>(node: &Node, ports: impl IntoIterator<Item = &'a Published>) -> Result<()> {
@@ -81,7 +97,10 @@ pub fn remove_dead(node: &Node, container: &str) -> Result<()> {
 
 fn remove_of_dead(node: &Node, port: &Published) -> Result<()> {
     remove(node, port)?;
-    node.repaired(format!("removed the reference's host ports of the dead container {:.12}", port.container));
+    node.repaired(format!(
+        "removed the reference's host ports of the dead container {:.12}",
+        port.container
+    ));
     Ok(())
 }
 
@@ -92,7 +111,11 @@ pub fn all_unrecorded(node: &Node) -> Result<Vec<Published>> {
 
 fn unrecorded(node: &Node, family: Family) -> Result<Vec<Published>> {
     let mut found = ports::list(node, family)?;
-    let records = if found.is_empty() { Vec::new() } else { Record::all(node)? };
+    let records = if found.is_empty() {
+        Vec::new()
+    } else {
+        Record::all(node)?
+    };
     let lists = |record: &Record, port: &Published| {
         record.ports.is_some()
             && record.owner.container == port.container
@@ -110,10 +133,13 @@ pub(super) fn clear_the_way(node: &Node, record: &Record, wanted: &Ports) -> Res
         for port in unrecorded(node, Family::of(target.ip()))? {
             let same_container = port.container == own.container;
             // Rules under our own names, or into our own address, are from an earlier pod whatever their port.
-            let superseded =
-                port.target == target.ip() || (same_container && port.network.as_ref() == Some(&own.network));
+            let superseded = port.target == target.ip()
+                || (same_container && port.network.as_ref() == Some(&own.network));
             if removed.contains(&(port.container.clone(), port.target))
-                || !(superseded || wanted.leading_to(*target).any(|ours| ours.overlaps(&port.mapping)))
+                || !(superseded
+                    || wanted
+                        .leading_to(*target)
+                        .any(|ours| ours.overlaps(&port.mapping)))
             {
                 continue;
             }
@@ -121,7 +147,10 @@ pub(super) fn clear_the_way(node: &Node, record: &Record, wanted: &Ports) -> Res
                 remove_of_dead(node, &port)?;
                 removed.push((port.container, port.target));
             } else if !same_container {
-                return Err(super::held(&port.mapping, &format!("container {:.12}", port.container)));
+                return Err(super::held(
+                    &port.mapping,
+                    &format!("container {:.12}", port.container),
+                ));
             }
         }
     }

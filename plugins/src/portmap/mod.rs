@@ -59,30 +59,48 @@ fn without_ports(node: &Node, call: &Call, addresses: &[cleat_cni::Cidr]) -> Res
 
 fn publish(node: &Node, record: &mut Record, negotiable: bool) -> Result<()> {
     for _ in 0..MOST_ROUNDS {
-        let Some(Contested { mapping, holder }) = rules::add(node, record, Parts::PORTS, negotiable)? else {
+        let Some(Contested { mapping, holder }) =
+            rules::add(node, record, Parts::PORTS, negotiable)?
+        else {
             return Ok(());
         };
         if reclaim::blocker(node, &holder)? == Reclaimed::Kept {
             return Err(held(&mapping, &holder.describe()));
         }
     }
-    Err(Error::new(Code::TRY_AGAIN, "other pods keep taking these host ports; try again"))
+    Err(Error::new(
+        Code::TRY_AGAIN,
+        "other pods keep taking these host ports; try again",
+    ))
 }
 
 fn held(mapping: &rules::Mapping, holder: &str) -> Error {
-    Error::conflict(format!("host port {mapping} is held by {holder}; stop it or choose another port"))
+    Error::conflict(format!(
+        "host port {mapping} is held by {holder}; stop it or choose another port"
+    ))
 }
 
 /// Lets a connection to 127.0.0.1 leave through the pod's link. The rules keep the way back shut.
 fn open_loopback(node: &Node, ports: &Ports) -> Result<()> {
-    let Some(target) = ports.target(Family::V4).filter(|_| ports.snat) else { return Ok(()) };
+    let Some(target) = ports.target(Family::V4).filter(|_| ports.snat) else {
+        return Ok(());
+    };
     let rtnl = node.rtnl()?;
-    let Some(route) = rtnl.route_to(target.ip())? else { return Ok(()) };
+    let Some(route) = rtnl.route_to(target.ip())? else {
+        return Ok(());
+    };
     // A route through a gateway on a network card is the node's uplink, which stays as it is.
-    let link = rtnl.link_at(route.link)?.filter(|link| route.gateway.is_none() || link.is_veth());
-    Ok(link.filter(|link| !link.routes_loopback).map_or(Ok(()), |link| {
-        sysctl::ensure(&sysctl::of_link(Family::V4, &link.name, "route_localnet"), "1")
-    })?)
+    let link = rtnl
+        .link_at(route.link)?
+        .filter(|link| route.gateway.is_none() || link.is_veth());
+    Ok(link
+        .filter(|link| !link.routes_loopback)
+        .map_or(Ok(()), |link| {
+            sysctl::ensure(
+                &sysctl::of_link(Family::V4, &link.name, "route_localnet"),
+                "1",
+            )
+        })?)
 }
 
 fn check(node: &Node, call: &Call) -> Result<()> {
@@ -102,7 +120,10 @@ fn check(node: &Node, call: &Call) -> Result<()> {
 fn status(node: &Node, call: &Call) -> Result<()> {
     let (ports, _) = config::read(call, &[], node.settings.backend)?;
     if ports.backend == Backend::Iptables && !rules::iptables::is_installed() {
-        return Err(Error::new(Code::NOT_READY, "the backend is iptables, which is not on PATH; install it"));
+        return Err(Error::new(
+            Code::NOT_READY,
+            "the backend is iptables, which is not on PATH; install it",
+        ));
     }
     Ok(())
 }

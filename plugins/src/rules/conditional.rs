@@ -33,17 +33,29 @@ fn is_whole(node: &Node, table: Table) -> Result<bool> {
 
 /// Feeds a script to `nft`. `key` is the config key that calls for the program.
 pub(super) fn run_nft(key: &str, script: &str) -> Result<()> {
-    let program = tool::find("nft")
-        .ok_or_else(|| Error::config(key, "needs the nft program, which is not on PATH; install nftables"))?;
-    tool::run(&program, &["-f", "-"], script).map(drop).map_err(|error| Error::config(key, error))
+    let program = tool::find("nft").ok_or_else(|| {
+        Error::config(
+            key,
+            "needs the nft program, which is not on PATH; install nftables",
+        )
+    })?;
+    tool::run(&program, &["-f", "-"], script)
+        .map(drop)
+        .map_err(|error| Error::config(key, error))
 }
 
 pub(super) fn add(node: &Node, record: &Record) -> Result<()> {
     for (ports, target) in targets(record) {
         let name = table_name(&record.tag());
-        let table = Table { family: TableFamily::Ip(family(target)), name: &name };
+        let table = Table {
+            family: TableFamily::Ip(family(target)),
+            name: &name,
+        };
         if !is_whole(node, table)? {
-            run_nft(family(target).pick("conditionsV4", "conditionsV6"), &script(table, ports, target))?;
+            run_nft(
+                family(target).pick("conditionsV4", "conditionsV6"),
+                &script(table, ports, target),
+            )?;
         }
     }
     Ok(())
@@ -51,11 +63,17 @@ pub(super) fn add(node: &Node, record: &Record) -> Result<()> {
 
 fn script(table: Table, ports: &Ports, target: Cidr) -> String {
     let (family, mark) = (family(target), ports.mark());
-    let (ip, local, conditions) =
-        (family.pick("ip", "ip6"), loopback(family), ports.conditions(family).join(" "));
+    let (ip, local, conditions) = (
+        family.pick("ip", "ip6"),
+        loopback(family),
+        ports.conditions(family).join(" "),
+    );
     let priority = DNAT_PRIORITY + ports.order.min(80) as i32 + 1;
-    let mut lines =
-        vec![format!("add table {table}"), format!("delete table {table}"), format!("add table {table}")];
+    let mut lines = vec![
+        format!("add table {table}"),
+        format!("delete table {table}"),
+        format!("add table {table}"),
+    ];
     lines.push(format!("add chain {table} hostports"));
     for hook in ["prerouting", "output"] {
         let private = if hook == "output" && family == Family::V4 {
@@ -63,26 +81,35 @@ fn script(table: Table, ports: &Ports, target: Cidr) -> String {
         } else {
             format!("{ip} daddr != {local}")
         };
-        lines.push(format!("add chain {table} {hook} {{ type nat hook {hook} priority {priority}; }}"));
+        lines.push(format!(
+            "add chain {table} {hook} {{ type nat hook {hook} priority {priority}; }}"
+        ));
         lines.push(format!(
             "add rule {table} {hook} {private} {conditions} fib daddr type local jump hostports"
         ));
     }
-    let callers: Vec<Cidr> =
-        ports.masqueraded_callers(target).into_iter().flat_map(|callers| [callers, local]).collect();
+    let callers: Vec<Cidr> = ports
+        .masqueraded_callers(target)
+        .into_iter()
+        .flat_map(|callers| [callers, local])
+        .collect();
     for mapping in ports.leading_to(target) {
-        let address = mapping.only_on().map(|address| format!("{ip} daddr {address} ")).unwrap_or_default();
+        let address = mapping
+            .only_on()
+            .map(|address| format!("{ip} daddr {address} "))
+            .unwrap_or_default();
         let rule = format!(
             "add rule {table} hostports {address}{} dport {}",
             mapping.protocol.name(),
             mapping.host_port
         );
-        lines.extend(
-            callers
-                .iter()
-                .map(|callers| format!("{rule} {ip} saddr {callers} meta mark set meta mark | {mark:#x}")),
-        );
-        lines.push(format!("{rule} dnat to {}", SocketAddr::new(target.ip(), mapping.container_port)));
+        lines.extend(callers.iter().map(|callers| {
+            format!("{rule} {ip} saddr {callers} meta mark set meta mark | {mark:#x}")
+        }));
+        lines.push(format!(
+            "{rule} dnat to {}",
+            SocketAddr::new(target.ip(), mapping.container_port)
+        ));
     }
     lines.push(format!("add rule {table} hostports return"));
     lines.push(format!(
@@ -98,7 +125,10 @@ fn script(table: Table, ports: &Ports, target: Cidr) -> String {
 /// Returns whether the attachment had a table.
 pub(super) fn remove(node: &Node, tag: &Tag) -> Result<bool> {
     let (name, mut batch) = (table_name(tag), Batch::default());
-    for table in Family::BOTH.map(|family| Table { family: TableFamily::Ip(family), name: &name }) {
+    for table in Family::BOTH.map(|family| Table {
+        family: TableFamily::Ip(family),
+        name: &name,
+    }) {
         if node.nft()?.has_table(table)? {
             batch.delete_table(table);
         }
@@ -109,9 +139,14 @@ pub(super) fn remove(node: &Node, tag: &Tag) -> Result<bool> {
 pub(super) fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
     for (_, target) in targets(record) {
         let name = table_name(&record.tag());
-        let table = Table { family: TableFamily::Ip(family(target)), name: &name };
+        let table = Table {
+            family: TableFamily::Ip(family(target)),
+            name: &name,
+        };
         if !is_whole(node, table)? {
-            return Ok(Some(format!("a host port rule of the nftables table `{table}`")));
+            return Ok(Some(format!(
+                "a host port rule of the nftables table `{table}`"
+            )));
         }
     }
     Ok(None)

@@ -28,10 +28,26 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub const ALL: Parts = Parts { wire: true, ports: true, firewall: true };
-    pub const WIRE: Parts = Parts { wire: true, ports: false, firewall: false };
-    pub const PORTS: Parts = Parts { wire: false, ports: true, firewall: false };
-    pub const FIREWALL: Parts = Parts { wire: false, ports: false, firewall: true };
+    pub const ALL: Parts = Parts {
+        wire: true,
+        ports: true,
+        firewall: true,
+    };
+    pub const WIRE: Parts = Parts {
+        wire: true,
+        ports: false,
+        firewall: false,
+    };
+    pub const PORTS: Parts = Parts {
+        wire: false,
+        ports: true,
+        firewall: false,
+    };
+    pub const FIREWALL: Parts = Parts {
+        wire: false,
+        ports: false,
+        firewall: true,
+    };
 
     #[must_use]
     pub fn without(self, other: Parts) -> Parts {
@@ -48,7 +64,9 @@ impl Parts {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     #[default]
@@ -101,7 +119,12 @@ impl Mapping {
 impl Display for Mapping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.only_on() {
-            Some(ip) => write!(f, "{}/{}", SocketAddr::new(ip, self.host_port), self.protocol.name()),
+            Some(ip) => write!(
+                f,
+                "{}/{}",
+                SocketAddr::new(ip, self.host_port),
+                self.protocol.name()
+            ),
             None => write!(f, "{}/{}", self.host_port, self.protocol.name()),
         }
     }
@@ -128,15 +151,19 @@ pub struct Ports {
 
 impl Ports {
     pub fn target(&self, wanted: Family) -> Option<Cidr> {
-        self.targets.iter().copied().find(|target| family(*target) == wanted)
+        self.targets
+            .iter()
+            .copied()
+            .find(|target| family(*target) == wanted)
     }
 
     /// The mappings that lead to `target`, each with its family made explicit.
     pub fn leading_to(&self, target: Cidr) -> impl Iterator<Item = Mapping> {
-        let in_family = self
-            .mappings
-            .iter()
-            .filter(move |mapping| mapping.host_ip.is_none_or(|ip| ip.is_ipv4() == target.is_ipv4()));
+        let in_family = self.mappings.iter().filter(move |mapping| {
+            mapping
+                .host_ip
+                .is_none_or(|ip| ip.is_ipv4() == target.is_ipv4())
+        });
         in_family.map(move |mapping| Mapping {
             host_ip: mapping.host_ip.or(Some(target.everything().ip())),
             ..*mapping
@@ -144,14 +171,19 @@ impl Ports {
     }
 
     pub fn published(&self) -> impl Iterator<Item = Mapping> {
-        self.targets.iter().flat_map(|target| self.leading_to(*target))
+        self.targets
+            .iter()
+            .flat_map(|target| self.leading_to(*target))
     }
 
     /// One of our mappings that overlaps one of theirs.
     pub fn overlap(&self, theirs: &Ports) -> Option<Mapping> {
         let mut by_port: HashMap<_, Vec<Mapping>> = HashMap::new();
         theirs.published().for_each(|mapping| {
-            by_port.entry((mapping.protocol, mapping.host_port)).or_default().push(mapping)
+            by_port
+                .entry((mapping.protocol, mapping.host_port))
+                .or_default()
+                .push(mapping)
         });
         self.published().find(|ours| {
             by_port
@@ -170,12 +202,20 @@ impl Ports {
     }
 
     pub fn has_udp(&self) -> bool {
-        self.mappings.iter().any(|mapping| mapping.protocol == Protocol::Udp)
+        self.mappings
+            .iter()
+            .any(|mapping| mapping.protocol == Protocol::Udp)
     }
 
     /// The callers whose packets get the node's address, so that the pod's replies return through the node.
     pub fn masqueraded_callers(&self, target: Cidr) -> Option<Cidr> {
-        self.snat.then(|| if self.masq_all { target.everything() } else { target.subnet() })
+        self.snat.then(|| {
+            if self.masq_all {
+                target.everything()
+            } else {
+                target.subnet()
+            }
+        })
     }
 
     pub fn mark(&self) -> u32 {
@@ -223,14 +263,20 @@ impl Record {
 
     /// The record without what the reference names as we do: iptables chains, zone sources and files.
     pub(crate) fn without_shared_names(&self) -> Record {
-        let mut record = self.with_only(Parts { firewall: false, ..self.iptables_parts().others() });
+        let mut record = self.with_only(Parts {
+            firewall: false,
+            ..self.iptables_parts().others()
+        });
         record.files.clear();
         record
     }
 
     pub(super) fn parts(&self) -> Parts {
         Parts {
-            wire: self.masquerade.or(self.spoof_guard.map(|_| Backend::Nftables)).is_some(),
+            wire: self
+                .masquerade
+                .or(self.spoof_guard.map(|_| Backend::Nftables))
+                .is_some(),
             ports: self.ports.is_some(),
             firewall: self.firewall.is_some(),
         }
@@ -241,7 +287,11 @@ impl Record {
     }
 
     pub(super) fn isolation_in(&self, backend: Backend) -> Option<&Isolation> {
-        self.firewall.as_ref()?.isolation.as_ref().filter(|isolation| isolation.backend == backend)
+        self.firewall
+            .as_ref()?
+            .isolation
+            .as_ref()
+            .filter(|isolation| isolation.backend == backend)
     }
 
     pub(super) fn opening(&self) -> Option<&Opening> {
@@ -249,7 +299,10 @@ impl Record {
     }
 
     pub(crate) fn addresses_in(&self, wanted: Family) -> impl Iterator<Item = Cidr> {
-        self.addresses.iter().copied().filter(move |address| family(*address) == wanted)
+        self.addresses
+            .iter()
+            .copied()
+            .filter(move |address| family(*address) == wanted)
     }
 
     pub(super) fn iptables_parts(&self) -> Parts {
@@ -263,12 +316,22 @@ impl Record {
 
     pub(super) fn switch_to_iptables(&mut self, parts: Parts) {
         let masquerade = self.masquerade.as_mut().filter(|_| parts.wire);
-        let ports = self.ports.as_mut().filter(|_| parts.ports).map(|ports| &mut ports.backend);
-        masquerade.into_iter().chain(ports).for_each(|backend| *backend = Backend::Iptables);
+        let ports = self
+            .ports
+            .as_mut()
+            .filter(|_| parts.ports)
+            .map(|ports| &mut ports.backend);
+        masquerade
+            .into_iter()
+            .chain(ports)
+            .for_each(|backend| *backend = Backend::Iptables);
     }
 
     pub(super) fn turn(&self) -> (u32, cleat_cni::Attachment) {
-        (self.ports.as_ref().map_or(0, |ports| ports.order), self.owner.clone())
+        (
+            self.ports.as_ref().map_or(0, |ports| ports.order),
+            self.owner.clone(),
+        )
     }
 }
 
@@ -290,8 +353,15 @@ mod tests {
             ("0.0.0.0", "::", false),
             ("10.0.0.1", "10.0.0.2", false),
         ] {
-            assert_eq!((on(a).overlaps(&on(b)), on(b).overlaps(&on(a))), (overlap, overlap), "{a} {b}");
+            assert_eq!(
+                (on(a).overlaps(&on(b)), on(b).overlaps(&on(a))),
+                (overlap, overlap),
+                "{a} {b}"
+            );
         }
-        assert!(!on("").overlaps(&Mapping { protocol: Protocol::Udp, ..on("") }));
+        assert!(!on("").overlaps(&Mapping {
+            protocol: Protocol::Udp,
+            ..on("")
+        }));
     }
 }

@@ -19,19 +19,34 @@ fn is_udp(flow: &Flow) -> bool {
 }
 
 fn udp_mappings(ports: &Ports) -> impl Iterator<Item = (IpAddr, Mapping)> {
-    let all = ports
-        .targets
-        .iter()
-        .flat_map(|target| ports.leading_to(*target).map(|mapping| (target.ip(), mapping)));
+    let all = ports.targets.iter().flat_map(|target| {
+        ports
+            .leading_to(*target)
+            .map(|mapping| (target.ip(), mapping))
+    });
     all.filter(|(_, mapping)| mapping.protocol == Protocol::Udp)
 }
 
 impl Stale {
     /// The flows that will be stale once the record's `parts` are gone.
     pub fn after_removal(record: &Record, parts: Parts) -> Stale {
-        let ports = record.ports.iter().filter(|_| parts.ports).flat_map(udp_mappings);
-        let stale = Stale(ports.map(|(target, mapping)| (target, Some(mapping.host_port))).collect());
-        stale.and_udp_to(record.addresses.iter().filter(|_| record.stale_flows).map(|address| address.ip()))
+        let ports = record
+            .ports
+            .iter()
+            .filter(|_| parts.ports)
+            .flat_map(udp_mappings);
+        let stale = Stale(
+            ports
+                .map(|(target, mapping)| (target, Some(mapping.host_port)))
+                .collect(),
+        );
+        stale.and_udp_to(
+            record
+                .addresses
+                .iter()
+                .filter(|_| record.stale_flows)
+                .map(|address| address.ip()),
+        )
     }
 
     #[must_use]
@@ -49,7 +64,9 @@ impl Stale {
         Ok(if self.0.is_empty() {
             Ok(())
         } else {
-            conntrack::forget(|flow| is_udp(flow) && flow.destination != flow.responder && listed(flow))
+            conntrack::forget(|flow| {
+                is_udp(flow) && flow.destination != flow.responder && listed(flow)
+            })
         }?)
     }
 }
@@ -60,7 +77,9 @@ pub fn forget_addresses(dead: impl IntoIterator<Item = IpAddr>) -> Result<()> {
     Ok(if dead.is_empty() {
         Ok(())
     } else {
-        conntrack::forget(|flow| dead.contains(&flow.source.ip()) || dead.contains(&flow.responder.ip()))
+        conntrack::forget(|flow| {
+            dead.contains(&flow.source.ip()) || dead.contains(&flow.responder.ip())
+        })
     }?)
 }
 
@@ -81,7 +100,11 @@ pub fn forget_before(node: &Node, ports: &Ports) -> Result<()> {
                 && mapping.only_on().is_none_or(|ip| ip == asked)
         };
         is_udp(flow)
-            && by_port.get(&flow.destination.port()).is_some_and(|mappings| mappings.iter().any(meant))
-            && rtnl.route_to(asked).is_ok_and(|route| route.is_some_and(|route| route.local))
+            && by_port
+                .get(&flow.destination.port())
+                .is_some_and(|mappings| mappings.iter().any(meant))
+            && rtnl
+                .route_to(asked)
+                .is_ok_and(|route| route.is_some_and(|route| route.local))
     })?)
 }

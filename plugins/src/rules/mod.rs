@@ -27,24 +27,35 @@ pub struct Contested {
 
 /// Saves the record and makes the rules of its `parts`, unless one of its host ports is taken.
 /// `negotiable` lets a kernel without nftables NAT change the backend to iptables.
-pub fn add(node: &Node, record: &mut Record, parts: Parts, negotiable: bool) -> Result<Option<Contested>> {
+pub fn add(
+    node: &Node,
+    record: &mut Record,
+    parts: Parts,
+    negotiable: bool,
+) -> Result<Option<Contested>> {
     let _lock = node.lock_rules()?;
     let mut shared = false;
     if let Some(ports) = record.ports.as_mut().filter(|_| parts.ports) {
         let hints = node.hints()?;
-        if ports
-            .mappings
-            .iter()
-            .try_fold(false, |any, mapping| Ok::<_, Error>(any || hints.port_is_counted(mapping)?))?
-        {
-            for other in Record::all(node)?.into_iter().filter(|other| other.owner != record.owner) {
-                let Some((mapping, order)) =
-                    other.ports.as_ref().and_then(|theirs| Some((ports.overlap(theirs)?, theirs.order)))
+        if ports.mappings.iter().try_fold(false, |any, mapping| {
+            Ok::<_, Error>(any || hints.port_is_counted(mapping)?)
+        })? {
+            for other in Record::all(node)?
+                .into_iter()
+                .filter(|other| other.owner != record.owner)
+            {
+                let Some((mapping, order)) = other
+                    .ports
+                    .as_ref()
+                    .and_then(|theirs| Some((ports.overlap(theirs)?, theirs.order)))
                 else {
                     continue;
                 };
                 if other.owner.container != record.owner.container {
-                    return Ok(Some(Contested { mapping, holder: other }));
+                    return Ok(Some(Contested {
+                        mapping,
+                        holder: other,
+                    }));
                 }
                 (shared, ports.order) = (true, ports.order.max(order.saturating_add(1)));
             }
@@ -84,13 +95,22 @@ pub fn remove(node: &Node, record: &mut Record, parts: Parts) -> Result<()> {
         errors.note(conditional::remove(node, &going.tag()));
     }
     let addresses = going.ips();
-    errors.note(iptables::remove(node, &going.owner, going.iptables_parts(), &addresses));
+    errors.note(iptables::remove(
+        node,
+        &going.owner,
+        going.iptables_parts(),
+        &addresses,
+    ));
     errors.note(zones::set(&going, false));
     errors.finish()?;
     // With no room to write, losing the record is better than one that would bring the rules back.
-    staying.save(node).or_else(|_| Record::remove(node, &staying.tag(), &staying.addresses))?;
+    staying
+        .save(node)
+        .or_else(|_| Record::remove(node, &staying.tag(), &staying.addresses))?;
     *record = staying;
-    going.ports.map_or(Ok(()), |ports| node.hints()?.count_ports(&ports.mappings, -1))
+    going.ports.map_or(Ok(()), |ports| {
+        node.hints()?.count_ports(&ports.mappings, -1)
+    })
 }
 
 /// Removes rules that no record lists: the reference's, and ours if the record was lost. Returns whether
@@ -127,7 +147,9 @@ pub fn remove_inherited_ports(node: &Node, owner: &Attachment, target: IpAddr) -
     let _lock = node.lock_rules()?;
     node.changed();
     let in_iptables = iptables::remove(node, owner, Parts::PORTS, &[target]);
-    reference::remove(node, owner, Parts::PORTS, &[target]).and(in_iptables).map(drop)
+    reference::remove(node, owner, Parts::PORTS, &[target])
+        .and(in_iptables)
+        .map(drop)
 }
 
 /// Brings back every live pod's rules if our tables have been flushed. With intact tables this is cheap.
@@ -162,12 +184,14 @@ fn living(node: &Node) -> Result<Vec<Record>> {
 pub fn missing(node: &Node, wanted: &Record) -> Result<Option<String>> {
     for parts in [Parts::WIRE, Parts::PORTS, Parts::FIREWALL] {
         let wanted = wanted.with_only(parts);
-        let absent = match native::missing(node, &wanted)?.or(conditional::missing(node, &wanted)?) {
+        let absent = match native::missing(node, &wanted)?.or(conditional::missing(node, &wanted)?)
+        {
             None => iptables::missing(node, &wanted)?.or(zones::missing(&wanted)?),
             absent => absent,
         };
         if absent.is_some()
-            && !(Record::load(node, &wanted.tag())?.is_none_or(|record| !record.with_only(parts).has_rules())
+            && !(Record::load(node, &wanted.tag())?
+                .is_none_or(|record| !record.with_only(parts).has_rules())
                 && reference::has(node, &wanted)?)
         {
             return Ok(absent);
@@ -178,8 +202,11 @@ pub fn missing(node: &Node, wanted: &Record) -> Result<Option<String>> {
 
 /// CHECK: fails if a rule of `wanted` is missing.
 pub fn check(node: &Node, wanted: &Record) -> Result<()> {
-    missing(node, wanted)?
-        .map_or(Ok(()), |rule| Err(Error::mismatch(format!("{rule} is missing from the firewall"))))
+    missing(node, wanted)?.map_or(Ok(()), |rule| {
+        Err(Error::mismatch(format!(
+            "{rule} is missing from the firewall"
+        )))
+    })
 }
 
 fn family(address: cleat_cni::Cidr) -> Family {

@@ -14,14 +14,20 @@ fn zone(record: &Record) -> Option<&str> {
 }
 
 fn sources(record: &Record) -> impl Iterator<Item = String> {
-    record.addresses.iter().map(|address| Cidr::host(address.ip()).to_string())
+    record
+        .addresses
+        .iter()
+        .map(|address| Cidr::host(address.ip()).to_string())
 }
 
 pub(crate) fn set(record: &Record, member: bool) -> Result<()> {
-    let Some(zone) = zone(record) else { return Ok(()) };
+    let Some(zone) = zone(record) else {
+        return Ok(());
+    };
     match Firewalld::connect() {
         Some(mut firewalld) => {
-            Ok(sources(record).try_for_each(|source| firewalld.set_source(zone, &source, member))?)
+            Ok(sources(record)
+                .try_for_each(|source| firewalld.set_source(zone, &source, member))?)
         }
         None if member => Err(Error::new(
             Code::TRY_AGAIN,
@@ -33,12 +39,20 @@ pub(crate) fn set(record: &Record, member: bool) -> Result<()> {
 }
 
 pub(super) fn missing(record: &Record) -> Result<Option<String>> {
-    let Some(zone) = zone(record) else { return Ok(None) };
+    let Some(zone) = zone(record) else {
+        return Ok(None);
+    };
     let mut firewalld = Firewalld::connect();
     for source in sources(record) {
-        if firewalld.as_mut().map(|firewalld| firewalld.has_source(zone, &source)).transpose()? != Some(true)
+        if firewalld
+            .as_mut()
+            .map(|firewalld| firewalld.has_source(zone, &source))
+            .transpose()?
+            != Some(true)
         {
-            return Ok(Some(format!("the source {source} of firewalld's zone {zone:?}")));
+            return Ok(Some(format!(
+                "the source {source} of firewalld's zone {zone:?}"
+            )));
         }
     }
     Ok(None)

@@ -44,8 +44,10 @@ pub struct Keys {
 impl Keys {
     /// `args.cni` wins over `runtimeConfig`, that over `CNI_ARGS`, and that over the config's own keys.
     fn read(call: &Call) -> Result<Keys> {
-        let (mut own, args): (Keys, Keys) =
-            (call.typed()?, call.nested(&["args", "cni"])?.unwrap_or_default());
+        let (mut own, args): (Keys, Keys) = (
+            call.typed()?,
+            call.nested(&["args", "cni"])?.unwrap_or_default(),
+        );
         own.sysctl.extend(args.sysctl);
         Ok(Keys {
             mac: args
@@ -62,7 +64,13 @@ impl Keys {
     }
 
     fn link_change(&self) -> LinkChange {
-        let Keys { promisc: promiscuous, mtu, allmulti: all_multicast, queue_length, .. } = *self;
+        let Keys {
+            promisc: promiscuous,
+            mtu,
+            allmulti: all_multicast,
+            queue_length,
+            ..
+        } = *self;
         LinkChange {
             mac: self.mac.map(|mac| mac.0),
             promiscuous,
@@ -75,14 +83,21 @@ impl Keys {
 
     /// The present values of the settings that `self` names.
     fn present(&self, pod: &Pod) -> Result<Keys> {
-        let link: Link =
-            if self.link_change() == LinkChange::default() { Link::default() } else { pod.interface()? };
+        let link: Link = if self.link_change() == LinkChange::default() {
+            Link::default()
+        } else {
+            pod.interface()?
+        };
         let mut sysctl = BTreeMap::new();
         for key in self.sysctl.keys() {
             let path = sysctls::path(key, &pod.ifname)?;
             // Some can only be written.
-            sysctl
-                .extend(pod.namespace.enter(|| sysctl::read(&path))?.ok().map(|value| (key.clone(), value)));
+            sysctl.extend(
+                pod.namespace
+                    .enter(|| sysctl::read(&path))?
+                    .ok()
+                    .map(|value| (key.clone(), value)),
+            );
         }
         Ok(Keys {
             sysctl,
@@ -100,13 +115,15 @@ impl Keys {
         for (key, value) in &self.sysctl {
             let path = sysctls::path(key, &pod.ifname)?;
             let written = pod.namespace.enter(|| sysctl::write(&path, value))?;
-            errors.note(
-                written.map_err(|error| Error::config("sysctl", format!("{error}; correct or remove it"))),
-            );
+            errors.note(written.map_err(|error| {
+                Error::config("sysctl", format!("{error}; correct or remove it"))
+            }));
         }
         if self.link_change() != LinkChange::default() {
-            errors
-                .note(pod.interface().and_then(|link| Ok(pod.rtnl.change_link(&link, &self.link_change())?)));
+            errors.note(
+                pod.interface()
+                    .and_then(|link| Ok(pod.rtnl.change_link(&link, &self.link_change())?)),
+            );
         }
         errors.finish()
     }
@@ -114,7 +131,10 @@ impl Keys {
 
 /// Whether this plugin has changed the attachment's settings on purpose.
 pub fn has_tuned(record: &Record) -> bool {
-    record.files.iter().any(|file| file.ends_with(backup_name(&record.owner)))
+    record
+        .files
+        .iter()
+        .any(|file| file.ends_with(backup_name(&record.owner)))
 }
 
 fn backup_name(owner: &Attachment) -> String {
@@ -122,13 +142,20 @@ fn backup_name(owner: &Attachment) -> String {
 }
 
 fn backup_path(call: &Call) -> Result<PathBuf> {
-    let (directory, owner) =
-        (call.nested(&["dataDir"])?.unwrap_or(PathBuf::from("/run/cni/tuning")), call.attachment()?);
+    let (directory, owner) = (
+        call.nested(&["dataDir"])?
+            .unwrap_or(PathBuf::from("/run/cni/tuning")),
+        call.attachment()?,
+    );
     Ok(std::path::absolute(directory.join(backup_name(&owner)))?)
 }
 
 fn add(node: &Node, call: &Call) -> Result<Outcome> {
-    let (keys, mut outcome, backup) = (Keys::read(call)?, call.required_previous()?, backup_path(call)?);
+    let (keys, mut outcome, backup) = (
+        Keys::read(call)?,
+        call.required_previous()?,
+        backup_path(call)?,
+    );
     if keys == Keys::default() {
         return Ok(outcome);
     }
@@ -141,10 +168,18 @@ fn add(node: &Node, call: &Call) -> Result<Outcome> {
     if first {
         record.files.push(backup.clone());
     }
-    let saved = if first { record.save(node).and_then(|()| save(&backup, &before)) } else { Ok(()) };
+    let saved = if first {
+        record.save(node).and_then(|()| save(&backup, &before))
+    } else {
+        Ok(())
+    };
     if let Err(error) = saved.and_then(|()| keys.apply(&pod)) {
         let _ = before.apply(&pod);
-        node.in_passing(if first { forget(node, &record.tag(), &backup) } else { Ok(()) });
+        node.in_passing(if first {
+            forget(node, &record.tag(), &backup)
+        } else {
+            Ok(())
+        });
         return Err(error);
     }
     for interface in outcome
@@ -178,7 +213,9 @@ fn forget(node: &Node, tag: &Tag, backup: &Path) -> Result<()> {
 }
 
 fn del(node: &Node, call: &Call) -> Result<()> {
-    let (Ok(backup), tag) = (backup_path(call), Tag::of(&call.attachment()?)) else { return Ok(()) };
+    let (Ok(backup), tag) = (backup_path(call), Tag::of(&call.attachment()?)) else {
+        return Ok(());
+    };
     let _lock = node.lock_attachment(&tag)?;
     let saved = text::read_file(&backup)
         .ok()
@@ -204,10 +241,15 @@ fn check(_: &Node, call: &Call) -> Result<()> {
     let found = wanted.present(&Pod::open(call)?)?;
     // The kernel separates a sysctl's numbers with tabs.
     let same = |key: &String, value: &String| {
-        found.sysctl.get(key).is_none_or(|now| now.split_whitespace().eq(value.split_whitespace()))
+        found
+            .sysctl
+            .get(key)
+            .is_none_or(|now| now.split_whitespace().eq(value.split_whitespace()))
     };
     if let Some((key, value)) = wanted.sysctl.iter().find(|(key, value)| !same(key, value)) {
-        return Err(Error::mismatch(format!("the pod's sysctl {key} is no longer {value:?}")));
+        return Err(Error::mismatch(format!(
+            "the pod's sysctl {key} is no longer {value:?}"
+        )));
     }
     if wanted.link_change() != found.link_change() {
         return Err(Error::mismatch(

@@ -44,7 +44,8 @@ impl Ipam {
             .flatten()
             .map(|name| Delegate::find("ipam.type", &name, &call.env.path))
             .transpose()?;
-        let is_own = |it: &Delegate| matches!(it, Delegate::BuiltIn(plugin) if plugin.name == "host-local");
+        let is_own =
+            |it: &Delegate| matches!(it, Delegate::BuiltIn(plugin) if plugin.name == "host-local");
         Ok(delegate.filter(|delegate| !is_own(delegate)))
     }
 
@@ -64,7 +65,11 @@ impl Ipam {
     }
 
     pub(super) fn delegate(&self) -> Option<&Delegate> {
-        if let Ipam::Other(delegate, _) = self { Some(delegate) } else { None }
+        if let Ipam::Other(delegate, _) = self {
+            Some(delegate)
+        } else {
+            None
+        }
     }
 }
 
@@ -77,7 +82,14 @@ impl Wiring<'_> {
             Ipam::None => return Ok(Outcome::default()),
             Ipam::HostLocal(config) => {
                 let origin = Origin::Pod(life::trace(node, self.record.nsid.unwrap_or_default())?);
-                Allocation { node, config, owner, origin, wired: Some(Wired { link, segment }) }.run()?
+                Allocation {
+                    node,
+                    config,
+                    owner,
+                    origin,
+                    wired: Some(Wired { link, segment }),
+                }
+                .run()?
             }
             Ipam::Other(delegate, store) => {
                 claim::adopt_foreign_pods(node, link, false)?;
@@ -95,14 +107,22 @@ impl Wiring<'_> {
                 "the IPAM plugin returned no address; give it one to hand out",
             ));
         }
-        outcome.ips.iter().try_for_each(|ip| self.claim(link, segment, ip.address.ip()))?;
-        Ok(Outcome { interfaces: Vec::new(), ..outcome })
+        outcome
+            .ips
+            .iter()
+            .try_for_each(|ip| self.claim(link, segment, ip.address.ip()))?;
+        Ok(Outcome {
+            interfaces: Vec::new(),
+            ..outcome
+        })
     }
 
     /// Another program's host-local cannot reclaim, so we do it in its store. Returns whether anything went.
     fn reclaim_from(&self, directory: Option<&Path>) -> Result<bool> {
         let (node, network) = (self.node, &self.record.owner.network);
-        let Some(directory) = directory.filter(|_| node.settings.reclaim) else { return Ok(false) };
+        let Some(directory) = directory.filter(|_| node.settings.reclaim) else {
+            return Ok(false);
+        };
         let leases = reclaim::locked_listing(node, directory)?;
         let harvest = reclaim::leases(
             node,
@@ -117,13 +137,21 @@ impl Wiring<'_> {
     fn claim(&self, link: &Link, segment: Segment, ip: IpAddr) -> Result<()> {
         // An answer may hold the same address twice.
         while !segment.claim(self.node, link, ip)?
-            && segment.holder(self.node, ip)?.is_none_or(|holder| holder.index != link.index)
+            && segment
+                .holder(self.node, ip)?
+                .is_none_or(|holder| holder.index != link.index)
         {
             segment.await_free(self.node, ip, link, "have the IPAM give another")?;
         }
         // A call that adds a gateway looks for claims under this lock, so one of the two sees the other.
-        let bridge = self.record.wire.as_ref().and_then(|wire| wire.bridge.as_deref());
-        let _lock = bridge.map(|bridge| self.node.lock_bridge(bridge, false)).transpose()?;
+        let bridge = self
+            .record
+            .wire
+            .as_ref()
+            .and_then(|wire| wire.bridge.as_deref());
+        let _lock = bridge
+            .map(|bridge| self.node.lock_bridge(bridge, false))
+            .transpose()?;
         if segment.is_the_nodes(self.node, ip)? {
             return Err(Error::conflict(format!(
                 "the address {ip} is the node's own; have the IPAM give another"

@@ -38,7 +38,10 @@ impl Keys {
         if keys.mtu != 0 && !(68..=65535).contains(&keys.mtu) {
             return Err(Error::config(
                 "mtu",
-                format!("{} is out of range; use 68 to 65535, or 0 for the default", keys.mtu),
+                format!(
+                    "{} is out of range; use 68 to 65535, or 0 for the default",
+                    keys.mtu
+                ),
             ));
         }
         Ok(keys)
@@ -49,7 +52,11 @@ impl Keys {
     }
 
     fn masquerade(&self, node: &Node) -> Option<Backend> {
-        self.ip_masq.then(|| self.ip_masq_backend.or(node.settings.backend).unwrap_or(Backend::Nftables))
+        self.ip_masq.then(|| {
+            self.ip_masq_backend
+                .or(node.settings.backend)
+                .unwrap_or(Backend::Nftables)
+        })
     }
 }
 
@@ -83,20 +90,43 @@ pub fn add(
     ipam: Ipam,
     steps: impl FnOnce(&mut Wiring) -> Result<Outcome>,
 ) -> Result<Outcome> {
-    let (keys, pod, tag) = (Keys::read(call)?, Pod::open(call)?, Tag::of(&call.attachment()?));
+    let (keys, pod, tag) = (
+        Keys::read(call)?,
+        Pod::open(call)?,
+        Tag::of(&call.attachment()?),
+    );
     let _lock = node.lock_attachment(&tag)?;
     let mut record = Record::new(call, Some(life::witness(node, &pod.namespace)?))?;
-    record.wire = Some(Wire { store: ipam.store().map(Into::into), ..wire });
-    record.files.extend(node.container_files.get().map(|directory| directory.join(&*record.owner.container)));
-    let mut wiring = Wiring { node, call, keys, ipam, pod, record, asked_ipam: false };
+    record.wire = Some(Wire {
+        store: ipam.store().map(Into::into),
+        ..wire
+    });
+    record.files.extend(
+        node.container_files
+            .get()
+            .map(|directory| directory.join(&*record.owner.container)),
+    );
+    let mut wiring = Wiring {
+        node,
+        call,
+        keys,
+        ipam,
+        pod,
+        record,
+        asked_ipam: false,
+    };
     wiring.clear_earlier(&tag)?;
     node.in_passing(reclaim::sweep(node, &tag));
     let outcome = wiring.record.save(node).and_then(|()| steps(&mut wiring));
     if outcome.is_err() {
         let ipam = wiring.ipam.delegate().filter(|_| wiring.asked_ipam);
         node.in_passing(
-            Teardown { call: Some(call), ipam, ..Teardown::new(node, &wiring.record.owner, Reason::Undo) }
-                .all(),
+            Teardown {
+                call: Some(call),
+                ipam,
+                ..Teardown::new(node, &wiring.record.owner, Reason::Undo)
+            }
+            .all(),
         );
     }
     outcome
@@ -107,11 +137,16 @@ impl Wiring<'_> {
     fn clear_earlier(&self, tag: &Tag) -> Result<()> {
         let (node, owner, link) = (self.node, &self.record.owner, tag.link(self.node)?);
         let taken = |what: String| {
-            Err(Error::conflict(format!("{what}; send DEL first, or use another interface name")))
+            Err(Error::conflict(format!(
+                "{what}; send DEL first, or use another interface name"
+            )))
         };
         match link.as_ref().filter(|link| !link.alias.is_empty()) {
             Some(link) if link.peer_nsid == self.record.nsid => {
-                return taken(format!("the pod already has the interface {}", owner.ifname));
+                return taken(format!(
+                    "the pod already has the interface {}",
+                    owner.ifname
+                ));
             }
             Some(link) if !Fading::await_any(node, Fading::of_link(node, link)?.as_slice())? => {
                 return taken(format!(
@@ -121,7 +156,9 @@ impl Wiring<'_> {
             }
             _ => {}
         }
-        let ours_unfinished = link.as_ref().is_some_and(|link| link.peer_nsid == self.record.nsid);
+        let ours_unfinished = link
+            .as_ref()
+            .is_some_and(|link| link.peer_nsid == self.record.nsid);
         if !ours_unfinished && self.pod.rtnl.link(&owner.ifname)?.is_some() {
             return taken(format!("the pod already has an interface {}", owner.ifname));
         }
@@ -138,7 +175,10 @@ impl Wiring<'_> {
                 ..Teardown::new(node, owner, Reason::Superseded)
             }
             .all()?;
-            node.repaired(format!("removed what an earlier ADD of container {:.12} left", owner.container));
+            node.repaired(format!(
+                "removed what an earlier ADD of container {:.12} left",
+                owner.container
+            ));
         }
         Ok(())
     }
@@ -156,9 +196,11 @@ impl Wiring<'_> {
             peer_mac: mac.map(|mac| mac.0),
             peer_namespace: Some(&self.pod.namespace),
         });
-        if let Some(bridge) = bridge
-            .filter(|_| created.as_ref().is_err_and(|error| cleat_net::errno(error) == Some(Errno::EXFULL)))
-        {
+        if let Some(bridge) = bridge.filter(|_| {
+            created
+                .as_ref()
+                .is_err_and(|error| cleat_net::errno(error) == Some(Errno::EXFULL))
+        }) {
             let problem = format!(
                 "the bridge {} is full: Linux allows 1023 ports; use a second bridge, or the ptp plugin",
                 bridge.name
@@ -167,7 +209,10 @@ impl Wiring<'_> {
         }
         created?;
         let link = rtnl.link(&name)?.ok_or_else(|| {
-            Error::new(Code::TRY_AGAIN, format!("{name} vanished as it was made; try again"))
+            Error::new(
+                Code::TRY_AGAIN,
+                format!("{name} vanished as it was made; try again"),
+            )
         })?;
         rtnl.add_altname(&link, &tag.altname())?;
         Ok(link)
@@ -186,8 +231,12 @@ impl Wiring<'_> {
                 .collect();
         }
         reclaim::predecessors(node, record)?;
-        (record.masquerade, record.spoof_guard) =
-            (self.keys.masquerade(node).filter(|_| !outcome.ips.is_empty()), spoof_guard);
+        (record.masquerade, record.spoof_guard) = (
+            self.keys
+                .masquerade(node)
+                .filter(|_| !outcome.ips.is_empty()),
+            spoof_guard,
+        );
         if record.has_rules() {
             rules::add(
                 node,
@@ -198,14 +247,17 @@ impl Wiring<'_> {
             .map(drop)
         } else {
             node.in_passing(rules::restore_if_flushed(node));
-            record.save(node).and_then(|()| record.point_addresses_here(node))
+            record
+                .save(node)
+                .and_then(|()| record.point_addresses_here(node))
         }
     }
 
     /// Makes the node a router for the pod's address families.
     pub fn enable_forwarding(&self) -> Result<()> {
-        for family in
-            Family::BOTH.into_iter().filter(|family| self.record.addresses_in(*family).next().is_some())
+        for family in Family::BOTH
+            .into_iter()
+            .filter(|family| self.record.addresses_in(*family).next().is_some())
         {
             if !self.node.rtnl()?.forwards(family)? {
                 sysctl::write(sysctl::forwarding(family), "1")?;
@@ -225,7 +277,13 @@ impl Wiring<'_> {
         let alias = Some(format!("{ALIAS}{}", self.record.owner))
             .filter(|alias| alias.len() < 256)
             .unwrap_or(ALIAS.into());
-        self.node.rtnl()?.change_link(link, &LinkChange { alias: Some(alias), ..LinkChange::default() })?;
+        self.node.rtnl()?.change_link(
+            link,
+            &LinkChange {
+                alias: Some(alias),
+                ..LinkChange::default()
+            },
+        )?;
         Ok(outcome)
     }
 }
@@ -233,7 +291,10 @@ impl Wiring<'_> {
 /// DEL. It reads as little of the config as it can, so that a bad key cannot keep a pod.
 pub fn del(node: &Node, call: &Call, kind: LinkKind) -> Result<()> {
     let (owner, mut errors) = (call.attachment()?, Errors::default());
-    let (store, delegate) = (Ipam::store_of(call), errors.note(Ipam::delegate_of(call)).flatten());
+    let (store, delegate) = (
+        Ipam::store_of(call),
+        errors.note(Ipam::delegate_of(call)).flatten(),
+    );
     let _lock = node.lock_attachment(&Tag::of(&owner))?;
     let asked = Teardown::new(node, &owner, Reason::Asked);
     errors.note(
@@ -256,14 +317,19 @@ pub fn gc(node: &Node, call: &Call, kind: LinkKind) -> Result<()> {
         .and_then(|store| errors.note(host_local::leases_for_gc(node, call, store)))
         .unwrap_or_default();
     let remove = |owner: &_| {
-        Teardown { kind: Some(kind), store: store.as_deref(), ..Teardown::new(node, owner, Reason::Asked) }
-            .all()
+        Teardown {
+            kind: Some(kind),
+            store: store.as_deref(),
+            ..Teardown::new(node, owner, Reason::Asked)
+        }
+        .all()
     };
     errors.note(reclaim::unlisted(node, call, &leases, remove));
-    errors.note(
-        Ipam::delegate_of(call)
-            .and_then(|delegate| delegate.map(|delegate| delegate.run(node, call, Verb::Gc)).transpose()),
-    );
+    errors.note(Ipam::delegate_of(call).and_then(|delegate| {
+        delegate
+            .map(|delegate| delegate.run(node, call, Verb::Gc))
+            .transpose()
+    }));
     errors.finish()
 }
 
@@ -277,7 +343,13 @@ pub fn status(node: &Node, call: &Call, segment: Segment) -> Result<()> {
 }
 
 /// The part of CHECK that bridge and ptp share. Returns the node's end of the pod's link.
-pub fn check(node: &Node, call: &Call, previous: &Outcome, spoof_checked: bool, up: bool) -> Result<Link> {
+pub fn check(
+    node: &Node,
+    call: &Call,
+    previous: &Outcome,
+    spoof_checked: bool,
+    up: bool,
+) -> Result<Link> {
     let (keys, pod) = (Keys::read(call)?, Pod::open(call)?);
     let inner = check_interface(&pod, previous, up)?;
     let link = pod
@@ -293,25 +365,42 @@ pub fn check(node: &Node, call: &Call, previous: &Outcome, spoof_checked: bool, 
             .and_then(|listed| listed.mac.as_ref())
             .is_some_and(|listed| !listed.eq_ignore_ascii_case(&mac))
     {
-        return Err(Error::mismatch(format!("the host link {} is down, or its MAC has changed", link.name)));
+        return Err(Error::mismatch(format!(
+            "the host link {} is down, or its MAC has changed",
+            link.name
+        )));
     }
     if let Some(name) = Ipam::name(call)? {
-        crate::delegate::Delegate::find("ipam.type", &name, &call.env.path)?.run(node, call, Verb::Check)?;
+        crate::delegate::Delegate::find("ipam.type", &name, &call.env.path)?.run(
+            node,
+            call,
+            Verb::Check,
+        )?;
     }
     let mut wanted = Record::new(call, None)?;
     let recorded = Record::load(node, &wanted.tag())?;
-    if inner.mtu > link.mtu && recorded.as_ref().is_some_and(|record| !tuning::has_tuned(record)) {
+    if inner.mtu > link.mtu
+        && recorded
+            .as_ref()
+            .is_some_and(|record| !tuning::has_tuned(record))
+    {
         return Err(Error::mismatch(format!(
             "the pod's MTU {} is above its link's {}, so large packets are lost",
             inner.mtu, link.mtu
         )));
     }
     wanted.addresses = previous.addresses_of(&pod.ifname);
-    wanted.masquerade = keys
-        .masquerade(node)
-        .map(|backend| recorded.as_ref().and_then(|record| record.masquerade).unwrap_or(backend));
-    wanted.spoof_guard =
-        spoof_checked.then(|| recorded.and_then(|record| record.spoof_guard).unwrap_or(Mac(inner.mac)));
+    wanted.masquerade = keys.masquerade(node).map(|backend| {
+        recorded
+            .as_ref()
+            .and_then(|record| record.masquerade)
+            .unwrap_or(backend)
+    });
+    wanted.spoof_guard = spoof_checked.then(|| {
+        recorded
+            .and_then(|record| record.spoof_guard)
+            .unwrap_or(Mac(inner.mac))
+    });
     rules::check(node, &wanted).map(|()| link)
 }
 
@@ -321,10 +410,16 @@ pub fn check_gateways(node: &Node, link: &Link, previous: &Outcome) -> Result<()
     for gateway in previous.ips.iter().filter_map(|ip| ip.gateway) {
         let forwarding = sysctl::forwarding(Family::of(gateway));
         if !held.iter().any(|address| address.network.ip() == gateway) {
-            return Err(Error::mismatch(format!("{} lacks the gateway address {gateway}", link.name)));
+            return Err(Error::mismatch(format!(
+                "{} lacks the gateway address {gateway}",
+                link.name
+            )));
         }
         if sysctl::read(forwarding).is_ok_and(|value| value == "0") {
-            return Err(Error::mismatch(format!("forwarding is off: {} is 0", sysctl::dotted(forwarding))));
+            return Err(Error::mismatch(format!(
+                "forwarding is off: {} is 0",
+                sysctl::dotted(forwarding)
+            )));
         }
     }
     Ok(())

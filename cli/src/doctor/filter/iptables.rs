@@ -26,16 +26,23 @@ pub(super) fn read(nft: &Nft) -> Result<Vec<Table>> {
             // Reading a table that is not in use would load it. A native nftables table may have the same name.
             let is_in_use = |name: &&str| {
                 let has = |(chain, _): &(&str, Hook)| {
-                    flavours_with_chain(nft, family, name, chain).is_ok_and(|it| it.contains(&flavour))
+                    flavours_with_chain(nft, family, name, chain)
+                        .is_ok_and(|it| it.contains(&flavour))
                 };
-                flavour.has_table(nft, family, name) && (flavour == Flavour::Legacy || HOOKS.iter().any(has))
+                flavour.has_table(nft, family, name)
+                    && (flavour == Flavour::Legacy || HOOKS.iter().any(has))
             };
             for name in TABLES.into_iter().filter(is_in_use) {
                 let saved = program(family, Some(flavour))?.read(name)?;
                 let command = format!("{}-{suffix}", family.pick("iptables", "ip6tables"));
-                tables.push(table(&command, name, family, saved.chains(), saved.saved(), |chain| {
-                    saved.drops_by_default(chain)
-                }));
+                tables.push(table(
+                    &command,
+                    name,
+                    family,
+                    saved.chains(),
+                    saved.saved(),
+                    |chain| saved.drops_by_default(chain),
+                ));
             }
         }
     }
@@ -51,24 +58,42 @@ pub(super) fn table<'a>(
     rules: impl Iterator<Item = &'a str>,
     drops_by_default: impl Fn(&str) -> bool,
 ) -> Table {
-    let command = if name == "filter" { command.into() } else { format!("{command} -t {name}") };
-    let mut chains: HashMap<String, Vec<Rule>> = chains.map(|chain| (chain.into(), Vec::new())).collect();
+    let command = if name == "filter" {
+        command.into()
+    } else {
+        format!("{command} -t {name}")
+    };
+    let mut chains: HashMap<String, Vec<Rule>> =
+        chains.map(|chain| (chain.into(), Vec::new())).collect();
     for line in rules {
         let words = words(line);
-        let Some((chain, options)) = words.split_first() else { continue };
+        let Some((chain, options)) = words.split_first() else {
+            continue;
+        };
         let (tests, action) = rule(options, |target| chains.contains_key(target));
         let text = format!("the rule `{command} -A {line}`");
-        chains.entry((*chain).into()).or_default().push(Rule { tests, action, text });
+        chains.entry((*chain).into()).or_default().push(Rule {
+            tests,
+            action,
+            text,
+        });
     }
-    let bases =
-        HOOKS.into_iter().filter(|(chain, _)| chains.contains_key(*chain)).map(|(chain, hook)| Base {
+    let bases = HOOKS
+        .into_iter()
+        .filter(|(chain, _)| chains.contains_key(*chain))
+        .map(|(chain, hook)| Base {
             chain: chain.into(),
             hook,
             drop_policy: drops_by_default(chain)
                 .then(|| format!("the policy of {chain} in {command} is DROP")),
             insert: format!("{command} -I {chain}"),
         });
-    Table { family: Some(family), is_iptables: true, bases: bases.collect(), chains }
+    Table {
+        family: Some(family),
+        is_iptables: true,
+        bases: bases.collect(),
+        chains,
+    }
 }
 
 /// Splits at the spaces outside quotes.
@@ -85,14 +110,18 @@ fn words(line: &str) -> Vec<&str> {
 fn rule(words: &[&str], is_chain: impl Fn(&str) -> bool) -> (Vec<(Test, bool)>, Action) {
     let (mut tests, mut negated, mut words) = (Vec::new(), false, words.iter().copied().peekable());
     while let Some(option) = words.next() {
-        let value = words.next_if(|word| option != "!" && !word.starts_with(['-', '!'])).unwrap_or_default();
+        let value = words
+            .next_if(|word| option != "!" && !word.starts_with(['-', '!']))
+            .unwrap_or_default();
         let action = match (option, value) {
             ("!" | "-m" | "--comment", _) => None,
             ("-j", "ACCEPT") => Some(Action::Accept),
             ("-j", "DROP" | "REJECT") => Some(Action::Drop),
             ("-j", "RETURN") => Some(Action::Return),
             ("-j", "MARK" | "CONNMARK") => Some(Action::Mark),
-            ("-j", "LOG" | "NFLOG" | "TCPMSS" | "CT" | "NOTRACK" | "CHECKSUM") => Some(Action::Continue),
+            ("-j", "LOG" | "NFLOG" | "TCPMSS" | "CT" | "NOTRACK" | "CHECKSUM") => {
+                Some(Action::Continue)
+            }
             ("-j", chain) if is_chain(chain) => Some(Action::Jump(chain.into())),
             ("-g", chain) => Some(Action::Goto(chain.into())),
             ("-j", _) => Some(Action::Unknown),

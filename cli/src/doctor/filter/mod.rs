@@ -116,16 +116,32 @@ impl Firewall {
 
     /// An accept in one table does not undo a drop in another, so each is followed by itself.
     pub fn blocks(&self, hook: Hook, packet: &Packet) -> impl Iterator<Item = Block> {
-        let tables = self.0.iter().filter(|table| table.family.is_none_or(|family| family == packet.family));
+        let tables = self
+            .0
+            .iter()
+            .filter(|table| table.family.is_none_or(|family| family == packet.family));
         let bases = tables.flat_map(|table| table.bases.iter().map(move |base| (table, base)));
-        bases.filter(move |(_, base)| base.hook == hook).filter_map(|(table, base)| {
-            let (cause, is_wholesale) = match (Walk { table, packet, marked: false }).chain(&base.chain, 0) {
-                End::Accepted => return None,
-                End::Dropped(rule, is_wholesale) => (rule.text.clone(), is_wholesale),
-                End::Returned => (base.drop_policy.clone()?, true),
-            };
-            Some(Block { cause, is_wholesale, is_iptables: table.is_iptables, insert: base.insert.clone() })
-        })
+        bases
+            .filter(move |(_, base)| base.hook == hook)
+            .filter_map(|(table, base)| {
+                let (cause, is_wholesale) = match (Walk {
+                    table,
+                    packet,
+                    marked: false,
+                })
+                .chain(&base.chain, 0)
+                {
+                    End::Accepted => return None,
+                    End::Dropped(rule, is_wholesale) => (rule.text.clone(), is_wholesale),
+                    End::Returned => (base.drop_policy.clone()?, true),
+                };
+                Some(Block {
+                    cause,
+                    is_wholesale,
+                    is_iptables: table.is_iptables,
+                    insert: base.insert.clone(),
+                })
+            })
     }
 }
 
@@ -152,8 +168,10 @@ impl<'a> Walk<'a> {
         // After a doubtful way out of the chain, none of its drops is certain.
         let mut may_have_left = false;
         for rule in rules {
-            let outcomes =
-                rule.tests.iter().map(|(test, negated)| self.holds(test).map(|holds| holds != *negated));
+            let outcomes = rule
+                .tests
+                .iter()
+                .map(|(test, negated)| self.holds(test).map(|holds| holds != *negated));
             let outcomes: Vec<Option<bool>> = outcomes.collect();
             if outcomes.contains(&Some(false)) {
                 continue;
@@ -185,9 +203,11 @@ impl<'a> Walk<'a> {
         };
         let named = |names: &[String], link: &Option<String>| {
             let fits = |name: &String, link: &String| {
-                name.strip_suffix('*').map_or(name == link, |start| link.starts_with(start))
+                name.strip_suffix('*')
+                    .map_or(name == link, |start| link.starts_with(start))
             };
-            link.as_ref().map(|link| names.iter().any(|name| fits(name, link)))
+            link.as_ref()
+                .map(|link| names.iter().any(|name| fits(name, link)))
         };
         match test {
             Test::Source(networks) => within(networks, self.packet.source),
@@ -196,7 +216,9 @@ impl<'a> Walk<'a> {
             Test::From(names) | Test::To(names) if names[..] == ["lo"] => Some(false),
             Test::From(names) => named(names, &self.packet.from),
             Test::To(names) => named(names, &self.packet.to),
-            Test::Port(ranges) => Some(ranges.iter().any(|range| range.contains(&self.packet.port))),
+            Test::Port(ranges) => {
+                Some(ranges.iter().any(|range| range.contains(&self.packet.port)))
+            }
             Test::Marked => (!self.marked).then_some(false),
             Test::Settled(holds) => Some(*holds),
             Test::Unknown => None,
@@ -206,7 +228,9 @@ impl<'a> Walk<'a> {
 
 /// An address, with or without a prefix length.
 fn network(text: &str) -> Option<Cidr> {
-    text.parse().ok().or_else(|| text.parse().ok().map(Cidr::host))
+    text.parse()
+        .ok()
+        .or_else(|| text.parse().ok().map(Cidr::host))
 }
 
 #[cfg(test)]
@@ -216,12 +240,27 @@ mod tests {
     /// The cause for which FORWARD, with a policy of DROP, stops a pod's DNS query.
     fn cause(rules: &[&str]) -> Option<String> {
         let chains = ["FORWARD", "SUB"].into_iter();
-        let table =
-            iptables::table("iptables", "filter", Family::V4, chains, rules.iter().copied(), |_| true);
+        let table = iptables::table(
+            "iptables",
+            "filter",
+            Family::V4,
+            chains,
+            rules.iter().copied(),
+            |_| true,
+        );
         let (source, from) = ("10.1.0.2".parse().ok(), Some("cni0".into()));
-        let packet =
-            Packet { family: Family::V4, source, destination: None, from, to: Some("eth0".into()), port: 53 };
-        Firewall(vec![table]).blocks(Hook::Forward, &packet).next().map(|block| block.cause)
+        let packet = Packet {
+            family: Family::V4,
+            source,
+            destination: None,
+            from,
+            to: Some("eth0".into()),
+            port: 53,
+        };
+        Firewall(vec![table])
+            .blocks(Hook::Forward, &packet)
+            .next()
+            .map(|block| block.cause)
     }
 
     #[test]
@@ -247,8 +286,16 @@ mod tests {
             &["FORWARD -j SUB", "SUB -s 10.1.0.0/16 -j ACCEPT"][..],
             &["FORWARD -i cni+ ! -o cni0 -j ACCEPT"],
             &["FORWARD -m set --match-set pods src -j ACCEPT"],
-            &["FORWARD -j MARK --set-xmark 0x1/0x1", "FORWARD -m mark --mark 0x1/0x1 -j ACCEPT"],
-            &["FORWARD -j SUB", "SUB -d 10.9.0.0/16 -j RETURN", "SUB -j DROP", "FORWARD -j ACCEPT"],
+            &[
+                "FORWARD -j MARK --set-xmark 0x1/0x1",
+                "FORWARD -m mark --mark 0x1/0x1 -j ACCEPT",
+            ],
+            &[
+                "FORWARD -j SUB",
+                "SUB -d 10.9.0.0/16 -j RETURN",
+                "SUB -j DROP",
+                "FORWARD -j ACCEPT",
+            ],
             &["FORWARD -j FORWARD"],
         ] {
             assert_eq!(cause(rules), None, "{rules:?}");
@@ -257,8 +304,11 @@ mod tests {
 
     #[test]
     fn the_rule_that_drops_is_named() {
-        let rules =
-            ["FORWARD -j SUB", "FORWARD -j ACCEPT", "SUB -p udp -m udp --dport 53 -j REJECT --reject-with x"];
+        let rules = [
+            "FORWARD -j SUB",
+            "FORWARD -j ACCEPT",
+            "SUB -p udp -m udp --dport 53 -j REJECT --reject-with x",
+        ];
         assert!(cause(&rules).unwrap().contains("-A SUB -p udp"));
     }
 }

@@ -33,8 +33,15 @@ pub fn program(family: Family, flavour: Option<Flavour>) -> Result<Iptables> {
 }
 
 fn write(edit: &mut Edit, lines: &Lines) {
-    lines.chains.iter().chain(&lines.own_chains).for_each(|chain| edit.ensure_chain(chain));
-    lines.lines.iter().for_each(|line| edit.ensure(&line.rule, line.first));
+    lines
+        .chains
+        .iter()
+        .chain(&lines.own_chains)
+        .for_each(|chain| edit.ensure_chain(chain));
+    lines
+        .lines
+        .iter()
+        .for_each(|line| edit.ensure(&line.rule, line.first));
 }
 
 /// A table's rules, for comparing. Versions of the reference differ in their comments.
@@ -46,9 +53,17 @@ impl<'a> Present<'a> {
     }
 
     fn lacks(&self, lines: &Lines) -> Option<String> {
-        let mut checked = lines.lines.iter().filter(|line| line.checked && !self.0.is_blind_to(&line.rule));
+        let mut checked = lines
+            .lines
+            .iter()
+            .filter(|line| line.checked && !self.0.is_blind_to(&line.rule));
         let rule = checked.find(|line| !self.1.contains(&uncommented(&line.rule)));
-        let unreached = || lines.own_chains.iter().find(|chain| self.0.jumps_to(chain).is_empty());
+        let unreached = || {
+            lines
+                .own_chains
+                .iter()
+                .find(|chain| self.0.jumps_to(chain).is_empty())
+        };
         rule.map(|line| format!("the iptables rule `{}`", uncommented(&line.rule)))
             .or_else(|| Some(format!("the jump to the iptables chain {}", unreached()?)))
     }
@@ -57,24 +72,37 @@ impl<'a> Present<'a> {
 /// Writes the rules of `fresh` anew, and those of other live pods where some have been lost.
 fn sync(node: &Node, fresh: Option<&Record>, living: &[Record]) -> Result<()> {
     for family in Family::BOTH {
-        let has_lines = |table: &&str, record: &Record| !Lines::of(table, family, record).lines.is_empty();
+        let has_lines =
+            |table: &&str, record: &Record| !Lines::of(table, family, record).lines.is_empty();
         let tables = TABLES.into_iter().filter(|table| {
-            fresh.map_or_else(|| living.iter().any(|it| has_lines(table, it)), |it| has_lines(table, it))
+            fresh.map_or_else(
+                || living.iter().any(|it| has_lines(table, it)),
+                |it| has_lines(table, it),
+            )
         });
         let mut edits = Vec::new();
         for table in tables {
             let mut edit = program(family, None)?.read(table)?;
             let present = Present::of(&edit);
-            let others = living.iter().filter(|record| fresh.is_none_or(|fresh| fresh.owner != record.owner));
-            let lost: Vec<&Record> =
-                others.filter(|record| present.lacks(&Lines::of(table, family, record)).is_some()).collect();
+            let others = living
+                .iter()
+                .filter(|record| fresh.is_none_or(|fresh| fresh.owner != record.owner));
+            let lost: Vec<&Record> = others
+                .filter(|record| present.lacks(&Lines::of(table, family, record)).is_some())
+                .collect();
             if !lost.is_empty() {
                 node.repaired(format!(
                     "restored the iptables {table} rules of {} pods, which another tool had removed",
                     lost.len()
                 ));
             }
-            rewrite(&mut edit, table, family, lost.into_iter().chain(fresh), living);
+            rewrite(
+                &mut edit,
+                table,
+                family,
+                lost.into_iter().chain(fresh),
+                living,
+            );
             if table == "mangle" {
                 edit.ensure(lines::GUARD, true);
             }
@@ -99,7 +127,11 @@ fn rewrite<'a>(
     let mut emptied = HashSet::new();
     for record in records {
         let lines = Lines::of(table, family, record);
-        for chain in lines.own_chains.iter().filter(|chain| emptied.insert((*chain).clone())) {
+        for chain in lines
+            .own_chains
+            .iter()
+            .filter(|chain| emptied.insert((*chain).clone()))
+        {
             if edit.empty_chain(chain) {
                 let sharing = living
                     .iter()
@@ -140,8 +172,16 @@ pub fn restore(node: &Node) -> Result<()> {
 
 /// Removes the owner's rules, whether we or the reference wrote them, from whichever of the kernel's stores
 /// has them. Returns whether there were any.
-pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &[IpAddr]) -> Result<bool> {
-    let chains = [(parts.wire, lines::masquerade_chain(owner)), (parts.ports, lines::ports_chain(owner))];
+pub(super) fn remove(
+    node: &Node,
+    owner: &Attachment,
+    parts: Parts,
+    addresses: &[IpAddr],
+) -> Result<bool> {
+    let chains = [
+        (parts.wire, lines::masquerade_chain(owner)),
+        (parts.ports, lines::ports_chain(owner)),
+    ];
     let mut found = false;
     for family in Family::BOTH {
         let mut nat = Vec::new();
@@ -152,22 +192,39 @@ pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &
                     .map(|flavour| (flavour, chain)),
             );
         }
-        let accepted: Vec<IpAddr> =
-            addresses.iter().copied().filter(|ip| parts.firewall && Family::of(*ip) == family).collect();
+        let accepted: Vec<IpAddr> = addresses
+            .iter()
+            .copied()
+            .filter(|ip| parts.firewall && Family::of(*ip) == family)
+            .collect();
         let filter = match &accepted[..] {
             [] => Vec::new(),
-            accepted => iptables::flavours_naming(node.nft()?, family, "filter", lines::FORWARD, accepted)?,
+            accepted => {
+                iptables::flavours_naming(node.nft()?, family, "filter", lines::FORWARD, accepted)?
+            }
         };
         for flavour in [Flavour::Nft, Flavour::Legacy] {
             let (program, mut edits) = (|| program(family, Some(flavour)), Vec::new());
-            let chains: Vec<&String> =
-                nat.iter().filter(|(holder, _)| *holder == flavour).map(|(_, chain)| *chain).collect();
+            let chains: Vec<&String> = nat
+                .iter()
+                .filter(|(holder, _)| *holder == flavour)
+                .map(|(_, chain)| *chain)
+                .collect();
             if !chains.is_empty() {
-                edits.push(without_chains(node, program()?.read("nat")?, family, owner, &chains)?);
+                edits.push(without_chains(
+                    node,
+                    program()?.read("nat")?,
+                    family,
+                    owner,
+                    &chains,
+                )?);
             }
             if filter.contains(&flavour) {
                 let mut edit = program()?.read("filter")?;
-                accepted.iter().flat_map(|ip| lines::accepting(*ip)).for_each(|rule| edit.delete(&rule));
+                accepted
+                    .iter()
+                    .flat_map(|ip| lines::accepting(*ip))
+                    .for_each(|rule| edit.delete(&rule));
                 edits.push(edit);
             }
             if !edits.is_empty() {
@@ -185,15 +242,22 @@ fn without_chains(
     owner: &Attachment,
     chains: &[&String],
 ) -> Result<Edit> {
-    let siblings: Vec<Lines> =
-        Record::siblings(node, owner)?.iter().map(|sibling| Lines::of("nat", family, sibling)).collect();
+    let siblings: Vec<Lines> = Record::siblings(node, owner)?
+        .iter()
+        .map(|sibling| Lines::of("nat", family, sibling))
+        .collect();
     for chain in chains {
-        let sharing: Vec<&Lines> = siblings.iter().filter(|lines| lines.own_chains.contains(chain)).collect();
+        let sharing: Vec<&Lines> = siblings
+            .iter()
+            .filter(|lines| lines.own_chains.contains(chain))
+            .collect();
         if sharing.is_empty() {
             edit.delete_chain(chain);
         } else {
             edit.empty_chain(chain);
-            sharing.into_iter().for_each(|lines| write(&mut edit, lines));
+            sharing
+                .into_iter()
+                .for_each(|lines| write(&mut edit, lines));
         }
     }
     Ok(edit)
@@ -201,12 +265,18 @@ fn without_chains(
 
 /// Names one of the record's rules that iptables lacks.
 pub(super) fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
-    for (family, table) in Family::BOTH.into_iter().flat_map(|family| TABLES.map(|table| (family, table))) {
+    for (family, table) in Family::BOTH
+        .into_iter()
+        .flat_map(|family| TABLES.map(|table| (family, table)))
+    {
         let lines = Lines::of(table, family, record);
-        let Some(chain) = lines.own_chains.first().or(lines.chains.first()) else { continue };
+        let Some(chain) = lines.own_chains.first().or(lines.chains.first()) else {
+            continue;
+        };
         let mut absent = Some(format!("the iptables chain {chain}"));
         for flavour in iptables::flavours_with_chain(node.nft()?, family, table, chain)? {
-            absent = absent.and(Present::of(&program(family, Some(flavour))?.read(table)?).lacks(&lines));
+            absent = absent
+                .and(Present::of(&program(family, Some(flavour))?.read(table)?).lacks(&lines));
         }
         if absent.is_some() {
             return Ok(absent);
@@ -217,13 +287,20 @@ pub(super) fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
 
 /// Removes the rules that the reference would never remove, of the pods with these addresses.
 pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
-    for (family, program) in
-        Family::BOTH.into_iter().filter_map(|family| Some((family, Iptables::find(family, None)?)))
+    for (family, program) in Family::BOTH
+        .into_iter()
+        .filter_map(|family| Some((family, Iptables::find(family, None)?)))
     {
-        let ours: Vec<IpAddr> = addresses.iter().copied().filter(|ip| Family::of(*ip) == family).collect();
+        let ours: Vec<IpAddr> = addresses
+            .iter()
+            .copied()
+            .filter(|ip| Family::of(*ip) == family)
+            .collect();
         if family == Family::V4 || !ours.is_empty() {
             let (mut filter, mut mangle) = (program.read("filter")?, program.read("mangle")?);
-            ours.into_iter().map(lines::accepting).for_each(|[_, _, published]| filter.delete(&published));
+            ours.into_iter()
+                .map(lines::accepting)
+                .for_each(|[_, _, published]| filter.delete(&published));
             mangle.delete(lines::GUARD);
             program.apply(&[filter, mangle])?;
         }
@@ -233,7 +310,9 @@ pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
 
 /// Refuses a chain name, given at the config's `key`, that iptables would not take as one.
 pub fn check_chain_name(key: &str, name: &str) -> Result<()> {
-    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
+    let plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-.:".contains(c));
     if !plain || name.len() > 28 || name.starts_with('-') {
         return Err(Error::config(
             key,

@@ -25,8 +25,11 @@ impl Contents {
     pub fn of<'a>(table: TableFamily, records: impl IntoIterator<Item = &'a Record>) -> Contents {
         let mut contents = Contents::default();
         for record in records {
-            let comment =
-                format!("{} {}", record.tag(), record.nsid.map_or("-".into(), |nsid| nsid.to_string()));
+            let comment = format!(
+                "{} {}",
+                record.tag(),
+                record.nsid.map_or("-".into(), |nsid| nsid.to_string())
+            );
             match (table, record.spoof_guard) {
                 (TableFamily::Ip(family), _) => contents.add_ip(family, record, &comment),
                 (_, Some(mac)) => {
@@ -49,7 +52,16 @@ impl Contents {
     fn insert(&mut self, set: Set, key: Vec<u8>, value: Vec<u8>, comment: &str) -> bool {
         let elements = self.0.entry(set).or_default();
         !elements.contains_key(&key)
-            && elements.insert(key.clone(), Element { key, value, comment: comment.into() }).is_none()
+            && elements
+                .insert(
+                    key.clone(),
+                    Element {
+                        key,
+                        value,
+                        comment: comment.into(),
+                    },
+                )
+                .is_none()
     }
 
     pub fn require(&mut self, sets: &[Set]) {
@@ -59,19 +71,29 @@ impl Contents {
     }
 
     fn add_ip(&mut self, family: Family, record: &Record, comment: &str) {
-        for address in record.addresses_in(family).filter(|_| record.masquerade == Some(Backend::Nftables)) {
-            self.insert(Set::Masquerade(address.subnet()), octets(address.ip()), Vec::new(), comment);
+        for address in record
+            .addresses_in(family)
+            .filter(|_| record.masquerade == Some(Backend::Nftables))
+        {
+            self.insert(
+                Set::Masquerade(address.subnet()),
+                octets(address.ip()),
+                Vec::new(),
+                comment,
+            );
         }
-        if let Some((ports, target)) =
-            record.ports_in(Backend::Nftables).and_then(|ports| Some((ports, ports.target(family)?)))
+        if let Some((ports, target)) = record
+            .ports_in(Backend::Nftables)
+            .and_then(|ports| Some((ports, ports.target(family)?)))
         {
             self.require(&Set::PORTS);
             if ports.conditions(family).is_empty() {
                 self.add_ports(family, ports, target, comment);
             }
         }
-        if let Some(isolation) =
-            record.isolation_in(Backend::Nftables).filter(|_| record.addresses_in(family).next().is_some())
+        if let Some(isolation) = record
+            .isolation_in(Backend::Nftables)
+            .filter(|_| record.addresses_in(family).next().is_some())
         {
             let bridge = link_name(&isolation.bridge);
             self.require(&Set::ISOLATION);
@@ -88,12 +110,24 @@ impl Contents {
         // A set for each subnet would be one for each pod where pods have a /32, as with Calico.
         if callers.is_some_and(|callers| callers.host_bits() == 0) {
             callers = family.pick(Some(loopback(family)), None);
-            self.insert(Set::Hairpin, octets(target.ip()).repeat(2), Vec::new(), comment);
+            self.insert(
+                Set::Hairpin,
+                octets(target.ip()).repeat(2),
+                Vec::new(),
+                comment,
+            );
         }
         for mapping in ports.leading_to(target) {
-            let (address, one_address) =
-                (mapping.only_on().map(octets).unwrap_or_default(), mapping.only_on().is_some());
-            let key = [address, vec![mapping.protocol.number(), 0, 0, 0], padded(mapping.host_port)].concat();
+            let (address, one_address) = (
+                mapping.only_on().map(octets).unwrap_or_default(),
+                mapping.only_on().is_some(),
+            );
+            let key = [
+                address,
+                vec![mapping.protocol.number(), 0, 0, 0],
+                padded(mapping.host_port),
+            ]
+            .concat();
             let serves = self.insert(
                 Set::Ports { one_address },
                 key.clone(),
@@ -102,7 +136,11 @@ impl Contents {
             );
             if let Some(callers) = callers.filter(|_| serves) {
                 self.insert(
-                    Set::Marked { one_address, bit: ports.mark_bit.min(31), callers },
+                    Set::Marked {
+                        one_address,
+                        bit: ports.mark_bit.min(31),
+                        callers,
+                    },
                     key,
                     Vec::new(),
                     comment,

@@ -39,8 +39,11 @@ pub enum Set {
 }
 
 impl Set {
-    pub const PORTS: [Set; 3] =
-        [Set::Ports { one_address: true }, Set::Ports { one_address: false }, Set::Hairpin];
+    pub const PORTS: [Set; 3] = [
+        Set::Ports { one_address: true },
+        Set::Ports { one_address: false },
+        Set::Hairpin,
+    ];
     pub const ISOLATION: [Set; 2] = [Set::Isolated, Set::Open];
     pub const SPOOFING: [Set; 2] = [Set::Guarded, Set::Allowed];
 
@@ -48,8 +51,16 @@ impl Set {
     pub fn name(self) -> String {
         let spelt = |subnet: Cidr| subnet.to_string().replace(':', "_");
         match self {
-            Set::Marked { one_address, bit, callers } => {
-                format!("mark{bit}-{}-{}", Set::Ports { one_address }.name(), spelt(callers))
+            Set::Marked {
+                one_address,
+                bit,
+                callers,
+            } => {
+                format!(
+                    "mark{bit}-{}-{}",
+                    Set::Ports { one_address }.name(),
+                    spelt(callers)
+                )
             }
             Set::Ports { one_address: true } => "hostip_ports".into(),
             Set::Ports { one_address: false } => "ports".into(),
@@ -67,8 +78,16 @@ impl Set {
         match name.split('-').collect::<Vec<_>>()[..] {
             ["masq", text] => subnet(text).map(Set::Masquerade),
             [mark, ports, callers] => {
-                let bit = mark.strip_prefix("mark")?.parse().ok().filter(|bit| *bit < 32)?;
-                Some(Set::Marked { one_address: ports != "ports", bit, callers: subnet(callers)? })
+                let bit = mark
+                    .strip_prefix("mark")?
+                    .parse()
+                    .ok()
+                    .filter(|bit| *bit < 32)?;
+                Some(Set::Marked {
+                    one_address: ports != "ports",
+                    bit,
+                    callers: subnet(callers)?,
+                })
             }
             _ => Set::PORTS
                 .into_iter()
@@ -85,10 +104,17 @@ impl Set {
 
     /// The types of the key and of the value.
     pub fn types(self, table: TableFamily) -> (Vec<Datum>, Vec<Datum>) {
-        let address =
-            Datum::Address(if table == TableFamily::Ip(Family::V6) { Family::V6 } else { Family::V4 });
+        let address = Datum::Address(if table == TableFamily::Ip(Family::V6) {
+            Family::V6
+        } else {
+            Family::V4
+        });
         let port = |one_address: bool| {
-            one_address.then_some(address).into_iter().chain([Datum::Protocol, Datum::Port]).collect()
+            one_address
+                .then_some(address)
+                .into_iter()
+                .chain([Datum::Protocol, Datum::Port])
+                .collect()
         };
         match self {
             Set::Marked { one_address, .. } => (port(one_address), vec![]),
@@ -108,7 +134,9 @@ pub fn link_name(name: &str) -> Vec<u8> {
 }
 
 pub fn loopback(family: Family) -> Cidr {
-    let ipv4 = "127.0.0.0/8".parse().unwrap_or(Cidr::host(Ipv4Addr::LOCALHOST.into()));
+    let ipv4 = "127.0.0.0/8"
+        .parse()
+        .unwrap_or(Cidr::host(Ipv4Addr::LOCALHOST.into()));
     family.pick(ipv4, Cidr::host(Ipv6Addr::LOCALHOST.into()))
 }
 
@@ -128,7 +156,14 @@ pub enum Chain {
 
 impl Chain {
     pub fn name(self) -> &'static str {
-        ["hostports", "guard", "prerouting", "output", "forward", "postrouting"][self as usize]
+        [
+            "hostports",
+            "guard",
+            "prerouting",
+            "output",
+            "forward",
+            "postrouting",
+        ][self as usize]
     }
 
     pub fn hook(self) -> Option<Hook> {
@@ -140,7 +175,11 @@ impl Chain {
             Chain::Forward => (false, Hook::FORWARD, 0),
             Chain::Postrouting => (true, Hook::POSTROUTING, SNAT_PRIORITY),
         };
-        Some(Hook { nat, point, priority })
+        Some(Hook {
+            nat,
+            point,
+            priority,
+        })
     }
 }
 
@@ -152,12 +191,22 @@ impl Layout {
     pub fn of(table: TableFamily, sets: &BTreeSet<Set>) -> Layout {
         let mut layout = Layout::default();
         match table {
-            TableFamily::Ip(family) => sets.iter().for_each(|set| layout.add_for(family, *set, sets)),
+            TableFamily::Ip(family) => sets
+                .iter()
+                .for_each(|set| layout.add_for(family, *set, sets)),
             _ if sets.contains(&Set::Allowed) => {
-                let guarded = Rule::default().in_set(&[Field::InputName], true, &Set::Guarded.name());
-                let spoofed =
-                    guarded.in_set(&[Field::InputName, Field::SourceMac], false, &Set::Allowed.name());
-                layout.push(Chain::Guard, spoofed.discard(), "a pod sends only from its own MAC");
+                let guarded =
+                    Rule::default().in_set(&[Field::InputName], true, &Set::Guarded.name());
+                let spoofed = guarded.in_set(
+                    &[Field::InputName, Field::SourceMac],
+                    false,
+                    &Set::Allowed.name(),
+                );
+                layout.push(
+                    Chain::Guard,
+                    spoofed.discard(),
+                    "a pod sends only from its own MAC",
+                );
             }
             _ => {}
         }
@@ -166,28 +215,45 @@ impl Layout {
 
     fn push(&mut self, chain: Chain, rule: Rule, comment: &str) {
         let comment = format!("v1: {comment}");
-        if !self.0.iter().any(|(other, _, said)| (*other, said) == (chain, &comment)) {
+        if !self
+            .0
+            .iter()
+            .any(|(other, _, said)| (*other, said) == (chain, &comment))
+        {
             self.0.push((chain, rule, comment));
         }
     }
 
     fn add_for(&mut self, family: Family, set: Set, all: &BTreeSet<Set>) {
-        let (source, destination, name, any) =
-            (Field::Source(family), Field::Destination(family), set.name(), Rule::default);
+        let (source, destination, name, any) = (
+            Field::Source(family),
+            Field::Destination(family),
+            set.name(),
+            Rule::default,
+        );
         let key = |one_address: bool| {
-            [destination, Field::Protocol, Field::DestinationPort][usize::from(!one_address)..].to_vec()
+            [destination, Field::Protocol, Field::DestinationPort][usize::from(!one_address)..]
+                .to_vec()
         };
         match set {
-            Set::Marked { one_address, bit, callers } => {
+            Set::Marked {
+                one_address,
+                bit,
+                callers,
+            } => {
                 let local = Some(loopback(family))
                     .filter(|local| family == Family::V4 && !callers.contains(local.ip()));
                 for callers in [callers].into_iter().chain(local) {
-                    let from =
-                        if callers.prefix() == 0 { any() } else { any().within(source, true, callers.0) };
+                    let from = if callers.prefix() == 0 {
+                        any()
+                    } else {
+                        any().within(source, true, callers.0)
+                    };
                     let comment = format!("{name} from {callers}");
                     self.push(
                         Chain::HostPorts,
-                        from.in_set(&key(one_address), true, &name).set_mark(1 << bit),
+                        from.in_set(&key(one_address), true, &name)
+                            .set_mark(1 << bit),
                         &comment,
                     );
                 }
@@ -197,24 +263,37 @@ impl Layout {
                     &format!("masquerade mark bit {bit}"),
                 );
             }
-            Set::Ports { one_address: true } if all.contains(&Set::Ports { one_address: false }) => {
+            Set::Ports { one_address: true }
+                if all.contains(&Set::Ports { one_address: false }) =>
+            {
                 for one_address in [true, false] {
                     let map = Set::Ports { one_address }.name();
-                    self.push(Chain::HostPorts, any().dnat_by(family, &key(one_address), &map), &map);
+                    self.push(
+                        Chain::HostPorts,
+                        any().dnat_by(family, &key(one_address), &map),
+                        &map,
+                    );
                 }
                 self.add_entrances(family);
             }
             Set::Hairpin => self.push(
                 Chain::Postrouting,
-                any().in_set(&[source, destination], true, &name).masquerade(),
+                any()
+                    .in_set(&[source, destination], true, &name)
+                    .masquerade(),
                 &name,
             ),
             Set::Masquerade(subnet) => {
-                let leaving = any().in_set(&[source], true, &name).within(destination, false, subnet.0);
+                let leaving =
+                    any()
+                        .in_set(&[source], true, &name)
+                        .within(destination, false, subnet.0);
                 let unicast = multicast(family)
                     .parse()
                     .into_iter()
-                    .fold(leaving, |rule, group: Cidr| rule.within(destination, false, group.0));
+                    .fold(leaving, |rule, group: Cidr| {
+                        rule.within(destination, false, group.0)
+                    });
                 self.push(Chain::Postrouting, unicast.masquerade(), &name);
             }
             Set::Open if all.contains(&Set::Isolated) => {
@@ -226,7 +305,9 @@ impl Layout {
                 );
                 self.push(
                     Chain::Forward,
-                    between.in_set(&[Field::InputName, Field::OutputName], false, &name).discard(),
+                    between
+                        .in_set(&[Field::InputName, Field::OutputName], false, &name)
+                        .discard(),
                     "ingressPolicy",
                 );
             }
@@ -235,22 +316,38 @@ impl Layout {
     }
 
     fn add_entrances(&mut self, family: Family) {
-        let (source, destination, local) =
-            (Field::Source(family), Field::Destination(family), loopback(family).0);
+        let (source, destination, local) = (
+            Field::Source(family),
+            Field::Destination(family),
+            loopback(family).0,
+        );
         let not_for_loopback = || Rule::default().within(destination, false, local);
         let enter = |rule: Rule| rule.for_this_node().jump(Chain::HostPorts.name());
         self.push(Chain::Prerouting, enter(not_for_loopback()), "host ports");
         // IPv6 cannot route ::1 to a pod. Left alone it is refused at once, and clients fall back to IPv4.
-        self.push(Chain::Output, enter(family.pick(Rule::default(), not_for_loopback())), "host ports");
+        self.push(
+            Chain::Output,
+            enter(family.pick(Rule::default(), not_for_loopback())),
+            "host ports",
+        );
         if family == Family::V4 {
             // route_localnet lets 127.0.0.1 reach a host port, and would let pods reach the node's loopback.
             let from_a_link = Rule::default().is(Field::InputIndex, false, &1u32.to_ne_bytes());
-            let intruder = from_a_link.within(destination, true, local).within(source, false, local);
+            let intruder = from_a_link
+                .within(destination, true, local)
+                .within(source, false, local);
             self.push(Chain::Guard, intruder.discard(), "loopback stays private");
             for kind in ["bridge", "veth"] {
-                let impostor =
-                    Rule::default().within(source, true, local).is(Field::InputKind, true, &link_name(kind));
-                self.push(Chain::Guard, impostor.discard(), &format!("no loopback source from a {kind}"));
+                let impostor = Rule::default().within(source, true, local).is(
+                    Field::InputKind,
+                    true,
+                    &link_name(kind),
+                );
+                self.push(
+                    Chain::Guard,
+                    impostor.discard(),
+                    &format!("no loopback source from a {kind}"),
+                );
             }
         }
     }

@@ -23,12 +23,21 @@ use crate::attachment::{Record, Tag, life};
 use crate::node::Mark;
 
 const NAME: &str = "cleat";
-const IPV4: Table = Table { family: TableFamily::Ip(Family::V4), name: NAME };
+const IPV4: Table = Table {
+    family: TableFamily::Ip(Family::V4),
+    name: NAME,
+};
 /// Each has the bit of its index in [`Mark::RulesUsed`].
 const TABLES: [Table; 3] = [
     IPV4,
-    Table { family: TableFamily::Ip(Family::V6), name: NAME },
-    Table { family: TableFamily::Bridge, name: NAME },
+    Table {
+        family: TableFamily::Ip(Family::V6),
+        name: NAME,
+    },
+    Table {
+        family: TableFamily::Bridge,
+        name: NAME,
+    },
 ];
 /// Host ports have been used, so `route_localnet` may be on and the guard must stay.
 const GUARD_USED: u64 = 1 << 3;
@@ -37,17 +46,29 @@ const GUARD_USED: u64 = 1 << 3;
 const ATTEMPTS: usize = 3;
 
 fn bit(table: Table) -> u64 {
-    TABLES.iter().position(|known| known.family == table.family).map_or(0, |index| 1 << index)
+    TABLES
+        .iter()
+        .position(|known| known.family == table.family)
+        .map_or(0, |index| 1 << index)
 }
 
 fn sets(node: &Node, table: Table) -> Result<BTreeSet<Set>> {
-    Ok(node.nft()?.sets(table)?.iter().filter_map(|name| Set::parse(name)).collect())
+    Ok(node
+        .nft()?
+        .sets(table)?
+        .iter()
+        .filter_map(|name| Set::parse(name))
+        .collect())
 }
 
 /// Whether the table has exactly the rules that `sets` call for.
 fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<bool> {
-    let listed: BTreeSet<_> =
-        node.nft()?.rules(table, None)?.into_iter().map(|rule| (rule.chain, rule.comment)).collect();
+    let listed: BTreeSet<_> = node
+        .nft()?
+        .rules(table, None)?
+        .into_iter()
+        .map(|rule| (rule.chain, rule.comment))
+        .collect();
     let expected = Layout::of(table.family, sets)
         .0
         .into_iter()
@@ -73,19 +94,33 @@ fn damaged_besides(node: &Node, checked: u64) -> Result<bool> {
 /// Adds the elements of a saved record. With `shared`, another attachment of its container has some of its
 /// ports. Returns false if the kernel cannot hold them.
 pub(super) fn add(node: &Node, record: &Record, shared: bool) -> Result<bool> {
-    let (used, mut batch, mut checked, mut ready) =
-        (node.hints()?.get(Mark::RulesUsed)?, Batch::default(), 0, !shared);
+    let (used, mut batch, mut checked, mut ready) = (
+        node.hints()?.get(Mark::RulesUsed)?,
+        Batch::default(),
+        0,
+        !shared,
+    );
     for table in TABLES {
         let contents = Contents::of(table.family, [record]);
         if contents.0.is_empty() {
             continue;
         }
         checked |= bit(table);
-        let present = if ready && used & bit(table) != 0 { sets(node, table)? } else { BTreeSet::new() };
-        ready = contents.0.keys().all(|set| present.contains(set)) && has_layout(node, table, &present)?;
+        let present = if ready && used & bit(table) != 0 {
+            sets(node, table)?
+        } else {
+            BTreeSet::new()
+        };
+        ready = contents.0.keys().all(|set| present.contains(set))
+            && has_layout(node, table, &present)?;
         for (set, elements) in contents.0 {
             let elements: Vec<Element> = elements.into_values().collect();
-            batch.add_elements(table, &set.name(), &elements, !Set::ISOLATION.contains(&set));
+            batch.add_elements(
+                table,
+                &set.name(),
+                &elements,
+                !Set::ISOLATION.contains(&set),
+            );
         }
     }
     if checked == 0 {
@@ -112,30 +147,41 @@ pub(super) fn add(node: &Node, record: &Record, shared: bool) -> Result<bool> {
         }
     }
     // The pod's namespace went during the call, or a live pod whose record was lost has the key.
-    let problem =
-        |rule| format!("{rule} cannot be made: another pod has it, or this one is gone; see `cleat ls`");
+    let problem = |rule| {
+        format!("{rule} cannot be made: another pod has it, or this one is gone; see `cleat ls`")
+    };
     absent.map_or(Ok(true), |rule| Err(Error::conflict(problem(rule))))
 }
 
 /// Removes the elements of `going`. Where another attachment of its container wants them, that one takes over.
 pub(super) fn remove(node: &Node, going: &Record, staying: &Record) -> Result<()> {
     let shares_ports = |sibling: &Record| {
-        sibling.ports.as_ref().zip(going.ports.as_ref()).is_some_and(|(a, b)| a.overlap(b).is_some())
+        sibling
+            .ports
+            .as_ref()
+            .zip(going.ports.as_ref())
+            .is_some_and(|(a, b)| a.overlap(b).is_some())
     };
-    if going.ports.is_some() && Record::siblings(node, &going.owner)?.iter().any(shares_ports) {
+    if going.ports.is_some()
+        && Record::siblings(node, &going.owner)?
+            .iter()
+            .any(shares_ports)
+    {
         return converge(node, Some(staying)).map(drop);
     }
-    let (tag, last, mut batch) = (going.tag(), is_last_isolated(node, going)?, Batch::default());
+    let (tag, last, mut batch) = (
+        going.tag(),
+        is_last_isolated(node, going)?,
+        Batch::default(),
+    );
     for table in TABLES {
         for (set, elements) in Contents::of(table.family, [going]).0 {
             let (name, mut own) = (set.name(), Vec::new());
             for key in elements.keys() {
                 // The kernel deletes by key, whoever has it by now.
-                own.extend(
-                    node.nft()?
-                        .element(table, &name, key)?
-                        .filter(|found| belongs_to(found, &tag) || (last && Set::ISOLATION.contains(&set))),
-                );
+                own.extend(node.nft()?.element(table, &name, key)?.filter(|found| {
+                    belongs_to(found, &tag) || (last && Set::ISOLATION.contains(&set))
+                }));
             }
             batch.delete_elements(table, &name, &own);
         }
@@ -145,14 +191,28 @@ pub(super) fn remove(node: &Node, going: &Record, staying: &Record) -> Result<()
 
 /// Whether no other pod can rely on the isolation of the record's bridge. One without a record might.
 fn is_last_isolated(node: &Node, going: &Record) -> Result<bool> {
-    let bridge_of =
-        |record: &Record| record.isolation_in(Backend::Nftables).map(|isolation| isolation.bridge.clone());
-    let Some(bridge) = bridge_of(going) else { return Ok(false) };
+    let bridge_of = |record: &Record| {
+        record
+            .isolation_in(Backend::Nftables)
+            .map(|isolation| isolation.bridge.clone())
+    };
+    let Some(bridge) = bridge_of(going) else {
+        return Ok(false);
+    };
     let (rtnl, records) = (node.rtnl()?, Record::all(node)?);
-    let ports = rtnl.link(&bridge)?.map(|bridge| rtnl.ports(&bridge)).transpose()?.unwrap_or_default();
-    let recorded =
-        |port: &Link| records.iter().any(|record| record.nsid.is_some() && record.nsid == port.peer_nsid);
-    let relies = |record: &Record| record.owner != going.owner && bridge_of(record).as_ref() == Some(&bridge);
+    let ports = rtnl
+        .link(&bridge)?
+        .map(|bridge| rtnl.ports(&bridge))
+        .transpose()?
+        .unwrap_or_default();
+    let recorded = |port: &Link| {
+        records
+            .iter()
+            .any(|record| record.nsid.is_some() && record.nsid == port.peer_nsid)
+    };
+    let relies = |record: &Record| {
+        record.owner != going.owner && bridge_of(record).as_ref() == Some(&bridge)
+    };
     Ok(ports.iter().all(recorded) && !records.iter().any(relies))
 }
 
@@ -162,8 +222,12 @@ fn belongs_to(element: &Element, tag: &Tag) -> bool {
 
 fn commit_deletions(node: &Node, batch: &Batch) -> Result<()> {
     // Under our lock, only a flush of the whole table can have taken an element first.
-    Ok(if batch.is_empty() { Ok(None) } else { node.nft()?.commit(batch).tolerate(&[Errno::ENOENT]) }
-        .map(drop)?)
+    Ok(if batch.is_empty() {
+        Ok(None)
+    } else {
+        node.nft()?.commit(batch).tolerate(&[Errno::ENOENT])
+    }
+    .map(drop)?)
 }
 
 /// Removes an attachment's elements by their comments. Returns whether there were any.
@@ -171,11 +235,17 @@ pub(super) fn remove_tagged(node: &Node, tag: &Tag, parts: Parts) -> Result<bool
     let mut batch = Batch::default();
     for table in TABLES {
         let of_ports = |set: &Set| Set::PORTS.contains(set) || matches!(set, Set::Marked { .. });
-        for set in
-            sets(node, table)?.into_iter().filter(|set| if of_ports(set) { parts.ports } else { parts.wire })
-        {
-            let own: Vec<Element> =
-                listed(node, table, set)?.into_values().filter(|element| belongs_to(element, tag)).collect();
+        for set in sets(node, table)?.into_iter().filter(|set| {
+            if of_ports(set) {
+                parts.ports
+            } else {
+                parts.wire
+            }
+        }) {
+            let own: Vec<Element> = listed(node, table, set)?
+                .into_values()
+                .filter(|element| belongs_to(element, tag))
+                .collect();
             batch.delete_elements(table, &set.name(), &own);
         }
     }
@@ -194,12 +264,18 @@ fn listed(node: &Node, table: Table, set: Set) -> Result<BTreeMap<Vec<u8>, Eleme
 
 /// Names one of the record's elements that the kernel lacks.
 pub(super) fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
-    let mut container =
-        if record.ports.is_some() { Record::siblings(node, &record.owner)? } else { Vec::new() };
+    let mut container = if record.ports.is_some() {
+        Record::siblings(node, &record.owner)?
+    } else {
+        Vec::new()
+    };
     container.retain(|sibling| !life::of_record(node, sibling).is_dead());
     container.push(record.clone());
     container.sort_by_key(Record::turn);
-    for table in TABLES.into_iter().filter(|table| !Contents::of(table.family, [record]).0.is_empty()) {
+    for table in TABLES
+        .into_iter()
+        .filter(|table| !Contents::of(table.family, [record]).0.is_empty())
+    {
         let present = sets(node, table)?;
         if !has_layout(node, table, &present)? {
             return Ok(Some(format!("a rule of the nftables table `{table}`")));
@@ -207,15 +283,19 @@ pub(super) fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
         let tag = record.tag();
         for (set, elements) in Contents::of(table.family, &container).0 {
             let name = set.name();
-            for element in
-                elements.values().filter(|element| owner(element).is_none_or(|(owner, _)| owner == tag))
+            for element in elements
+                .values()
+                .filter(|element| owner(element).is_none_or(|(owner, _)| owner == tag))
             {
                 if node
                     .nft()?
                     .element(table, &name, &element.key)?
                     .is_none_or(|found| found.value != element.value)
                 {
-                    return Ok(Some(format!("{} in the nftables table `{table}`", describe(set, element))));
+                    return Ok(Some(format!(
+                        "{} in the nftables table `{table}`",
+                        describe(set, element)
+                    )));
                 }
             }
         }
@@ -226,7 +306,10 @@ pub(super) fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
 fn describe(set: Set, element: &Element) -> String {
     match (set, &element.key[..]) {
         (Set::Ports { .. } | Set::Marked { .. }, [.., high, low, _, _]) => {
-            format!("the rule for host port {}", u16::from_be_bytes([*high, *low]))
+            format!(
+                "the rule for host port {}",
+                u16::from_be_bytes([*high, *low])
+            )
         }
         (Set::Masquerade(_), _) => "the pod's masquerade rule".into(),
         _ => format!("the pod's element of the set {}", set.name()),
@@ -235,7 +318,10 @@ fn describe(set: Set, element: &Element) -> String {
 
 /// The attachments that have elements but no record, and whether each is provably dead.
 pub fn orphans(node: &Node) -> Result<BTreeMap<Tag, bool>> {
-    let (mut orphans, recorded) = (BTreeMap::new(), Record::tags(node)?.into_iter().collect::<HashSet<_>>());
+    let (mut orphans, recorded) = (
+        BTreeMap::new(),
+        Record::tags(node)?.into_iter().collect::<HashSet<_>>(),
+    );
     for table in TABLES {
         for set in sets(node, table)? {
             for (tag, nsid) in listed(node, table, set)?
@@ -243,7 +329,9 @@ pub fn orphans(node: &Node) -> Result<BTreeMap<Tag, bool>> {
                 .filter_map(owner)
                 .filter(|(tag, _)| !recorded.contains(tag))
             {
-                orphans.entry(tag.clone()).or_insert_with(|| life::of_tag(node, &tag, nsid, false).is_dead());
+                orphans
+                    .entry(tag.clone())
+                    .or_insert_with(|| life::of_tag(node, &tag, nsid, false).is_dead());
             }
         }
     }
@@ -257,20 +345,28 @@ pub(super) fn converge_all(node: &Node) -> Result<()> {
 /// Makes the tables agree with the live records, of which `replacement` stands in for its owner's. Elements
 /// of a live pod that has lost its record stay. Returns false if the kernel cannot hold the rules.
 fn converge(node: &Node, replacement: Option<&Record>) -> Result<bool> {
-    (0..ATTEMPTS).try_fold(false, |done, _| Ok(done || try_to_converge(node, replacement)?))
+    (0..ATTEMPTS).try_fold(false, |done, _| {
+        Ok(done || try_to_converge(node, replacement)?)
+    })
 }
 
 fn try_to_converge(node: &Node, replacement: Option<&Record>) -> Result<bool> {
     let mut records = super::living(node)?;
-    records.retain(|record| replacement.is_none_or(|replacement| replacement.owner != record.owner));
+    records
+        .retain(|record| replacement.is_none_or(|replacement| replacement.owner != record.owner));
     records.extend(replacement.cloned());
     let (before, mut batch) = (node.hints()?.get(Mark::RulesUsed)?, Batch::default());
-    let strays: HashSet<Tag> =
-        orphans(node)?.into_iter().filter(|(_, dead)| !dead).map(|(tag, _)| tag).collect();
+    let strays: HashSet<Tag> = orphans(node)?
+        .into_iter()
+        .filter(|(_, dead)| !dead)
+        .map(|(tag, _)| tag)
+        .collect();
     let (mut used, damaged) = (before, is_damaged(node)?);
     for table in TABLES {
         let mut wanted = Contents::of(table.family, &records);
-        if table.family == IPV4.family && (before & GUARD_USED != 0 || wanted.0.contains_key(&Set::Hairpin)) {
+        if table.family == IPV4.family
+            && (before & GUARD_USED != 0 || wanted.0.contains_key(&Set::Hairpin))
+        {
             wanted.require(&Set::PORTS);
             used |= GUARD_USED;
         }
@@ -280,15 +376,25 @@ fn try_to_converge(node: &Node, replacement: Option<&Record>) -> Result<bool> {
             used & !bit(table)
         };
     }
-    let unsupported = [Errno::EOPNOTSUPP, Errno::ENOENT, Errno::EAFNOSUPPORT, Errno::EINVAL];
+    let unsupported = [
+        Errno::EOPNOTSUPP,
+        Errno::ENOENT,
+        Errno::EAFNOSUPPORT,
+        Errno::EINVAL,
+    ];
     if !batch.is_empty() && node.nft()?.commit(&batch).tolerate(&unsupported)?.is_none() {
         return Ok(false);
     }
     node.hints()?.set(Mark::RulesUsed, used)?;
     if damaged {
-        node.repaired("restored the nftables rules of all live pods, which another tool had flushed".into());
+        node.repaired(
+            "restored the nftables rules of all live pods, which another tool had flushed".into(),
+        );
     }
-    records.iter().try_for_each(|record| conditional::add(node, record)).map(|()| true)
+    records
+        .iter()
+        .try_for_each(|record| conditional::add(node, record))
+        .map(|()| true)
 }
 
 /// Adds to `batch` what makes the table hold `wanted`. Returns whether the table then has any set.
@@ -322,26 +428,39 @@ fn plan(
             unwanted.push((set, gone));
         }
     }
-    let relay =
-        (all != present || !has_layout(node, table, &all)?) && !(all.is_empty() && present.is_empty());
+    let relay = (all != present || !has_layout(node, table, &all)?)
+        && !(all.is_empty() && present.is_empty());
     if relay {
         batch.add_table(table);
         if !present.is_empty() || node.nft()?.has_table(table)? {
             batch.flush_rules(table);
         }
-        unused.iter().for_each(|set| batch.delete_set(table, &set.name()));
+        unused
+            .iter()
+            .for_each(|set| batch.delete_set(table, &set.name()));
         for set in all.difference(&present) {
             let (key, value) = set.types(table.family);
             batch.add_set(table, &set.name(), &key, &value);
         }
         let layout = Layout::of(table.family, &all).0;
         let chains: BTreeSet<_> = layout.iter().map(|(chain, ..)| *chain).collect();
-        chains.iter().for_each(|chain| batch.add_chain(table, chain.name(), chain.hook()));
-        layout.iter().for_each(|(chain, rule, comment)| batch.add_rule(table, chain.name(), rule, comment));
+        chains
+            .iter()
+            .for_each(|chain| batch.add_chain(table, chain.name(), chain.hook()));
+        layout
+            .iter()
+            .for_each(|(chain, rule, comment)| batch.add_rule(table, chain.name(), rule, comment));
     }
-    unwanted.iter().for_each(|(set, elements)| batch.delete_elements(table, &set.name(), elements));
+    unwanted
+        .iter()
+        .for_each(|(set, elements)| batch.delete_elements(table, &set.name(), elements));
     for (set, elements) in wanted.0 {
-        batch.add_elements(table, &set.name(), &elements.into_values().collect::<Vec<_>>(), false);
+        batch.add_elements(
+            table,
+            &set.name(),
+            &elements.into_values().collect::<Vec<_>>(),
+            false,
+        );
     }
     Ok(!all.is_empty())
 }

@@ -15,11 +15,20 @@ use super::{Backend, Parts, conditional, family, iptables};
 use crate::Node;
 use crate::attachment::Record;
 
-const MASQUERADE: Table = Table { family: TableFamily::Inet, name: "cni_plugins_masquerade" };
-const SPOOFING: Table = Table { family: TableFamily::Bridge, name: "nat" };
+const MASQUERADE: Table = Table {
+    family: TableFamily::Inet,
+    name: "cni_plugins_masquerade",
+};
+const SPOOFING: Table = Table {
+    family: TableFamily::Bridge,
+    name: "nat",
+};
 
 fn host_ports(family: Family) -> Table<'static> {
-    Table { family: TableFamily::Ip(family), name: "cni_hostport" }
+    Table {
+        family: TableFamily::Ip(family),
+        name: "cni_hostport",
+    }
 }
 
 /// How the comments of an attachment's masquerade rules begin.
@@ -44,29 +53,61 @@ fn find(
 ) -> Result<Vec<(Table<'static>, ListedRule)>> {
     let (nft, mut found) = (node.nft()?, Vec::new());
     let mut collect = |table, chain, own: &dyn Fn(&ListedRule) -> bool| -> Result<()> {
-        found.extend(nft.rules(table, chain)?.into_iter().filter(own).map(|rule| (table, rule)));
+        found.extend(
+            nft.rules(table, chain)?
+                .into_iter()
+                .filter(own)
+                .map(|rule| (table, rule)),
+        );
         Ok(())
     };
     if parts.wire {
-        let (masquerade, spoofing) = (masquerade_id(owner), format!("macspoofchk-{}", spoof_id(owner)));
-        collect(MASQUERADE, Some("masq_checks"), &|rule| rule.comment.starts_with(&masquerade))?;
-        collect(SPOOFING, Some("PREROUTING"), &|rule| rule.comment == spoofing)?;
+        let (masquerade, spoofing) = (
+            masquerade_id(owner),
+            format!("macspoofchk-{}", spoof_id(owner)),
+        );
+        collect(MASQUERADE, Some("masq_checks"), &|rule| {
+            rule.comment.starts_with(&masquerade)
+        })?;
+        collect(SPOOFING, Some("PREROUTING"), &|rule| {
+            rule.comment == spoofing
+        })?;
     }
-    for table in Family::BOTH.into_iter().filter(|_| parts.ports).map(host_ports) {
+    for table in Family::BOTH
+        .into_iter()
+        .filter(|_| parts.ports)
+        .map(host_ports)
+    {
         let leads_here = |rule: &ListedRule| {
-            addresses.is_empty() || addresses.iter().any(|ip| rule.constants.contains(&octets(*ip)))
+            addresses.is_empty()
+                || addresses
+                    .iter()
+                    .any(|ip| rule.constants.contains(&octets(*ip)))
         };
-        collect(table, None, &|rule| rule.comment == *owner.container && leads_here(rule))?;
+        collect(table, None, &|rule| {
+            rule.comment == *owner.container && leads_here(rule)
+        })?;
     }
     Ok(found)
 }
 
 /// Returns whether there was anything to remove.
-pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &[IpAddr]) -> Result<bool> {
+pub(super) fn remove(
+    node: &Node,
+    owner: &Attachment,
+    parts: Parts,
+    addresses: &[IpAddr],
+) -> Result<bool> {
     let (rules, mut batch) = (find(node, owner, parts, addresses)?, Batch::default());
-    rules.iter().for_each(|(table, rule)| batch.delete_rule(*table, &rule.chain, rule.handle));
-    if rules.iter().any(|(table, _)| table.family == SPOOFING.family) {
-        for chain in ["", "-mac"].map(|ending| format!("cni-br-iface-{}{ending}", spoof_id(owner))) {
+    rules
+        .iter()
+        .for_each(|(table, rule)| batch.delete_rule(*table, &rule.chain, rule.handle));
+    if rules
+        .iter()
+        .any(|(table, _)| table.family == SPOOFING.family)
+    {
+        for chain in ["", "-mac"].map(|ending| format!("cni-br-iface-{}{ending}", spoof_id(owner)))
+        {
             if node.nft()?.has_chain(SPOOFING, &chain)? {
                 batch.delete_chain(SPOOFING, &chain);
             }
@@ -79,12 +120,20 @@ pub(super) fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &
 pub(super) fn has(node: &Node, wanted: &Record) -> Result<bool> {
     let addresses = wanted.ips();
     let rules = find(node, &wanted.owner, wanted.parts(), &addresses)?;
-    let count = |chain: &str| rules.iter().filter(|(_, rule)| rule.chain.ends_with(chain)).count();
+    let count = |chain: &str| {
+        rules
+            .iter()
+            .filter(|(_, rule)| rule.chain.ends_with(chain))
+            .count()
+    };
     if wanted.spoof_guard.is_some() && count("PREROUTING") == 0 {
         return Ok(false);
     }
     let masqueraded = wanted.masquerade.is_none() || count("masq_checks") >= addresses.len();
-    let published = wanted.ports.as_ref().is_none_or(|ports| count("hostports") >= ports.published().count());
+    let published = wanted
+        .ports
+        .as_ref()
+        .is_none_or(|ports| count("hostports") >= ports.published().count());
     let mut in_iptables = wanted.clone();
     in_iptables.switch_to_iptables(Parts::ALL);
     Ok((masqueraded && published && wanted.firewall.is_none())
@@ -97,7 +146,11 @@ pub fn hand_over(node: &Node, record: &Record) -> Result<()> {
     let addresses = record.ips();
     remove(node, &record.owner, record.parts(), &addresses)?;
     let mut moved = record.clone();
-    let is_plain = record.owner.ifname.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    let is_plain = record
+        .owner
+        .ifname
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
     if moved.spoof_guard.take_if(|_| !is_plain).is_some() {
         node.warn(&format!(
             "{} loses macspoofchk: nft would take its interface's name for syntax",
@@ -114,15 +167,30 @@ pub fn hand_over(node: &Node, record: &Record) -> Result<()> {
     };
     moved.switch_to_iptables(parts);
     iptables::add(node, &moved)?;
-    let script = [masquerade_script(&moved), spoof_script(&moved), ports_script(&moved)].concat().join("\n");
-    if script.is_empty() { Ok(()) } else { conditional::run_nft("rollback", &(script + "\n")) }?;
+    let script = [
+        masquerade_script(&moved),
+        spoof_script(&moved),
+        ports_script(&moved),
+    ]
+    .concat()
+    .join("\n");
+    if script.is_empty() {
+        Ok(())
+    } else {
+        conditional::run_nft("rollback", &(script + "\n"))
+    }?;
     conditional::remove(node, &record.tag()).map(drop)
 }
 
 /// Declares a base chain and empties it, as the reference does on every ADD.
 fn base_chain(table: Table, hook: &str, priority: i32) -> [String; 3] {
-    let declaration = format!("add chain {table} {hook} {{ type nat hook {hook} priority {priority}; }}");
-    [format!("add table {table}"), declaration, format!("flush chain {table} {hook}")]
+    let declaration =
+        format!("add chain {table} {hook} {{ type nat hook {hook} priority {priority}; }}");
+    [
+        format!("add table {table}"),
+        declaration,
+        format!("flush chain {table} {hook}"),
+    ]
 }
 
 fn masquerade_script(record: &Record) -> Vec<String> {
@@ -132,9 +200,15 @@ fn masquerade_script(record: &Record) -> Vec<String> {
     let mut lines = base_chain(MASQUERADE, "postrouting", 100).to_vec();
     lines.push(format!("add chain {MASQUERADE} masq_checks"));
     lines.extend(Family::BOTH.map(|it| {
-        format!("add rule {MASQUERADE} postrouting {} daddr {} return", it.pick("ip", "ip6"), multicast(it))
+        format!(
+            "add rule {MASQUERADE} postrouting {} daddr {} return",
+            it.pick("ip", "ip6"),
+            multicast(it)
+        )
     }));
-    lines.push(format!("add rule {MASQUERADE} postrouting goto masq_checks"));
+    lines.push(format!(
+        "add rule {MASQUERADE} postrouting goto masq_checks"
+    ));
     lines.extend(record.addresses.iter().map(|address| {
         let (ip, id) = (family(*address).pick("ip", "ip6"), masquerade_id(&record.owner));
         format!(
@@ -148,8 +222,13 @@ fn masquerade_script(record: &Record) -> Vec<String> {
 
 fn spoof_script(record: &Record) -> Vec<String> {
     let id = spoof_id(&record.owner);
-    let Some(mac) = record.spoof_guard else { return Vec::new() };
-    let (chain, comment) = (format!("cni-br-iface-{id}"), format!("comment \"macspoofchk-{id}\""));
+    let Some(mac) = record.spoof_guard else {
+        return Vec::new();
+    };
+    let (chain, comment) = (
+        format!("cni-br-iface-{id}"),
+        format!("comment \"macspoofchk-{id}\""),
+    );
     vec![
         format!("add table {SPOOFING}"),
         format!("add chain {SPOOFING} PREROUTING {{ type filter hook prerouting priority -300; }}"),
@@ -166,11 +245,23 @@ fn spoof_script(record: &Record) -> Vec<String> {
 }
 
 fn ports_script(record: &Record) -> Vec<String> {
-    let (mut lines, comment) = (Vec::new(), format!("comment \"{}\"", record.owner.container));
-    let Some(ports) = record.ports_in(Backend::Nftables) else { return lines };
+    let (mut lines, comment) = (
+        Vec::new(),
+        format!("comment \"{}\"", record.owner.container),
+    );
+    let Some(ports) = record.ports_in(Backend::Nftables) else {
+        return lines;
+    };
     for target in &ports.targets {
-        let (table, ip, pod) = (host_ports(family(*target)), family(*target).pick("ip", "ip6"), target.ip());
-        lines.extend([format!("add table {table}"), format!("add chain {table} hostports")]);
+        let (table, ip, pod) = (
+            host_ports(family(*target)),
+            family(*target).pick("ip", "ip6"),
+            target.ip(),
+        );
+        lines.extend([
+            format!("add table {table}"),
+            format!("add chain {table} hostports"),
+        ]);
         for hook in ["prerouting", "output"] {
             lines.extend(base_chain(table, hook, -100));
             lines.push(format!(
@@ -179,17 +270,29 @@ fn ports_script(record: &Record) -> Vec<String> {
             ));
         }
         lines.extend(ports.leading_to(*target).map(|mapping| {
-            let address =
-                mapping.only_on().map(|address| format!("{ip} daddr {address} ")).unwrap_or_default();
-            let (protocol, port, to) =
-                (mapping.protocol.name(), mapping.host_port, SocketAddr::new(pod, mapping.container_port));
-            format!("add rule {table} hostports {address}{protocol} dport {port} dnat to {to} {comment}")
+            let address = mapping
+                .only_on()
+                .map(|address| format!("{ip} daddr {address} "))
+                .unwrap_or_default();
+            let (protocol, port, to) = (
+                mapping.protocol.name(),
+                mapping.host_port,
+                SocketAddr::new(pod, mapping.container_port),
+            );
+            format!(
+                "add rule {table} hostports {address}{protocol} dport {port} dnat to {to} {comment}"
+            )
         }));
-        lines.push(format!("add chain {table} masquerading {{ type nat hook postrouting priority 100; }}"));
-        let callers = [Some(pod.to_string()), target.is_ipv4().then(|| "127.0.0.1".into())]
-            .into_iter()
-            .flatten()
-            .filter(|_| ports.snat);
+        lines.push(format!(
+            "add chain {table} masquerading {{ type nat hook postrouting priority 100; }}"
+        ));
+        let callers = [
+            Some(pod.to_string()),
+            target.is_ipv4().then(|| "127.0.0.1".into()),
+        ]
+        .into_iter()
+        .flatten()
+        .filter(|_| ports.snat);
         lines.extend(callers.map(|caller| {
             format!("add rule {table} masquerading {ip} saddr {caller} {ip} daddr {pod} masquerade {comment}")
         }));

@@ -26,12 +26,21 @@ pub struct Published {
 /// iptables only if those chains are in use.
 pub fn list(node: &Node, family: Family) -> Result<Vec<Published>> {
     let nft = node.nft()?;
-    let mut found: Vec<Published> =
-        nft.rules(host_ports(family), None)?.iter().filter_map(from_nftables).collect();
+    let mut found: Vec<Published> = nft
+        .rules(host_ports(family), None)?
+        .iter()
+        .filter_map(from_nftables)
+        .collect();
     for flavour in iptables::flavours_with_chain(nft, family, "nat", HOST_PORTS)? {
         if flavour == Flavour::Legacy
             || !nft
-                .rules(Table { family: TableFamily::Ip(family), name: "nat" }, Some(HOST_PORTS))?
+                .rules(
+                    Table {
+                        family: TableFamily::Ip(family),
+                        name: "nat",
+                    },
+                    Some(HOST_PORTS),
+                )?
                 .is_empty()
         {
             found.extend(from_iptables(&program(family, Some(flavour))?.read("nat")?));
@@ -48,7 +57,12 @@ fn published(
     target: SocketAddr,
 ) -> Option<Published> {
     let host_ip = host.0.or(Some(Cidr::host(target.ip()).everything().ip()));
-    let mapping = Mapping { protocol, host_ip, host_port: host.1, container_port: target.port() };
+    let mapping = Mapping {
+        protocol,
+        host_ip,
+        host_port: host.1,
+        container_port: target.port(),
+    };
     Some(Published {
         container: container.parse().ok()?,
         network: network.and_then(|name| name.parse().ok()),
@@ -60,15 +74,29 @@ fn published(
 /// `[ip daddr ADDRESS] tcp dport PORT dnat to ADDRESS:PORT`, by its constants.
 fn from_nftables(rule: &ListedRule) -> Option<Published> {
     let ip = |bytes: &[u8]| {
-        <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+        <[u8; 4]>::try_from(bytes)
+            .map(IpAddr::from)
+            .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+            .ok()
     };
     let port = |bytes: &[u8]| bytes.first_chunk().copied().map(u16::from_be_bytes);
     let [address @ .., protocol, host_port, target, container_port] = &rule.constants[..] else {
         return None;
     };
-    let protocol = Protocol::ALL.into_iter().find(|known| protocol[..] == [known.number()])?;
-    let host = (address.first().and_then(|address| ip(address)), port(host_port)?);
-    published(&rule.comment, None, protocol, host, SocketAddr::new(ip(target)?, port(container_port)?))
+    let protocol = Protocol::ALL
+        .into_iter()
+        .find(|known| protocol[..] == [known.number()])?;
+    let host = (
+        address.first().and_then(|address| ip(address)),
+        port(host_port)?,
+    );
+    published(
+        &rule.comment,
+        None,
+        protocol,
+        host,
+        SocketAddr::new(ip(target)?, port(container_port)?),
+    )
 }
 
 fn from_iptables(nat: &Edit) -> Vec<Published> {
@@ -80,19 +108,32 @@ fn from_iptables(nat: &Edit) -> Vec<Published> {
         .filter_map(|rule| {
             Some((
                 rule.rsplit(' ').next()?,
-                (between(rule, "name: \\\"", "\\\"")?, between(rule, "id: \\\"", "\\\"")?),
+                (
+                    between(rule, "name: \\\"", "\\\"")?,
+                    between(rule, "id: \\\"", "\\\"")?,
+                ),
             ))
         })
         .collect();
     let parse = |rule: &str| {
         let (network, container) = owners.get(rule.split(' ').next()?)?;
         let word = |option: &str| between(rule, option, " ");
-        let protocol = Protocol::ALL.into_iter().find(|known| word(" -p ") == Some(known.name()))?;
+        let protocol = Protocol::ALL
+            .into_iter()
+            .find(|known| word(" -p ") == Some(known.name()))?;
         let host = (
-            word(" -d ").and_then(|address| address.parse().ok()).map(Cidr::ip),
+            word(" -d ")
+                .and_then(|address| address.parse().ok())
+                .map(Cidr::ip),
             word(" --dport ")?.parse().ok()?,
         );
-        published(container, Some(network), protocol, host, word(" --to-destination ")?.parse().ok()?)
+        published(
+            container,
+            Some(network),
+            protocol,
+            host,
+            word(" --to-destination ")?.parse().ok()?,
+        )
     };
     nat.saved().filter_map(parse).collect()
 }
