@@ -94,19 +94,25 @@ impl Firewalld {
             .map_err(failed)
     }
 
-    /// Puts `source` in `zone`, or with `member` false takes it out, unless that is so already.
-    pub fn set_source(&mut self, zone: &str, source: &str, member: bool) -> io::Result<()> {
+    /// Puts `source` in `zone`, unless it is there already.
+    pub fn add_source(&mut self, zone: &str, source: &str) -> io::Result<()> {
+        if let Ok(true) = self.has_source(zone, source) {
+            return Ok(());
+        }
+        self.zone_call("addSource", zone, source)?;
+        Ok(())
+    }
+
+    /// Takes `source` out of `zone`, if it is there.
+    pub fn remove_source(&mut self, zone: &str, source: &str) -> io::Result<()> {
         match self.has_source(zone, source) {
-            Ok(now) if now == member => Ok(()),
+            Ok(false) => Ok(()),
             // The zone is missing, so the source is not in it.
-            Err(error) if !member && error.to_string().contains("INVALID_ZONE") => Ok(()),
-            _ => self
-                .zone_call(
-                    if member { "addSource" } else { "removeSource" },
-                    zone,
-                    source,
-                )
-                .map(drop),
+            Err(error) if error.to_string().contains("INVALID_ZONE") => Ok(()),
+            _ => {
+                self.zone_call("removeSource", zone, source)?;
+                Ok(())
+            }
         }
     }
 }

@@ -334,12 +334,20 @@ impl Edit {
         }
     }
 
-    /// Appends a rule, or with `first` inserts it, unless it is there.
-    pub fn ensure(&mut self, rule: &str, first: bool) {
+    /// Inserts a rule at the start of its chain, unless the chain has it already.
+    pub fn ensure_first(&mut self, rule: &str) {
+        self.add_if_missing("-I", rule);
+    }
+
+    /// Appends a rule to its chain, unless the chain has it already.
+    pub fn ensure_last(&mut self, rule: &str) {
+        self.add_if_missing("-A", rule);
+    }
+
+    fn add_if_missing(&mut self, command: &str, rule: &str) {
         if !self.rules.contains_key(rule) {
             self.rules.insert(rule.into(), 1);
-            self.commands
-                .push(format!("{} {rule}", if first { "-I" } else { "-A" }));
+            self.commands.push(format!("{command} {rule}"));
         }
     }
 
@@ -412,7 +420,7 @@ mod tests {
             "*nat\n:A - [0:0]\n:B - [0:0]\n-A A -j B\n-A B -j RETURN\nCOMMIT\n",
         );
         edit.ensure_chain("A");
-        edit.ensure("A -j B", false);
+        edit.ensure_last("A -j B");
         assert_eq!(edit.script(|_| false), "");
         edit.delete_chain("B");
         assert_eq!(

@@ -6,6 +6,7 @@
 )]
 
 mod attr;
+mod compat;
 pub mod conntrack;
 mod error;
 mod family;

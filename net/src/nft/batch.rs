@@ -159,15 +159,20 @@ impl Batch {
         self.push(DELETE_SET, 0, &table.message().text(2, name));
     }
 
-    /// With `exclusive`, a key that exists fails the transaction with `EEXIST`.
-    pub fn add_elements(&mut self, table: Table, set: &str, elements: &[Element], exclusive: bool) {
+    /// Adds elements. A key that exists already fails the transaction with `EEXIST`.
+    pub fn create_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
         self.push_elements(
             NEW_ELEMENTS,
-            NLM_F_CREATE | if exclusive { NLM_F_EXCL } else { 0 },
+            NLM_F_CREATE | NLM_F_EXCL,
             table,
             set,
             elements,
         );
+    }
+
+    /// Adds elements. One that exists already is no error.
+    pub fn ensure_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
+        self.push_elements(NEW_ELEMENTS, NLM_F_CREATE, table, set, elements);
     }
 
     /// Deletes by key, whoever added it. A key that is missing fails the transaction.

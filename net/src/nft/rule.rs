@@ -7,6 +7,9 @@ use crate::{Family, octets};
 
 /// The first 32-bit register. A concatenation fills the following ones.
 const REGISTER: u32 = 8;
+const NFT_CMP_EQ: u32 = 0;
+const NFT_CMP_NEQ: u32 = 1;
+const NFT_LOOKUP_F_INV: u32 = 1;
 const META_MARK: u32 = 3;
 
 /// A part of a packet, or a fact about it.
@@ -80,10 +83,10 @@ impl Rule {
         self
     }
 
-    fn compare(self, equal: bool, value: &[u8]) -> Rule {
+    fn compare(self, operator: u32, value: &[u8]) -> Rule {
         self.then("cmp", |it| {
             it.be32(1, REGISTER)
-                .be32(2, u32::from(!equal))
+                .be32(2, operator)
                 .nest(3, |data| data.bytes(1, value))
         })
     }
@@ -113,28 +116,51 @@ impl Rule {
         })
     }
 
-    /// Goes on if `field` equals `value`, or with `equal` false, if it differs.
+    /// Matches if `field` equals `value`.
     #[must_use]
-    pub fn is(self, field: Field, equal: bool, value: &[u8]) -> Rule {
-        self.load(&[field]).compare(equal, value)
+    pub fn equals(self, field: Field, value: &[u8]) -> Rule {
+        self.load(&[field]).compare(NFT_CMP_EQ, value)
     }
 
-    /// Goes on if the address in `field` is inside `network`, or with `inside` false, outside it.
+    /// Matches if `field` differs from `value`.
     #[must_use]
-    pub fn within(self, field: Field, inside: bool, network: IpNetwork) -> Rule {
+    pub fn differs(self, field: Field, value: &[u8]) -> Rule {
+        self.load(&[field]).compare(NFT_CMP_NEQ, value)
+    }
+
+    /// Matches if the address in `field` is inside `network`.
+    #[must_use]
+    pub fn inside(self, field: Field, network: IpNetwork) -> Rule {
+        self.load(&[field]).compare_prefix(NFT_CMP_EQ, network)
+    }
+
+    /// Matches if the address in `field` is outside `network`.
+    #[must_use]
+    pub fn outside(self, field: Field, network: IpNetwork) -> Rule {
+        self.load(&[field]).compare_prefix(NFT_CMP_NEQ, network)
+    }
+
+    /// Matches if the concatenated fields are in `set`.
+    #[must_use]
+    pub fn member_of(self, fields: &[Field], set: &str) -> Rule {
+        self.load(fields).look_up(set, 0)
+    }
+
+    /// Matches if the concatenated fields are not in `set`.
+    #[must_use]
+    pub fn not_member_of(self, fields: &[Field], set: &str) -> Rule {
+        self.load(fields).look_up(set, NFT_LOOKUP_F_INV)
+    }
+
+    fn compare_prefix(self, operator: u32, network: IpNetwork) -> Rule {
         let mask = octets(network.mask());
-        self.load(&[field])
-            .mask(&mask, &vec![0; mask.len()])
-            .compare(inside, &octets(network.network()))
+        self.mask(&mask, &vec![0; mask.len()])
+            .compare(operator, &octets(network.network()))
     }
 
-    /// Goes on if the concatenated fields are in `set`, or with `member` false, are not.
-    #[must_use]
-    pub fn in_set(self, fields: &[Field], member: bool, set: &str) -> Rule {
-        self.load(fields).then("lookup", |it| {
-            it.text(1, set)
-                .be32(2, REGISTER)
-                .be32(5, u32::from(!member))
+    fn look_up(self, set: &str, flags: u32) -> Rule {
+        self.then("lookup", |it| {
+            it.text(1, set).be32(2, REGISTER).be32(5, flags)
         })
     }
 
@@ -147,14 +173,14 @@ impl Rule {
                 .be32(2, address_type)
                 .be32(3, of_destination)
         })
-        .compare(true, &local.to_ne_bytes())
+        .compare(NFT_CMP_EQ, &local.to_ne_bytes())
     }
 
     #[must_use]
     pub fn has_mark(self, bits: u32) -> Rule {
         self.load(&[Field::Mark])
             .mask(&bits.to_ne_bytes(), &[0; 4])
-            .compare(true, &bits.to_ne_bytes())
+            .compare(NFT_CMP_EQ, &bits.to_ne_bytes())
     }
 
     #[must_use]

@@ -52,6 +52,27 @@ impl Address {
     }
 }
 
+/// An address to put on a link.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NewAddress {
+    pub network: IpNetwork,
+    /// A mark that says who added the address, or 0 for none.
+    pub protocol: u8,
+    /// Whether an IPv6 address goes through duplicate address detection before it can be used.
+    pub detect_duplicates: bool,
+}
+
+impl NewAddress {
+    /// An address with no mark and no duplicate address detection.
+    pub fn new(network: IpNetwork) -> NewAddress {
+        NewAddress {
+            network,
+            protocol: 0,
+            detect_duplicates: false,
+        }
+    }
+}
+
 fn message(link: &Link, network: IpNetwork) -> AddressMessage {
     let mut message = AddressMessage::default();
     message.header.family = Family::of(network.ip()).number().into();
@@ -65,8 +86,13 @@ fn message(link: &Link, network: IpNetwork) -> AddressMessage {
 }
 
 impl Rtnl {
-    /// The addresses of one link, or with index 0 of all.
-    pub fn addresses(&self, index: u32) -> io::Result<Vec<Address>> {
+    /// The addresses of all links.
+    pub fn all_addresses(&self) -> io::Result<Vec<Address>> {
+        self.addresses_of(0)
+    }
+
+    /// The addresses of the link that has this index.
+    pub fn addresses_of(&self, index: u32) -> io::Result<Vec<Address>> {
         self.dump_addresses(index, None)
             .doing(format_args!("list the addresses"))
     }
@@ -89,14 +115,13 @@ impl Rtnl {
             .dump(RTM_GETADDR, &encode(&query), Address::parse)
     }
 
-    /// Adds an address, marked with `protocol` unless that is 0. Returns false if the link has it already.
-    pub fn add_address(
-        &self,
-        link: &Link,
-        network: IpNetwork,
-        protocol: u8,
-        detect_duplicates: bool,
-    ) -> io::Result<bool> {
+    /// Adds an address. Returns false if the link has it already.
+    pub fn assign_address(&self, link: &Link, address: &NewAddress) -> io::Result<bool> {
+        let NewAddress {
+            network,
+            protocol,
+            detect_duplicates,
+        } = *address;
         let mut message = message(link, network);
         match network.broadcast() {
             IpAddr::V4(broadcast) if network.prefix() < 31 => message

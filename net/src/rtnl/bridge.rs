@@ -16,6 +16,26 @@ use crate::error::Doing;
 
 const IFLA_BRIDGE_VLAN_INFO: u16 = 2;
 
+/// A bridge to create.
+#[derive(Clone, Copy, Debug)]
+pub struct NewBridge<'a> {
+    pub name: &'a str,
+    pub mac: [u8; 6],
+    pub mtu: Option<u32>,
+    pub vlan_filtering: bool,
+    /// Whether this bridge's traffic meets the IP firewall and NAT, whatever the node's sysctl says.
+    pub netfilter: bool,
+}
+
+/// How a bridge forwards the frames of one port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PortModes {
+    /// A frame may leave by the port that it came in on.
+    pub hairpin: bool,
+    /// The port cannot reach other isolated ports.
+    pub isolated: bool,
+}
+
 fn bridge_options(options: Vec<InfoBridge>) -> LinkAttribute {
     LinkAttribute::LinkInfo(vec![
         LinkInfo::Kind(InfoKind::Bridge),
@@ -37,14 +57,27 @@ fn vlan_request(port: &Link, ids: &[u16], flags: BridgeVlanInfoFlags) -> Vec<u8>
 }
 
 impl Rtnl {
-    /// With `netfilter`, this one bridge's traffic meets the IP firewall and NAT, whatever the node's sysctl says.
-    pub fn add_bridge(
+    /// Creates a bridge, and leaves it down.
+    pub fn create_bridge(&self, bridge: &NewBridge) -> io::Result<()> {
+        let settings = LinkChange {
+            mac: Some(bridge.mac),
+            mtu: bridge.mtu,
+            ..LinkChange::default()
+        };
+        self.create_bridge_with(bridge, &settings)
+    }
+
+    pub(crate) fn create_bridge_with(
         &self,
-        name: &str,
+        bridge: &NewBridge,
         settings: &LinkChange,
-        vlan_filtering: bool,
-        netfilter: bool,
     ) -> io::Result<()> {
+        let NewBridge {
+            name,
+            vlan_filtering,
+            netfilter,
+            ..
+        } = *bridge;
         let calls = [
             InfoBridge::NfCallIpTables(netfilter),
             InfoBridge::NfCallIp6Tables(netfilter),
@@ -77,10 +110,10 @@ impl Rtnl {
             .doing(format_args!("turn on VLAN filtering on {}", bridge.name))
     }
 
-    pub fn set_port_modes(&self, port: &Link, hairpin: bool, isolated: bool) -> io::Result<()> {
+    pub fn configure_port(&self, port: &Link, modes: PortModes) -> io::Result<()> {
         let modes = InfoPortData::BridgePort(vec![
-            InfoBridgePort::HairpinMode(hairpin),
-            InfoBridgePort::Isolated(isolated),
+            InfoBridgePort::HairpinMode(modes.hairpin),
+            InfoBridgePort::Isolated(modes.isolated),
         ]);
         let request = request(
             port.index,
@@ -91,13 +124,25 @@ impl Rtnl {
             .doing(format_args!("configure the bridge port {}", port.name))
     }
 
-    /// Adds a port to VLANs: tagged, or as the one that untagged frames belong to.
-    pub fn add_vlans(&self, port: &Link, ids: &[u16], native: bool) -> io::Result<()> {
-        let flags = if native {
-            BridgeVlanInfoFlags::Pvid | BridgeVlanInfoFlags::Untagged
-        } else {
-            BridgeVlanInfoFlags::empty()
-        };
+    /// Adds a port to VLANs whose frames it carries with their tags.
+    pub fn add_tagged_vlans(&self, port: &Link, ids: &[u16]) -> io::Result<()> {
+        self.join_vlans(port, ids, BridgeVlanInfoFlags::empty())
+    }
+
+    /// Adds a port to the VLAN that its untagged frames belong to.
+    pub fn set_native_vlan(&self, port: &Link, id: u16) -> io::Result<()> {
+        self.add_native_vlans(port, &[id])
+    }
+
+    pub(crate) fn add_native_vlans(&self, port: &Link, ids: &[u16]) -> io::Result<()> {
+        self.join_vlans(
+            port,
+            ids,
+            BridgeVlanInfoFlags::Pvid | BridgeVlanInfoFlags::Untagged,
+        )
+    }
+
+    fn join_vlans(&self, port: &Link, ids: &[u16], flags: BridgeVlanInfoFlags) -> io::Result<()> {
         self.socket
             .change(RTM_SETLINK, 0, &vlan_request(port, ids, flags))
             .doing(format_args!("add VLANs to {}", port.name))

@@ -18,7 +18,8 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 
-pub use address::Address;
+pub use address::{Address, NewAddress};
+pub use bridge::{NewBridge, PortModes};
 pub use link::{Link, LinkChange};
 pub use route::Route;
 pub use veth::Veth;
