@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 use std::{panic, process, thread};
 
 use nix::sched::{CloneFlags, setns, unshare};
@@ -113,16 +112,6 @@ impl Host {
         );
         let written = self.enter(|| fs::write(Path::new("/proc/sys").join(name), value));
         written.unwrap_or_else(|error| panic!("{name}: {error}"));
-    }
-}
-
-/// Waits for something that happens in the background. The bound only guards against a hang.
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
     }
 }
 

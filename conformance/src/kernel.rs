@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use crate::Host;
 
+/// A test begins the name of a link of its own with this, so that it is not taken for a pod's.
+pub(crate) const UPLINK: &str = "uplink";
+
 impl Host {
     /// Runs a command line that prints a JSON list, such as `tc -j qdisc`.
     #[track_caller]
@@ -40,7 +43,7 @@ impl Host {
             .filter(|link| link["linkinfo"]["info_kind"] == kind);
         links
             .map(|link| text(&link["ifname"]))
-            .filter(|name| !name.starts_with("uplink"))
+            .filter(|name| !name.starts_with(UPLINK))
             .collect()
     }
 

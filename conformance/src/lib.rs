@@ -15,21 +15,30 @@
 //! ```
 
 mod call;
+mod death;
+mod dns;
+pub mod flannel;
 mod host;
 mod kernel;
 mod leftovers;
 pub mod lists;
+mod names;
 mod network;
 mod node;
+mod parallel;
 pub mod paths;
 mod pod;
 mod result;
 mod traffic;
+mod waiting;
 
 pub use call::{Call, Failure, Reply, Running};
-pub use host::{Host, eventually};
+pub use host::Host;
+pub use names::{file_names, unique};
 pub use network::Network;
 pub use node::Node;
+pub use parallel::at_once;
 pub use pod::Pod;
 pub use result::Added;
 pub use traffic::{Answer, PATIENCE, Protocol, ip};
+pub use waiting::eventually;

@@ -75,6 +75,23 @@ impl Node {
         dir
     }
 
+    /// Makes a directory with copies of some of the reference's plugins.
+    pub fn copy_reference_plugins(&self, name: &str, plugins: &[&str]) -> PathBuf {
+        let dir = self.directory(name);
+        for plugin in plugins {
+            self.install_program(&paths::reference_dir().join(plugin), &dir.join(plugin));
+        }
+        dir
+    }
+
+    /// Writes a third party's plugin, a shell script. Returns the `CNI_PATH` that has it after the
+    /// plugins under test.
+    pub fn third_party_plugin(&self, name: &str, body: &str) -> [PathBuf; 2] {
+        let dir = self.directory("third-party");
+        self.script(&dir.join(name), body);
+        [self.plugin_dir.clone(), dir]
+    }
+
     /// Writes a shell script, to stand in a list as a third party's plugin or on `PATH` as a tool.
     pub fn script(&self, path: &Path, body: &str) {
         let source = path.with_extension("source");
@@ -123,6 +140,12 @@ impl Node {
             );
         });
         Pod::new(self.at(name, path))
+    }
+
+    /// A pod of the Kubernetes namespace `default`, with the `CNI_ARGS` that the kubelet sends.
+    pub fn kubernetes_pod(&self, name: &str) -> Pod {
+        let args = format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}");
+        self.pod(name).with_args(&args)
     }
 
     /// A runtime for a conflist, with the plugins under test and an empty `PATH`.

@@ -6,6 +6,15 @@ use std::path::{Path, PathBuf};
 /// The `PATH` of a node that has its usual tools.
 pub const TOOLS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// host-local's store for the network `testnet`, on a node.
+pub const STORE: &str = "/var/lib/cni/networks/testnet";
+
+/// Cleat's node-wide settings, on a node.
+pub const SETTINGS: &str = "/etc/cni/cleat.json";
+
+/// A list where runtimes keep theirs, on a node.
+pub const LIST: &str = "/etc/cni/net.d/10-test.conflist";
+
 /// The `cleat` binary: `CLEAT_BIN`, or the workspace's release build.
 pub fn cleat() -> PathBuf {
     let path = variable("CLEAT_BIN").unwrap_or_else(|| workspace().join("target/release/cleat"));

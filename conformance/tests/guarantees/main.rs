@@ -2,6 +2,7 @@
 //! row of the page's table.
 
 mod bridges;
+mod cleanliness;
 mod crash;
 mod gc;
 mod healing;
