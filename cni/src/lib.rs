@@ -7,6 +7,7 @@
 mod args;
 mod call;
 mod cidr;
+mod compat;
 mod error;
 pub mod exec;
 pub mod json;

@@ -191,12 +191,12 @@ impl Outcome {
             .collect()
     }
 
-    /// The gateway of the first address of a family that has one.
-    pub fn gateway(&self, ipv4: bool) -> Option<IpAddr> {
+    /// The first gateway in the result that is of the same family as `destination`.
+    pub fn gateway_for(&self, destination: IpAddr) -> Option<IpAddr> {
         self.ips
             .iter()
             .filter_map(|ip| ip.gateway)
-            .find(|gateway| gateway.is_ipv4() == ipv4)
+            .find(|gateway| gateway.is_ipv4() == destination.is_ipv4())
     }
 }
 
