@@ -1,11 +1,13 @@
-//! Choosing a pod's addresses, and reserving them.
+//! Choosing a pod's addresses, and leasing them.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use cleat_cni::{Attachment, IpConfig, Result};
 
-use crate::store::Store;
-use crate::{HostLocal, Origin};
+use crate::config::HostLocal;
+use crate::leases::Store;
+use crate::witness::Witness;
 
 /// Why no addresses can be given now.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,28 +20,56 @@ pub enum Blocked {
     Repeated(IpAddr),
 }
 
-/// One address from each range set: the requested one, or the next free one after `last(index)`.
+/// Leases one address from each range set, or none at all.
+///
+/// `in_use` says whether an address is held by something that has no lease for it.
+pub fn allocate(
+    store: &mut Store,
+    config: &HostLocal,
+    owner: &Attachment,
+    witness: &Witness,
+    mut in_use: impl FnMut(IpAddr) -> Result<bool>,
+) -> Result<Result<Vec<IpConfig>, Blocked>> {
+    for lease in store.owned_by(owner)? {
+        if config.ranges().any(|range| range.contains(lease.ip)) {
+            return Ok(Err(Blocked::Repeated(lease.ip)));
+        }
+    }
+    let last_reserved = |index| store.last_reserved(index);
+    let is_free = |ip| Ok(!store.is_leased(ip)? && !in_use(ip)?);
+    let chosen = match choose(config, last_reserved, is_free)? {
+        Ok(chosen) => chosen,
+        Err(blocked) => return Ok(Err(blocked)),
+    };
+    let ips: Vec<IpAddr> = chosen.iter().map(|ip| ip.address.ip()).collect();
+    store.lease(&ips, owner, witness)?;
+    Ok(Ok(chosen))
+}
+
+/// Chooses one address from each range set: the requested one, or else the next free one after
+/// `last_reserved(index of the set)`. Nothing is leased.
 pub fn choose(
     config: &HostLocal,
-    last: impl Fn(usize) -> Option<IpAddr>,
-    mut free: impl FnMut(IpAddr) -> Result<bool>,
+    last_reserved: impl Fn(usize) -> Option<IpAddr>,
+    mut is_free: impl FnMut(IpAddr) -> Result<bool>,
 ) -> Result<Result<Vec<IpConfig>, Blocked>> {
-    let mut chosen = Vec::new();
     // Ranges may share a subnet, so one range's gateway can lie in another.
-    let gateways: std::collections::HashSet<IpAddr> =
-        config.ranges().map(|range| range.gateway).collect();
-    let mut usable = |ip| -> Result<bool> { Ok(!gateways.contains(&ip) && free(ip)?) };
+    let gateways: HashSet<IpAddr> = config.ranges().map(|range| range.gateway).collect();
+    let mut chosen = Vec::new();
     for (index, (set, requested)) in config.sets.iter().zip(&config.requested).enumerate() {
-        let mut keep = |ip| usable(ip).map(|usable| usable.then_some(ip)).transpose();
-        let found = match requested {
-            Some(ip) => keep(*ip),
-            None => set.after(last(index)).find_map(keep),
+        let found = match *requested {
+            Some(ip) => first_usable([ip], &gateways, &mut is_free)?,
+            None => first_usable(set.after(last_reserved(index)), &gateways, &mut is_free)?,
         };
-        let Some((ip, range)) = found
-            .transpose()?
-            .and_then(|ip| Some((ip, set.range_of(ip)?)))
-        else {
-            return Ok(Err(requested.map_or(Blocked::Full(index), Blocked::Taken)));
+        let blocked = match *requested {
+            Some(ip) => Blocked::Taken(ip),
+            None => Blocked::Full(index),
+        };
+        let Some(ip) = found else {
+            return Ok(Err(blocked));
+        };
+        let Some(range) = set.range_of(ip) else {
+            return Ok(Err(blocked));
         };
         chosen.push(IpConfig {
             interface: None,
@@ -50,32 +80,16 @@ pub fn choose(
     Ok(Ok(chosen))
 }
 
-/// Leases one address from each range set, or none. `in_use` knows addresses that are held without a lease.
-pub fn reserve(
-    store: &mut Store,
-    config: &HostLocal,
-    owner: &Attachment,
-    origin: &Origin,
-    mut in_use: impl FnMut(IpAddr) -> Result<bool>,
-) -> Result<Result<Vec<IpConfig>, Blocked>> {
-    let earlier = store.owned_by(owner)?;
-    if let Some(lease) = earlier
-        .iter()
-        .find(|lease| config.ranges().any(|range| range.contains(lease.ip)))
-    {
-        return Ok(Err(Blocked::Repeated(lease.ip)));
+/// The first of the candidates that is no gateway and is free.
+fn first_usable(
+    candidates: impl IntoIterator<Item = IpAddr>,
+    gateways: &HashSet<IpAddr>,
+    is_free: &mut impl FnMut(IpAddr) -> Result<bool>,
+) -> Result<Option<IpAddr>> {
+    for ip in candidates {
+        if !gateways.contains(&ip) && is_free(ip)? {
+            return Ok(Some(ip));
+        }
     }
-    let chosen = choose(
-        config,
-        |index| store.last_reserved(index),
-        |ip| Ok(!store.is_leased(ip)? && !in_use(ip)?),
-    )?;
-    if let Ok(ips) = &chosen {
-        store.lease(
-            &ips.iter().map(|ip| ip.address.ip()).collect::<Vec<_>>(),
-            owner,
-            origin,
-        )?;
-    }
-    Ok(chosen)
+    Ok(None)
 }

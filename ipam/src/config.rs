@@ -2,22 +2,25 @@
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use cleat_cni::{Call, Cidr, Error, Result, Route, Version, json};
+use cleat_cni::{Call, Cidr, Error, Result, Route, json};
 use serde::Deserialize;
 
-use crate::range::{Range, RangeConfig, RangeSet};
+use crate::range::{Range, RangeConfig};
+use crate::range_set::RangeSet;
+use crate::{families, requested};
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/cni/networks";
-/// Allocation compares each range set with the others, and a pod gets an address from every one.
+
+/// The number of range sets is limited, because allocation compares each with the others, and a
+/// pod gets an address from every one.
 const MAX_RANGE_SETS: usize = 1024;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Config {
     ipam: Option<Keys>,
-    runtime_config: Runtime,
+    runtime_config: RuntimeConfig,
 }
 
 /// The keys under `ipam`.
@@ -34,49 +37,14 @@ pub struct Keys {
     resolv_conf: Option<PathBuf>,
 }
 
+/// The keys under `runtimeConfig`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Runtime {
+struct RuntimeConfig {
     ip_ranges: Vec<Vec<RangeConfig>>,
 }
 
-/// The addresses that a runtime asks for under `args.cni.ips` and under `runtimeConfig.ips`.
-pub(crate) fn requested_in_config<T: for<'a> Deserialize<'a>>(call: &Call) -> Result<[Vec<T>; 2]> {
-    let list = |path: &[&str]| call.nested(path).map(Option::unwrap_or_default);
-    Ok([
-        list(&["args", "cni", "ips"])?,
-        list(&["runtimeConfig", "ips"])?,
-    ])
-}
-
-/// An address, with or without a prefix length.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Requested(IpAddr);
-
-impl FromStr for Requested {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Requested, String> {
-        let ip = text.parse().or_else(|_| text.parse().map(Cidr::ip));
-        let problem = |_| {
-            format!(
-                "{} is no IP address; write one like 10.1.0.5",
-                cleat_cni::text::quoted(text)
-            )
-        };
-        ip.map(|ip| Requested(ip.to_canonical())).map_err(problem)
-    }
-}
-
-impl TryFrom<String> for Requested {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Requested, String> {
-        text.parse()
-    }
-}
-
+/// A config that has been checked.
 #[derive(Clone, Debug)]
 pub struct HostLocal {
     pub sets: Vec<RangeSet>,
@@ -84,55 +52,26 @@ pub struct HostLocal {
     pub requested: Vec<Option<IpAddr>>,
     pub routes: Vec<Route>,
     pub resolv_conf: Option<PathBuf>,
-    /// `<dataDir>/<network>`.
+    /// The store's directory, `<dataDir>/<network>`.
     pub directory: PathBuf,
 }
 
 impl HostLocal {
     pub fn read(call: &Call) -> Result<HostLocal> {
         let config: Config = call.typed()?;
-        let keys = config
-            .ipam
-            .ok_or_else(|| Error::config("ipam", "missing; give it a subnet or ranges"))?;
-        let sets = range_sets(&keys, &config.runtime_config)?;
-        one_per_family_in_old_versions(
-            call.version,
-            "ipam.ranges",
-            sets.iter()
-                .flat_map(|set| set.0.first())
-                .map(|range| range.subnet),
-        )?;
-        let mut requested = vec![None; sets.len()];
-        let [in_args, in_runtime] = requested_in_config(call)?;
-        for Requested(ip) in call
-            .env
-            .args
-            .list("IP")?
-            .into_iter()
-            .chain(in_args)
-            .chain(in_runtime)
-        {
-            let refused = |problem: &str| {
-                Err(Error::config(
-                    "ips",
-                    format!("the requested address {ip} {problem}"),
-                ))
-            };
-            let found = sets
-                .iter()
-                .zip(&mut requested)
-                .find_map(|(set, slot)| Some((set.range_of(ip)?, slot)));
-            match found {
-                None => return refused("is in none of the ranges; request one that is"),
-                Some((range, _)) if range.gateway == ip => {
-                    return refused("is the subnet's gateway; request another");
-                }
-                Some((_, Some(other))) if *other != ip => {
-                    return refused("is the second from one range set; request one");
-                }
-                Some((_, slot)) => *slot = Some(ip),
-            }
-        }
+        let Some(keys) = config.ipam else {
+            return Err(Error::config("ipam", "missing; give it a subnet or ranges"));
+        };
+        let sets = all_range_sets(&keys, &config.runtime_config)?;
+
+        let subnet_of_each_set: Vec<Cidr> = sets
+            .iter()
+            .filter_map(|set| set.0.first())
+            .map(|range| range.subnet)
+            .collect();
+        families::check_fit_in_result(call.version, "ipam.ranges", &subnet_of_each_set)?;
+
+        let requested = requested::by_range_set(call, &sets)?;
         Ok(HostLocal {
             sets,
             requested,
@@ -142,18 +81,21 @@ impl HostLocal {
         })
     }
 
-    /// For a look before any ADD. `None` means that the ranges come only with an ADD, from the runtime.
+    /// Reads the config outside an ADD. `None` means that it has no ranges of its own, and that
+    /// the runtime supplies them with each ADD.
     pub fn read_ahead(call: &Call) -> Result<Option<HostLocal>> {
-        let listed = call
-            .typed::<Config>()?
+        let config: Config = call.typed()?;
+        let has_own_ranges = config
             .ipam
             .is_some_and(|keys| keys.subnet.is_some() || !keys.ranges.is_empty());
-        let from_runtime = call.nested(&["capabilities", "ipRanges"]) == Ok(Some(true));
-        (listed || !from_runtime)
-            .then(|| HostLocal::read(call))
-            .transpose()
+        let runtime_gives_ranges = call.nested(&["capabilities", "ipRanges"]) == Ok(Some(true));
+        if runtime_gives_ranges && !has_own_ranges {
+            return Ok(None);
+        }
+        HostLocal::read(call).map(Some)
     }
 
+    /// The ranges of all the sets.
     pub fn ranges(&self) -> impl Iterator<Item = &Range> {
         self.sets.iter().flat_map(|set| &set.0)
     }
@@ -161,110 +103,90 @@ impl HostLocal {
 
 /// The store's directory. This is all that DEL and GC read, so that a bad range cannot stop them.
 pub fn directory(call: &Call) -> Result<PathBuf> {
-    let given = json::get(&call.config, "ipam").and_then(|ipam| json::get(ipam, "dataDir"));
-    let data_dir = match given.map(|value| value.as_str()) {
-        None | Some(Some("")) => DEFAULT_DATA_DIR,
-        Some(Some(path)) if !path.contains('\0') => path,
-        Some(_) => {
-            return Err(Error::config(
-                "ipam.dataDir",
-                "expected the path of a directory, in quotes",
-            ));
-        }
-    };
+    let directory = Path::new(data_dir(call)?).join(&*call.network);
     // Records keep this path for other processes, which run in other directories.
-    Ok(std::path::absolute(
-        Path::new(data_dir).join(&*call.network),
-    )?)
+    Ok(std::path::absolute(directory)?)
 }
 
-/// The runtime's sets come first, then the old top-level range, then `ranges`.
-fn range_sets(keys: &Keys, runtime: &Runtime) -> Result<Vec<RangeSet>> {
-    let listed = |key: &'static str, sets: &[Vec<RangeConfig>]| -> Result<Vec<RangeSet>> {
-        sets.iter()
-            .enumerate()
-            .map(|(index, set)| range_set(&format!("{key}[{index}]"), set))
-            .collect()
+fn data_dir(call: &Call) -> Result<&str> {
+    let given = json::get(&call.config, "ipam").and_then(|ipam| json::get(ipam, "dataDir"));
+    let Some(given) = given else {
+        return Ok(DEFAULT_DATA_DIR);
     };
-    let mut sets = listed("runtimeConfig.ipRanges", &runtime.ip_ranges)?;
-    if keys.subnet.is_some() {
-        let Keys {
-            subnet,
-            range_start,
-            range_end,
-            gateway,
-            ..
-        } = *keys;
-        sets.push(RangeSet(vec![Range::new(
-            &RangeConfig {
-                subnet,
-                range_start,
-                range_end,
-                gateway,
-            },
-            "ipam",
-        )?]));
+    match given.as_str() {
+        Some("") => Ok(DEFAULT_DATA_DIR),
+        Some(path) if !path.contains('\0') => Ok(path),
+        _ => Err(Error::config(
+            "ipam.dataDir",
+            "expected the path of a directory, in quotes",
+        )),
     }
-    sets.extend(listed("ipam.ranges", &keys.ranges)?);
+}
+
+/// The runtime's sets come first, then the old single range directly under `ipam`, then `ranges`.
+fn all_range_sets(keys: &Keys, runtime: &RuntimeConfig) -> Result<Vec<RangeSet>> {
+    let mut sets = range_sets("runtimeConfig.ipRanges", &runtime.ip_ranges)?;
+    if keys.subnet.is_some() {
+        let single = RangeConfig {
+            subnet: keys.subnet,
+            range_start: keys.range_start,
+            range_end: keys.range_end,
+            gateway: keys.gateway,
+        };
+        sets.push(RangeSet(vec![Range::new(&single, "ipam")?]));
+    }
+    sets.extend(range_sets("ipam.ranges", &keys.ranges)?);
+
     if sets.is_empty() {
-        return Err(Error::config(
-            "ipam.ranges",
-            "no IP ranges specified; give ipam a subnet or ranges",
-        ));
+        let problem = "no IP ranges specified; give ipam a subnet or ranges";
+        return Err(Error::config("ipam.ranges", problem));
     }
     if sets.len() > MAX_RANGE_SETS {
-        return Err(Error::config(
-            "ipam.ranges",
-            format!("more than {MAX_RANGE_SETS} range sets; use fewer"),
-        ));
+        let problem = format!("more than {MAX_RANGE_SETS} range sets; use fewer");
+        return Err(Error::config("ipam.ranges", problem));
     }
-    let mut ranges: Vec<&Range> = sets.iter().flat_map(|set| &set.0).collect();
-    ranges.sort_by_key(|range| range.start);
-    match ranges
-        .iter()
-        .zip(&ranges[1..])
-        .find(|(low, high)| low.end >= high.start)
-    {
-        Some((low, high)) => Err(Error::config(
-            "ipam.ranges",
-            format!("{low} overlaps {high}; make them distinct"),
-        )),
-        None => Ok(sets),
-    }
+    check_no_overlap(&sets)?;
+    Ok(sets)
 }
 
+/// Checks the list of range sets at the config's `key`.
+fn range_sets(key: &str, configs: &[Vec<RangeConfig>]) -> Result<Vec<RangeSet>> {
+    let mut sets = Vec::new();
+    for (index, config) in configs.iter().enumerate() {
+        sets.push(range_set(&format!("{key}[{index}]"), config)?);
+    }
+    Ok(sets)
+}
+
+/// Checks the range set at the config's `key`.
 fn range_set(key: &str, configs: &[RangeConfig]) -> Result<RangeSet> {
-    let ranges = configs
-        .iter()
-        .enumerate()
-        .map(|(index, range)| Range::new(range, &format!("{key}[{index}]")));
-    let ranges: Vec<Range> = ranges.collect::<Result<_>>()?;
-    let first = ranges
-        .first()
-        .ok_or_else(|| Error::config(key, "empty range set; give it a subnet, or remove it"))?;
-    if ranges
-        .iter()
-        .any(|range| range.subnet.is_ipv4() != first.subnet.is_ipv4())
-    {
-        return Err(Error::config(
-            key,
-            "mixed address families; give IPv4 and IPv6 a range set each",
-        ));
+    let mut ranges = Vec::new();
+    for (index, config) in configs.iter().enumerate() {
+        ranges.push(Range::new(config, &format!("{key}[{index}]"))?);
+    }
+    if ranges.is_empty() {
+        let problem = "empty range set; give it a subnet, or remove it";
+        return Err(Error::config(key, problem));
+    }
+    let has_ipv4 = ranges.iter().any(|range| range.subnet.is_ipv4());
+    let has_ipv6 = ranges.iter().any(|range| !range.subnet.is_ipv4());
+    if has_ipv4 && has_ipv6 {
+        let problem = "mixed address families; give IPv4 and IPv6 a range set each";
+        return Err(Error::config(key, problem));
     }
     Ok(RangeSet(ranges))
 }
 
-pub(crate) fn one_per_family_in_old_versions(
-    version: Version,
-    key: &str,
-    addresses: impl Iterator<Item = Cidr>,
-) -> Result<()> {
-    let (ipv4, ipv6): (Vec<_>, Vec<_>) = addresses.partition(|address| address.is_ipv4());
-    if version < Version::V0_3_0 && ipv4.len().max(ipv6.len()) > 1 {
-        return Err(Error::config(
-            key,
-            format!("cniVersion {version} allows one address per family; use 0.3.0 or later"),
-        ));
+fn check_no_overlap(sets: &[RangeSet]) -> Result<()> {
+    let mut ranges: Vec<&Range> = sets.iter().flat_map(|set| &set.0).collect();
+    ranges.sort_by_key(|range| range.start);
+    for neighbours in ranges.windows(2) {
+        if let [low, high] = neighbours
+            && low.end >= high.start
+        {
+            let problem = format!("{low} overlaps {high}; make them distinct");
+            return Err(Error::config("ipam.ranges", problem));
+        }
     }
     Ok(())
 }

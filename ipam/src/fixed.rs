@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use cleat_cni::{Call, Cidr, Dns, Error, IpConfig, Outcome, Result, Route};
+use cleat_cni::{Args, Call, Cidr, Dns, Error, IpConfig, Outcome, Result, Route};
 use serde::Deserialize;
 
-use crate::config::{one_per_family_in_old_versions, requested_in_config};
+use crate::{families, requested};
 
 #[derive(Deserialize)]
 struct Config {
@@ -27,48 +27,63 @@ struct Address {
     gateway: Option<IpAddr>,
 }
 
-/// `CNI_ARGS` adds to the config's addresses; `args.cni.ips` replaces those, and `runtimeConfig.ips` all.
+/// The result of an ADD.
+///
+/// The addresses in `CNI_ARGS` are added to those of `ipam.addresses`. `args.cni.ips` replaces
+/// both, and `runtimeConfig.ips` replaces all three.
 pub fn outcome(call: &Call) -> Result<Outcome> {
-    let keys = call
-        .typed::<Config>()?
-        .ipam
-        .ok_or_else(|| Error::config("ipam", "missing; give it addresses"))?;
-    let bare = |address| IpConfig {
-        interface: None,
-        address,
-        gateway: None,
+    let config: Config = call.typed()?;
+    let Some(keys) = config.ipam else {
+        return Err(Error::config("ipam", "missing; give it addresses"));
     };
-    let mut ips: Vec<_> = keys
-        .addresses
-        .iter()
-        .map(|given| IpConfig {
+
+    let mut ips = Vec::new();
+    for given in keys.addresses {
+        ips.push(IpConfig {
+            interface: None,
+            address: given.address,
             gateway: given.gateway,
-            ..bare(given.address)
-        })
-        .collect();
-    let from_environment = ips.len();
-    ips.extend(call.env.args.list("IP")?.into_iter().map(bare));
-    for gateway in call.env.args.list("GATEWAY")? {
-        ips[from_environment..]
-            .iter_mut()
-            .filter(|ip| ip.address.contains(gateway))
-            .for_each(|ip| ip.gateway = Some(gateway));
+        });
     }
-    if let Some(replacement) = requested_in_config(call)?
-        .into_iter()
-        .rfind(|list| !list.is_empty())
-    {
-        ips = replacement.into_iter().map(bare).collect();
+    ips.extend(from_cni_args(&call.env.args)?);
+
+    let requested = requested::InConfig::read(call)?;
+    if !requested.runtime_config.is_empty() {
+        ips = without_gateways(requested.runtime_config);
+    } else if !requested.args.is_empty() {
+        ips = without_gateways(requested.args);
     }
-    one_per_family_in_old_versions(
-        call.version,
-        "ipam.addresses",
-        ips.iter().map(|ip| ip.address),
-    )?;
+
+    let addresses: Vec<Cidr> = ips.iter().map(|ip| ip.address).collect();
+    families::check_fit_in_result(call.version, "ipam.addresses", &addresses)?;
     Ok(Outcome {
         interfaces: Vec::new(),
         ips,
         routes: keys.routes,
         dns: keys.dns,
     })
+}
+
+/// The addresses under `IP`, each with the last `GATEWAY` that lies in its subnet.
+fn from_cni_args(args: &Args) -> Result<Vec<IpConfig>> {
+    let mut ips = without_gateways(args.list("IP")?);
+    for gateway in args.list("GATEWAY")? {
+        for ip in &mut ips {
+            if ip.address.contains(gateway) {
+                ip.gateway = Some(gateway);
+            }
+        }
+    }
+    Ok(ips)
+}
+
+fn without_gateways(addresses: Vec<Cidr>) -> Vec<IpConfig> {
+    addresses
+        .into_iter()
+        .map(|address| IpConfig {
+            interface: None,
+            address,
+            gateway: None,
+        })
+        .collect()
 }

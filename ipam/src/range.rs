@@ -1,10 +1,13 @@
-//! Address ranges, and the order in which their addresses are offered.
+//! A range of addresses inside one subnet.
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 
 use cleat_cni::{Cidr, Error, Result, address_number, numbered_address};
 use serde::Deserialize;
+
+/// A subnet needs room for its own address, a gateway and a pod.
+const MIN_HOST_BITS: u8 = 2;
 
 /// A range as a config gives it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -16,6 +19,7 @@ pub struct RangeConfig {
     pub gateway: Option<IpAddr>,
 }
 
+/// The addresses from `start` to `end`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Range {
     pub subnet: Cidr,
@@ -25,92 +29,96 @@ pub struct Range {
 }
 
 impl Range {
-    /// `key` is the range's path in the config.
+    /// Fills in the defaults and checks the range. `key` is the range's path in the config.
     pub fn new(config: &RangeConfig, key: &str) -> Result<Range> {
-        let invalid =
-            |field: &str, problem: String| Err(Error::config(&format!("{key}.{field}"), problem));
-        let Some(subnet) = config.subnet else {
-            return invalid("subnet", "missing; give one like 10.1.0.0/24".into());
-        };
-        if subnet.host_bits() < 2 {
-            return invalid(
-                "subnet",
-                format!("{subnet} is too small to allocate from; use a shorter prefix"),
-            );
+        let subnet = checked_subnet(config.subnet, key)?;
+        let mut range = Range::whole(subnet);
+        if let Some(start) = config.range_start {
+            range.start = start.to_canonical();
         }
-        if subnet != subnet.subnet() {
-            return invalid(
-                "subnet",
-                format!("{subnet} has host bits set; write {}", subnet.subnet()),
-            );
+        if let Some(end) = config.range_end {
+            range.end = end.to_canonical();
         }
-        let below_broadcast = numbered_address(
-            subnet.ip(),
-            address_number(subnet.last()) - u128::from(subnet.is_ipv4()),
-        );
-        let given = |address: Option<IpAddr>, default| {
-            address.map_or(default, |address| address.to_canonical())
-        };
-        let range = Range {
+        if let Some(gateway) = config.gateway {
+            range.gateway = gateway.to_canonical();
+        }
+        range.check(key)?;
+        Ok(range)
+    }
+
+    /// The range of a config that gives only the subnet.
+    fn whole(subnet: Cidr) -> Range {
+        let mut end = subnet.last();
+        if subnet.is_ipv4() {
+            // The last IPv4 address is the broadcast address.
+            end = numbered_address(end, address_number(end) - 1);
+        }
+        Range {
             subnet,
-            start: given(config.range_start, subnet.first()),
-            end: given(config.range_end, below_broadcast),
-            gateway: given(config.gateway, subnet.first()),
-        };
-        for (field, address) in [("rangeStart", range.start), ("rangeEnd", range.end)] {
+            start: subnet.first(),
+            end,
+            gateway: subnet.first(),
+        }
+    }
+
+    fn check(&self, key: &str) -> Result<()> {
+        let Range {
+            subnet,
+            start,
+            end,
+            gateway,
+        } = *self;
+        for (field, address) in [("rangeStart", start), ("rangeEnd", end)] {
             if !subnet.contains(address) {
-                return invalid(
-                    field,
-                    format!("{address} is not in {subnet}; choose an address inside it"),
-                );
+                let problem = format!("{address} is not in {subnet}; choose an address inside it");
+                return Err(invalid(key, field, &problem));
             }
         }
-        if range.start > range.end {
-            return invalid(
-                "rangeEnd",
-                format!(
-                    "{} comes before rangeStart {}; swap them",
-                    range.end, range.start
-                ),
-            );
+        if start > end {
+            let problem = format!("{end} comes before rangeStart {start}; swap them");
+            return Err(invalid(key, "rangeEnd", &problem));
         }
-        if range.gateway.is_ipv4() != subnet.is_ipv4() {
-            return invalid(
-                "gateway",
-                format!(
-                    "{} is not of the family of {subnet}; choose one that is",
-                    range.gateway
-                ),
-            );
+        if gateway.is_ipv4() != subnet.is_ipv4() {
+            let problem = format!("{gateway} is not of the family of {subnet}; choose one that is");
+            return Err(invalid(key, "gateway", &problem));
         }
-        Ok(range)
+        Ok(())
     }
 
     pub fn contains(&self, ip: IpAddr) -> bool {
         (self.start..=self.end).contains(&ip)
     }
 
-    /// The subnet, if the range is all of it.
+    /// The gateway with the subnet's prefix length, as it is assigned to a link.
+    pub fn gateway_address(&self) -> Cidr {
+        self.subnet.with_ip(self.gateway)
+    }
+
+    /// The range's shortest spelling: the subnet if the range is all of it, or else `start-end`.
     pub fn brief(&self) -> String {
-        let whole = Range::new(
-            &RangeConfig {
-                subnet: Some(self.subnet),
-                ..RangeConfig::default()
-            },
-            "",
-        );
-        let is_whole = whole.is_ok_and(|whole| (whole.start, whole.end) == (self.start, self.end));
-        if is_whole {
+        if self.is_whole_subnet() {
             self.subnet.to_string()
         } else {
             self.to_string()
         }
     }
 
+    fn is_whole_subnet(&self) -> bool {
+        let Ok(subnet) = checked_subnet(Some(self.subnet), "") else {
+            return false;
+        };
+        let whole = Range::whole(subnet);
+        self.start == whole.start && self.end == whole.end
+    }
+
     /// How many addresses pods can get.
     pub fn capacity(&self) -> u128 {
-        (address_number(self.end) - address_number(self.start))
-            .saturating_add(u128::from(!self.contains(self.gateway)))
+        let all_but_one = address_number(self.end) - address_number(self.start);
+        if self.contains(self.gateway) {
+            all_but_one
+        } else {
+            all_but_one.saturating_add(1)
+        }
     }
 }
 
@@ -120,108 +128,21 @@ impl Display for Range {
     }
 }
 
-/// Ranges of one family, from which a pod gets one address.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RangeSet(pub Vec<Range>);
-
-impl RangeSet {
-    pub fn range_of(&self, ip: IpAddr) -> Option<&Range> {
-        self.0.iter().find(|range| range.contains(ip))
+fn checked_subnet(subnet: Option<Cidr>, key: &str) -> Result<Cidr> {
+    let Some(subnet) = subnet else {
+        return Err(invalid(key, "subnet", "missing; give one like 10.1.0.0/24"));
+    };
+    if subnet.host_bits() < MIN_HOST_BITS {
+        let problem = format!("{subnet} is too small to allocate from; use a shorter prefix");
+        return Err(invalid(key, "subnet", &problem));
     }
-
-    pub fn capacity(&self) -> u128 {
-        self.0
-            .iter()
-            .map(Range::capacity)
-            .fold(0, u128::saturating_add)
+    if subnet != subnet.subnet() {
+        let problem = format!("{subnet} has host bits set; write {}", subnet.subnet());
+        return Err(invalid(key, "subnet", &problem));
     }
-
-    /// Every address once, lazily, beginning after `last` and wrapping round. Each range's gateway is left out.
-    pub fn after(&self, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
-        let resume = last.and_then(|last| {
-            Some((
-                self.0.iter().position(|range| range.contains(last))?,
-                address_number(last),
-            ))
-        });
-        let mut spans: Vec<_> = self
-            .0
-            .iter()
-            .map(|range| {
-                (
-                    range,
-                    address_number(range.start)..=address_number(range.end),
-                )
-            })
-            .collect();
-        if let Some((index, last)) = resume {
-            spans.rotate_left(index);
-            let (range, span) = spans.remove(0);
-            if last < *span.end() {
-                spans.insert(0, (range, last + 1..=*span.end()));
-            }
-            spans.push((range, *span.start()..=last));
-        }
-        spans.into_iter().flat_map(|(range, span)| {
-            span.map(|number| numbered_address(range.start, number))
-                .filter(|ip| *ip != range.gateway)
-        })
-    }
+    Ok(subnet)
 }
 
-impl Display for RangeSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(
-            &self
-                .0
-                .iter()
-                .map(Range::to_string)
-                .collect::<Vec<_>>()
-                .join(","),
-        )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    fn range(subnet: &str) -> Range {
-        Range::new(
-            &RangeConfig {
-                subnet: subnet.parse().ok(),
-                ..RangeConfig::default()
-            },
-            "ipam",
-        )
-        .unwrap()
-    }
-
-    #[test]
-    fn the_top_of_the_address_space_wraps_round() {
-        let set = RangeSet(vec![range("::/0")]);
-        assert_eq!(set.after(Some(set.0[0].end)).next(), "::2".parse().ok());
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..ProptestConfig::default() })]
-
-        #[test]
-        fn every_address_is_offered_once_and_the_last_one_last(
-            prefixes in prop::collection::vec(27u8..=30, 1..4), third in 0u8..4, fourth in 0u8..32,
-        ) {
-            let set = RangeSet(prefixes.iter().enumerate().map(|(n, prefix)| range(&format!("10.0.{n}.0/{prefix}"))).collect());
-            let (last, all) = (IpAddr::from([10, 0, third, fourth]), set.after(None).collect::<Vec<_>>());
-            let mut expected = all.clone();
-            if set.range_of(last).is_some() {
-                expected.rotate_left(all.partition_point(|ip| *ip <= last));
-            }
-            prop_assert!(all.is_sorted_by(|a, b| a < b));
-            prop_assert_eq!(all.len() as u128, set.capacity());
-            prop_assert_eq!(set.after(Some(last)).collect::<Vec<_>>(), expected);
-        }
-    }
+fn invalid(key: &str, field: &str, problem: &str) -> Error {
+    Error::config(&format!("{key}.{field}"), problem)
 }
