@@ -7,6 +7,7 @@ use cleat_conformance::lists::{self, DUAL, Patch};
 use cleat_conformance::{Node, Pod};
 use serde_json::json;
 
+/// Asserts that CHECK passes before `drift` and fails after it, and that DEL still cleans up.
 /// `drift` gets the node, the pod and the name of its host link.
 #[track_caller]
 fn assert_noticed<T>(drift: impl FnOnce(&Node, &Pod, &str) -> T) {
@@ -115,14 +116,12 @@ fn emptied_chains_are_noticed() {
 #[test]
 fn a_lost_port_mapping_is_noticed() {
     assert_noticed(|node, _, _| {
-        for map in node
-            .nft("map")
-            .iter()
-            .filter(|map| map["elem"].to_string().contains("8080"))
-        {
-            node.run(
-                &format!("nft flush map {} cleat {}", map["family"], map["name"]).replace('"', ""),
-            );
+        for map in node.nft("map") {
+            if map["elem"].to_string().contains("8080") {
+                let family = map["family"].as_str().unwrap();
+                let name = map["name"].as_str().unwrap();
+                node.run(&format!("nft flush map {family} cleat {name}"));
+            }
         }
     });
 }
@@ -134,10 +133,8 @@ fn each_rule_of_bridge_is_checked_without_portmap() {
         json!({"ipMasq": false, "macspoofchk": true}),
     ] {
         let node = Node::boot();
-        let (network, pod) = (
-            node.network(lists::of([lists::bridge(DUAL).with(keys)])),
-            node.pod("pod"),
-        );
+        let network = node.network(lists::of([lists::bridge(DUAL).with(keys)]));
+        let pod = node.pod("pod");
         network.add(&pod).unwrap();
         network.check(&pod).unwrap();
         node.run("nft flush ruleset");
@@ -148,10 +145,8 @@ fn each_rule_of_bridge_is_checked_without_portmap() {
 #[test]
 fn what_others_add_to_a_pod_is_no_drift() {
     let node = Node::boot();
-    let (network, pod) = (
-        node.network(lists::bridged(DUAL)),
-        node.pod("pod").publish(Tcp, 8080, 80),
-    );
+    let network = node.network(lists::bridged(DUAL));
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
     network.add(&pod).unwrap();
     pod.run("ip address add 172.30.0.2/24 dev eth0");
     pod.run("ip route add 172.31.0.0/16 via 172.30.0.1");
@@ -162,7 +157,8 @@ fn what_others_add_to_a_pod_is_no_drift() {
 #[test]
 fn check_needs_prev_result() {
     let node = Node::boot();
-    let (network, pod) = (node.network(lists::bridged(DUAL)), node.pod("pod"));
+    let network = node.network(lists::bridged(DUAL));
+    let pod = node.pod("pod");
     network.add(&pod).unwrap();
     network.forget(&pod);
     network.check(&pod).unwrap_err().assert_is(7, "prevResult");

@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
 use cleat_conformance::{Added, Call, Node, Pod, paths};
 use serde_json::{Value, json};
 
+/// A call to cnitool or cleat, for one pod on the network `testnet`.
 fn tool(program: &Path, node: &Node, verb: &str, pod: &Pod) -> Call {
     let call = Call::new(node, program.into()).env("CNI_PATH", node.plugin_dir());
     call.args([verb, "testnet", pod.netns()])
@@ -18,7 +20,7 @@ fn cleat(node: &Node, verb: &str, pod: &Pod) -> Call {
 
 fn node_with(list: &Value) -> Node {
     let node = Node::boot();
-    node.write("/etc/cni/net.d/10-test.conflist", &list.to_string());
+    node.write(paths::LIST, &list.to_string());
     node
 }
 
@@ -33,16 +35,18 @@ fn assert_fails(call: Call, text: &str) {
 
 fn assert_networks_two_namespaces(adder: &Path, remover: &Path) {
     let node = node_with(&lists::bridged(DUAL));
-    let (web, client) = (node.pod("web"), node.pod("client"));
+    let web = node.pod("web");
+    let client = node.pod("client");
     let ports =
         json!({"portMappings": [{"hostPort": 8080, "containerPort": 80, "protocol": "tcp"}]});
-    let added = tool(adder, &node, "add", &web)
+    let reply = tool(adder, &node, "add", &web)
         .env("CAP_ARGS", ports.to_string())
         .run()
         .success();
     tool(adder, &node, "add", &client).run().success();
-    web.serve(cleat_conformance::Protocol::Tcp, 80);
-    for address in Added::from(added.json()).addresses() {
+    web.serve(Tcp, 80);
+    let added = Added::from(reply.json());
+    for address in [added.v4(), added.v6()] {
         client.assert_reaches(address, 80, &web);
     }
     node.assert_reaches("127.0.0.1", 8080, &web);
@@ -71,16 +75,10 @@ fn cleat_deletes_what_cnitool_added() {
 #[test]
 fn netconfpath_cni_args_and_cni_ifname_are_honoured() {
     let node = Node::boot();
-    node.write(
-        "/run/lists/05-other.conflist",
-        &lists::bridged("10.2.0.0/24")
-            .with(json!({"name": "other"}))
-            .to_string(),
-    );
-    node.write(
-        "/run/lists/10-test.conflist",
-        &lists::bridged(V4).to_string(),
-    );
+    let other = lists::bridged("10.2.0.0/24").with(json!({"name": "other"}));
+    let wanted = lists::bridged(V4);
+    node.write("/run/lists/05-other.conflist", &other.to_string());
+    node.write("/run/lists/10-test.conflist", &wanted.to_string());
     let pod = node.pod("pod");
     let call = |verb| {
         cleat(&node, verb, &pod)
@@ -125,10 +123,8 @@ fn cni_versions_selects_the_highest_that_is_known() {
         ),
     ] {
         let node = node_with(&lists::bridged(V4).with(keys));
-        assert_eq!(
-            cleat(&node, "add", &node.pod("pod")).run().success().json()["cniVersion"],
-            wanted
-        );
+        let reply = cleat(&node, "add", &node.pod("pod")).run().success();
+        assert_eq!(reply.json()["cniVersion"], wanted);
     }
 }
 
@@ -140,14 +136,15 @@ fn check_reports_drift_unless_the_list_disables_it() {
     pod.run("ip address flush dev eth0");
     assert_fails(cleat(&node, "check", &pod), "10.1.0.2");
     let disabled = lists::bridged(V4).with(json!({"disableCheck": true}));
-    fs::write("/etc/cni/net.d/10-test.conflist", disabled.to_string()).unwrap();
+    fs::write(paths::LIST, disabled.to_string()).unwrap();
     cleat(&node, "check", &pod).run().success();
 }
 
 #[test]
 fn status_fails_while_the_range_is_full() {
     let node = node_with(&lists::bridged("10.1.0.0/30").at_version("1.1.0"));
-    let (status, pod) = (node.cleat(["status", "testnet"]), node.pod("pod"));
+    let status = node.cleat(["status", "testnet"]);
+    let pod = node.pod("pod");
     status.run().success();
     cleat(&node, "add", &pod).run().success();
     assert_fails(status.clone(), "10.1.0.");

@@ -1,9 +1,11 @@
 //! The same lists on the reference and on us give the same results and the same kernel state.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
+use cleat_conformance::paths::STORE;
 use cleat_conformance::{Network, Node};
 use serde_json::{Value, json};
 
@@ -27,41 +29,61 @@ fn observe(list: &Value, plugins: impl Fn(&Network) -> Network) -> Value {
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     let result = Value::clone(&network.add(&pod).unwrap());
     let host_link = node.links_of_kind("veth").remove(0);
-    let (inner, outer, bridge) = (pod.link("eth0"), node.link(&host_link), node.link("cni0"));
-    let settings = |link: &Value| {
-        json!([
-            link["mtu"],
-            link["master"],
-            link["linkinfo"]["info_slave_data"]["hairpin"]
-        ])
-    };
+    let pod_end = pod.link("eth0");
+    let node_end = node.link(&host_link);
+    let bridge = node.link("cni0");
+    let gateway_link = if bridge.is_null() { &host_link } else { "cni0" };
+    // The first two words are the link's index and name.
+    let shown = pod.run("ip -o -4 address show dev eth0");
+    let pod_addresses: Vec<_> = shown.split_whitespace().skip(2).collect();
+    let uses_host_local = list["plugins"][0]["ipam"]["type"] == "host-local";
+    let store = store();
+    assert_eq!(
+        !store.is_empty(),
+        uses_host_local,
+        "the store holds {store:?}"
+    );
+
     let seen = json!({
         "result": without_optional_parts(result),
-        "links": [settings(&inner), settings(&outer), settings(&bridge)],
-        "flags": [pod.has_flag("eth0", "UP"), node.has_flag("cni0", "UP"), node.has_flag("cni0", "PROMISC")],
-        "pod addresses": pod.run("ip -o -4 address show dev eth0").split_whitespace().skip(2).collect::<Vec<_>>(),
+        "links": [settings(&pod_end), settings(&node_end), settings(&bridge)],
+        "flags": [
+            pod.has_flag("eth0", "UP"),
+            node.has_flag("cni0", "UP"),
+            node.has_flag("cni0", "PROMISC"),
+        ],
+        "pod addresses": pod_addresses,
         "pod prefixes": pod.addresses("eth0"),
         "pod routes": [pod.run("ip -4 route"), pod.routes()],
-        "node addresses": node.addresses(if bridge.is_null() { &host_link } else { "cni0" }),
+        "node addresses": node.addresses(gateway_link),
         "node routes": node.routes(),
-        "forwarding": [node.sysctl("net/ipv4/ip_forward"), node.sysctl("net/ipv6/conf/all/forwarding")],
-        "store": store(),
+        "forwarding": [
+            node.sysctl("net/ipv4/ip_forward"),
+            node.sysctl("net/ipv6/conf/all/forwarding"),
+        ],
+        "store": store,
     });
-    let masks = [
-        (json!(host_link), "HOST-LINK"),
-        (json!(pod.netns()), "NETNS"),
-        (inner["address"].clone(), "POD-MAC"),
-        (bridge["address"].clone(), "NODE-MAC"),
-        // The reference's bridge borrows the MAC of its first port.
-        (outer["address"].clone(), "NODE-MAC"),
-    ];
-    let masked = masks
-        .iter()
-        .filter_map(|(random, mask)| Some((random.as_str()?, mask)));
-    serde_json::from_str(&masked.fold(seen.to_string(), |text, (random, mask)| {
-        text.replace(random, mask)
-    }))
-    .unwrap()
+
+    let mut text = seen.to_string();
+    text = text.replace(&host_link, "HOST-LINK");
+    text = text.replace(pod.netns(), "NETNS");
+    // The reference's bridge borrows the MAC of its first port, so those two share a mask.
+    for (link, mask) in [
+        (&pod_end, "POD-MAC"),
+        (&bridge, "NODE-MAC"),
+        (&node_end, "NODE-MAC"),
+    ] {
+        if let Some(mac) = link["address"].as_str() {
+            text = text.replace(mac, mask);
+        }
+    }
+    serde_json::from_str(&text).unwrap()
+}
+
+/// A link's MTU, its bridge and its hairpin mode.
+fn settings(link: &Value) -> Value {
+    let hairpin = &link["linkinfo"]["info_slave_data"]["hairpin"];
+    json!([link["mtu"], link["master"], hairpin])
 }
 
 /// The reference's own releases differ in whether they write an empty `dns`.
@@ -73,16 +95,20 @@ fn without_optional_parts(result: Value) -> Value {
     }
 }
 
-fn store() -> Value {
-    let entries = fs::read_dir("/var/lib/cni/networks/testnet")
-        .into_iter()
-        .flatten()
-        .flatten();
-    let files = entries
-        .filter_map(|entry| Some((entry.file_name(), fs::read_to_string(entry.path()).ok()?)));
+/// The name and text of each file in host-local's store.
+fn store() -> BTreeMap<String, String> {
+    let mut files = BTreeMap::new();
+    if !fs::exists(STORE).unwrap() {
+        return files;
+    }
+    for entry in fs::read_dir(STORE).unwrap() {
+        let entry = entry.unwrap();
+        if entry.path().is_file() {
+            let name = entry.file_name().into_string().unwrap();
+            files.insert(name, fs::read_to_string(entry.path()).unwrap());
+        }
+    }
     files
-        .map(|(name, text)| (name.to_string_lossy().into_owned(), text))
-        .collect()
 }
 
 #[test]

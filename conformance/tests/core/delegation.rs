@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Network, Node, paths};
+use cleat_conformance::{Failure, Network, Node, Pod, paths};
 use serde_json::{Value, json};
 
 const JOURNAL: &str = "/run/journal";
@@ -43,7 +43,8 @@ fn journal() -> Vec<String> {
 #[test]
 fn our_bridge_uses_a_third_partys_ipam() {
     let node = Node::boot();
-    let (network, pod) = (with_peer_ipam(&node, json!({})), node.pod("pod"));
+    let network = with_peer_ipam(&node, json!({}));
+    let pod = node.pod("pod");
     let added = network.start(&pod);
     assert_eq!(added.cidrs(), ["10.6.0.9/24", "fd00:6::9/64"]);
     assert_eq!(node.addresses("cni0"), ["10.6.0.254/24", "fd00:6::1/64"]);
@@ -68,35 +69,31 @@ fn our_bridge_uses_a_third_partys_ipam() {
 
 #[test]
 fn a_delegates_error_reaches_the_runtime_with_its_code() {
-    for verb in ["ADD", "CHECK", "DEL"] {
+    for (verb, veths_left) in [("ADD", 0), ("CHECK", 1), ("DEL", 0)] {
         let node = Node::boot();
-        let (network, pod) = (
-            with_peer_ipam(&node, json!({"refuse": verb})),
-            node.pod("pod"),
-        );
-        let outcome = network
-            .add(&pod)
-            .and_then(|_| network.check(&pod))
-            .and_then(|()| network.del(&pod));
-        outcome.unwrap_err().assert_is(111, "the pool is closed");
-        assert_eq!(
-            node.links_of_kind("veth").len(),
-            usize::from(verb == "CHECK"),
-            "after a refused {verb}"
-        );
+        let network = with_peer_ipam(&node, json!({"refuse": verb}));
+        let failure = add_check_and_delete(&network, &node.pod("pod")).unwrap_err();
+        failure.assert_is(111, "the pool is closed");
+        let veths = node.links_of_kind("veth");
+        assert_eq!(veths.len(), veths_left, "after a refused {verb}");
     }
+}
+
+fn add_check_and_delete(network: &Network, pod: &Pod) -> Result<(), Failure> {
+    network.add(pod)?;
+    network.check(pod)?;
+    network.del(pod)
 }
 
 #[test]
 fn a_failed_add_gives_the_third_party_its_address_back() {
-    for keys in [
-        json!({"routes": [{"dst": "10.9.0.0/16", "gw": "172.31.0.1"}]}),
-        json!({"ips": []}),
-    ] {
+    let unreachable = json!({"routes": [{"dst": "10.9.0.0/16", "gw": "172.31.0.1"}]});
+    let no_address = json!({"ips": []});
+    for (keys, text) in [(unreachable, "10.9.0.0/16"), (no_address, "no address")] {
         let node = Node::boot();
-        with_peer_ipam(&node, keys)
-            .add(&node.pod("pod"))
-            .unwrap_err();
+        let network = with_peer_ipam(&node, keys);
+        let failure = network.add(&node.pod("pod")).unwrap_err();
+        assert!(failure.message.contains(text), "{failure}");
         assert_eq!(journal(), ["ADD testnet pod eth0", "DEL testnet pod eth0"]);
         node.assert_clean();
     }
@@ -165,13 +162,9 @@ fn a_delegate_that_crashes_or_babbles_is_a_clear_error() {
 fn another_host_local_on_cni_path_is_executed_instead_of_the_built_in_one() {
     let node = Node::boot();
     let body = r#"echo '{"cniVersion": "1.1.0", "ips": [{"address": "10.6.0.9/24"}]}'"#;
-    assert_eq!(
-        with_script(&node, "host-local", body)
-            .add(&node.pod("pod"))
-            .unwrap()
-            .cidrs(),
-        ["10.6.0.9/24"]
-    );
+    let network = with_script(&node, "host-local", body);
+    let added = network.add(&node.pod("pod")).unwrap();
+    assert_eq!(added.cidrs(), ["10.6.0.9/24"]);
 }
 
 #[test]
@@ -200,6 +193,7 @@ fn our_bridge_uses_the_references_host_local() {
     assert_mixed_pair_works("bridge");
 }
 
+/// Runs bridge and host-local, of which `ours` is Cleat's and the other is the reference's.
 fn assert_mixed_pair_works(ours: &str) {
     let node = Node::boot();
     let list = lists::of([lists::bridge(DUAL).with(json!({"ipMasq": false}))]);

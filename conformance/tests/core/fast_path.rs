@@ -7,7 +7,11 @@ use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, DUAL, Patch};
 use serde_json::json;
 
-/// The `calls` that bridge and portmap make in a pod's whole life, although tools are at hand.
+/// A pod's life runs two plugins for each of ADD, CHECK and DEL.
+const PLUGIN_RUNS: usize = 6;
+
+/// Traces the named system calls of bridge and portmap over a pod's whole life.
+/// The node's tools are on `PATH`, so a plugin that wanted one would find it.
 fn traced(calls: &str) -> Vec<String> {
     let node = Node::boot();
     let list = lists::of([
@@ -46,16 +50,17 @@ fn traced(calls: &str) -> Vec<String> {
 #[test]
 fn no_other_program_is_executed() {
     let executed = traced("trace=execve,execveat");
-    assert_eq!(
-        executed.len(),
-        6,
-        "two plugins and three verbs, but: {executed:?}"
-    );
+    assert_eq!(executed.len(), PLUGIN_RUNS, "{executed:#?}");
 }
 
 #[test]
 fn nothing_sleeps() {
-    assert_eq!(traced("trace=nanosleep,clock_nanosleep"), [""; 0]);
+    // Each plugin's own execve shows that the trace covers its run.
+    let calls = traced("trace=execve,nanosleep,clock_nanosleep");
+    let runs = calls.iter().filter(|call| call.contains("execve("));
+    assert_eq!(runs.count(), PLUGIN_RUNS, "{calls:#?}");
+    let slept = calls.iter().any(|call| call.contains("nanosleep"));
+    assert!(!slept, "{calls:#?}");
 }
 
 #[test]

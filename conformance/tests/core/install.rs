@@ -14,10 +14,8 @@ fn install_puts_a_separate_working_copy_under_every_name() {
     for plugin in PLUGINS {
         let path = format!("/run/new/bin/{plugin}");
         let metadata = fs::symlink_metadata(&path).unwrap();
-        assert!(
-            metadata.is_file() && metadata.nlink() == 1,
-            "{plugin} is a link"
-        );
+        assert!(metadata.is_file(), "{plugin} is a symbolic link");
+        assert_eq!(metadata.nlink(), 1, "{plugin} is a hard link");
         assert_eq!(metadata.mode() & 0o7777, 0o755, "{plugin}");
         assert!(
             fs::read(&path).unwrap() == binary,

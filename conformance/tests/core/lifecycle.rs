@@ -1,12 +1,10 @@
 //! What holds when ADD returns, when it fails, and after DEL.
 
 use std::collections::HashSet;
-use std::sync::Barrier;
-use std::thread;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Node, Pod};
+use cleat_conformance::{Added, Node, at_once};
 use serde_json::json;
 
 #[test]
@@ -21,6 +19,7 @@ fn the_first_packet_after_add_gets_through() {
             // With one solicitation and one datagram, no retry can hide a link that was not ready.
             pod.set_sysctl("net/ipv4/neigh/eth0/mcast_solicit", "1");
             pod.set_sysctl("net/ipv6/neigh/eth0/mcast_solicit", "1");
+            // The families take turns to go first.
             let mut gateways = ["fd00:1::1", "10.1.0.1"];
             gateways.rotate_left(number % 2);
             for gateway in gateways {
@@ -41,11 +40,13 @@ fn an_add_that_fails_half_way_leaves_nothing() {
     let pod = node.pod("pod");
     let unreachable = json!({"ipam": {"routes": [{"dst": "10.9.0.0/16", "gw": "172.31.0.1"}]}});
     let missing = json!({"ipam": {"type": "absent-ipam"}});
-    for keys in [
-        unreachable,
-        missing,
-        json!({"mtu": 1000}),
-        json!({"mtu": 70000}),
+    let too_small_for_ipv6 = json!({"mtu": 1000});
+    let too_large = json!({"mtu": 70000});
+    for (keys, text) in [
+        (unreachable, "10.9.0.0/16"),
+        (missing, "absent-ipam"),
+        (too_small_for_ipv6, "ipv6"),
+        (too_large, "mtu"),
     ] {
         for plugin in [
             lists::bridge(DUAL).with(json!({"macspoofchk": true})),
@@ -57,6 +58,7 @@ fn an_add_that_fails_half_way_leaves_nothing() {
                 .add(&pod)
                 .expect_err(&config.to_string());
             assert_ne!(failure.code, 0, "{failure}");
+            assert!(failure.message.to_lowercase().contains(text), "{failure}");
             assert_eq!(pod.links().len(), 1, "{config}");
             node.assert_clean();
         }
@@ -82,7 +84,7 @@ fn an_interface_name_in_use_fails_the_add_and_that_interface_stays() {
     let pod = node.pod("pod");
     pod.run("ip link add eth0 type bridge");
     let failure = node.network(lists::bridged(V4)).add(&pod).unwrap_err();
-    assert!(failure.message.contains("eth0"), "{failure}");
+    failure.assert_is(100, "eth0");
     assert_eq!(pod.links_of_kind("bridge"), ["eth0"]);
     node.assert_clean();
 }
@@ -91,10 +93,8 @@ fn an_interface_name_in_use_fails_the_add_and_that_interface_stays() {
 fn del_removes_everything_of_one_pod_and_nothing_of_another() {
     let node = Node::boot();
     let network = node.network(lists::bridged(DUAL));
-    let (stays, goes) = (
-        node.pod("stays").publish(Tcp, 8080, 80),
-        node.pod("goes").publish(Tcp, 8081, 80),
-    );
+    let stays = node.pod("stays").publish(Tcp, 8080, 80);
+    let goes = node.pod("goes").publish(Tcp, 8081, 80);
     network.start(&stays);
     let before = node.leftovers();
     network.start(&goes);
@@ -111,16 +111,9 @@ fn del_removes_everything_of_one_pod_and_nothing_of_another() {
 fn del_of_a_pod_that_was_never_added_succeeds_silently() {
     let node = Node::boot();
     let network = node.network(lists::bridged(DUAL));
+    let stranger = node.pod("stranger").publish(Tcp, 8080, 80);
     for index in [1, 0] {
-        let reply = network
-            .step(
-                "DEL",
-                index,
-                &node.pod("stranger").publish(Tcp, 8080, 80),
-                None,
-            )
-            .unwrap()
-            .run();
+        let reply = network.step("DEL", index, &stranger, None).unwrap().run();
         assert_eq!(reply.success().stdout, "");
     }
     assert_eq!(node.links().len(), 1);
@@ -150,10 +143,8 @@ fn a_hundred_adds_at_once_on_an_empty_node_all_succeed_with_no_doubled_rule() {
     let pods: Vec<_> = (0..100)
         .map(|n| node.pod(&format!("pod{n}")).publish(Tcp, 9000 + n, 80))
         .collect();
-    let addresses: HashSet<_> = at_once(&pods, |pod| network.start(pod).addresses())
-        .into_iter()
-        .flatten()
-        .collect();
+    let results = at_once(&pods, |pod| network.start(pod));
+    let addresses: HashSet<_> = results.iter().flat_map(Added::addresses).collect();
     assert_eq!(addresses.len(), 200);
     for (port, pod) in (9000..).zip(&pods) {
         node.assert_reaches("127.0.0.1", port, pod);
@@ -163,27 +154,11 @@ fn a_hundred_adds_at_once_on_an_empty_node_all_succeed_with_no_doubled_rule() {
     calm.network(lists::bridged(DUAL))
         .add(&calm.pod("pod").publish(Tcp, 9000, 80))
         .unwrap();
-    assert_eq!(node.nft("rule").len(), calm.nft("rule").len());
+    let rules_of_one_pod = calm.nft("rule");
+    assert!(!rules_of_one_pod.is_empty());
+    assert_eq!(node.nft("rule").len(), rules_of_one_pod.len());
     assert_eq!(node.addresses("cni0"), calm.addresses("cni0"));
 
     at_once(&pods, |pod| network.del(pod).unwrap());
     node.assert_clean();
-}
-
-fn at_once<T: Send>(pods: &[Pod], work: impl Fn(&Pod) -> T + Sync) -> Vec<T> {
-    let start = Barrier::new(pods.len());
-    let run = |pod| {
-        start.wait();
-        work(pod)
-    };
-    thread::scope(|scope| {
-        let threads: Vec<_> = pods
-            .iter()
-            .map(|pod| scope.spawn(move || run(pod)))
-            .collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .collect()
-    })
 }

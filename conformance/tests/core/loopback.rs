@@ -49,7 +49,8 @@ fn later_in_a_list_it_passes_the_result_on() {
 #[test]
 fn check_fails_once_lo_is_down() {
     let node = Node::boot();
-    let (network, pod) = (loopback(&node), node.pod("pod"));
+    let network = loopback(&node);
+    let pod = node.pod("pod");
     network.add(&pod).unwrap();
     network.check(&pod).unwrap();
     pod.run("ip link set lo down");
@@ -59,8 +60,10 @@ fn check_fails_once_lo_is_down() {
 #[test]
 fn del_takes_lo_down_and_needs_no_namespace() {
     let node = Node::boot();
-    let (network, pod) = (loopback(&node), node.pod("pod"));
+    let network = loopback(&node);
+    let pod = node.pod("pod");
     network.add(&pod).unwrap();
+    assert!(pod.has_flag("lo", "UP"));
     network.del(&pod).unwrap();
     assert!(!pod.has_flag("lo", "UP"));
     pod.vanish();

@@ -12,4 +12,5 @@ mod lifecycle;
 mod loopback;
 mod portmap;
 mod protocol;
+mod sctp;
 mod versions;

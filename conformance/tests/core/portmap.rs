@@ -7,7 +7,9 @@ use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
 use cleat_conformance::{Host, Network, Node, PATIENCE, Pod, ip};
 use serde_json::{Value, json};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
+
+use crate::sctp;
 
 /// A dual-stack pod whose port 80 is published as 8080, in TCP and UDP.
 struct Published {
@@ -40,159 +42,131 @@ fn published(keys: Value) -> Published {
 
 #[test]
 fn a_caller_from_outside_keeps_its_address() {
-    let Published {
-        outside,
-        node: _node,
-        web: _web,
-        ..
-    } = published(json!({}));
+    let scene = published(json!({}));
     for protocol in [Tcp, Udp] {
         for (to, from) in [(Node::V4, Node::OUTSIDE_V4), (Node::V6, Node::OUTSIDE_V6)] {
-            let answer = outside.ask(protocol, to, 8080).unwrap();
-            assert_eq!((&*answer.server, answer.peer), ("web", ip(from)));
+            let answer = scene.outside.ask(protocol, to, 8080).unwrap();
+            assert_eq!(answer.server, "web");
+            assert_eq!(answer.peer, ip(from));
         }
     }
 }
 
 #[test]
 fn the_node_reaches_a_port_on_each_of_its_addresses() {
-    let setup = published(json!({}));
+    let scene = published(json!({}));
     for protocol in [Tcp, Udp] {
         for address in [Node::V4, Node::V6, "10.1.0.1", "fd00:1::1", "127.0.0.1"] {
-            assert_eq!(
-                setup
-                    .node
-                    .ask(protocol, address, 8080)
-                    .expect(address)
-                    .server,
-                "web"
-            );
+            let answer = scene.node.ask(protocol, address, 8080).expect(address);
+            assert_eq!(answer.server, "web");
         }
     }
 }
 
 #[test]
 fn a_pod_and_its_neighbour_reach_its_host_port() {
-    let Published {
-        node,
-        network,
-        web,
-        outside: _outside,
-    } = published(json!({}));
-    let neighbour = node.pod("neighbour");
-    network.add(&neighbour).unwrap();
+    let scene = published(json!({}));
+    let neighbour = scene.node.pod("neighbour");
+    scene.network.add(&neighbour).unwrap();
     for address in [Node::V4, Node::V6] {
-        web.assert_reaches(address, 8080, &web);
-        neighbour.assert_reaches(address, 8080, &web);
+        scene.web.assert_reaches(address, 8080, &scene.web);
+        neighbour.assert_reaches(address, 8080, &scene.web);
     }
 }
 
 #[test]
 fn only_the_published_port_and_protocol_are_forwarded() {
-    let Published {
-        node,
-        outside,
-        network,
-        ..
-    } = published(json!({}));
-    let other = node.pod("other").publish(Udp, 9090, 80);
-    network.start(&other);
+    let scene = published(json!({}));
+    let other = scene.node.pod("other").publish(Udp, 9090, 80);
+    scene.network.start(&other);
     for port in [80, 9090] {
-        node.serve(Tcp, port);
-        outside.assert_reaches(Node::V4, port, &node);
+        scene.node.serve(Tcp, port);
+        scene.outside.assert_reaches(Node::V4, port, &scene.node);
     }
 }
 
 #[test]
 fn host_ip_limits_a_port_to_that_address() {
-    let Published {
-        node,
-        outside,
-        network,
-        ..
-    } = published(json!({}));
-    node.run("ip address add 192.0.2.11/24 dev uplink");
-    node.serve(Tcp, 9090);
-    let pod = node.pod("pod").publish_on("192.0.2.11", Tcp, 9090, 80);
-    network.start(&pod);
-    for caller in [&outside, &node] {
+    let scene = published(json!({}));
+    scene.node.run("ip address add 192.0.2.11/24 dev uplink");
+    scene.node.serve(Tcp, 9090);
+    let pod = scene
+        .node
+        .pod("pod")
+        .publish_on("192.0.2.11", Tcp, 9090, 80);
+    scene.network.start(&pod);
+    for caller in [&scene.outside, &scene.node] {
         caller.assert_reaches("192.0.2.11", 9090, &pod);
-        caller.assert_reaches(Node::V4, 9090, &node);
-        caller.assert_reaches(Node::V6, 9090, &node);
+        caller.assert_reaches(Node::V4, 9090, &scene.node);
+        caller.assert_reaches(Node::V6, 9090, &scene.node);
     }
 }
 
 #[test]
 fn without_snat_no_caller_is_masqueraded() {
-    let Published {
-        node, outside, web, ..
-    } = published(json!({"snat": false}));
+    let scene = published(json!({"snat": false}));
     assert_eq!(
-        outside.assert_reaches(Node::V4, 8080, &web),
+        scene.outside.assert_reaches(Node::V4, 8080, &scene.web),
         ip(Node::OUTSIDE_V4)
     );
     assert!(
-        web.cannot_reach(Tcp, Node::V4, 8080),
+        scene.web.cannot_reach(Tcp, Node::V4, 8080),
         "hairpin needs masquerade"
     );
-    assert_eq!(node.sysctl("net/ipv4/conf/cni0/route_localnet"), "0");
+    assert_eq!(scene.node.sysctl("net/ipv4/conf/cni0/route_localnet"), "0");
 }
 
 #[test]
 fn masq_all_hides_every_caller_behind_the_gateway() {
-    let Published {
-        outside,
-        web,
-        node: _node,
-        ..
-    } = published(json!({"masqAll": true}));
-    assert_eq!(outside.assert_reaches(Node::V4, 8080, &web), ip("10.1.0.1"));
+    let scene = published(json!({"masqAll": true}));
     assert_eq!(
-        outside.assert_reaches(Node::V6, 8080, &web),
+        scene.outside.assert_reaches(Node::V4, 8080, &scene.web),
+        ip("10.1.0.1")
+    );
+    assert_eq!(
+        scene.outside.assert_reaches(Node::V6, 8080, &scene.web),
         ip("fd00:1::1")
     );
 }
 
 #[test]
 fn mark_masq_bit_leaves_the_default_bit_to_another_tool() {
-    let Published {
-        node,
-        web,
-        outside: _outside,
-        ..
-    } = published(json!({"markMasqBit": 5}));
+    let scene = published(json!({"markMasqBit": 5}));
     let rules = "table ip other { chain last { type filter hook postrouting priority 300; \
                  meta mark & 0x2000 != 0 drop; }; }";
-    node.command("nft").arg(rules).run().success();
-    assert_eq!(node.assert_reaches("127.0.0.1", 8080, &web), ip("10.1.0.1"));
-    assert_eq!(web.assert_reaches(Node::V4, 8080, &web), ip("10.1.0.1"));
+    scene.node.command("nft").arg(rules).run().success();
+    assert_eq!(
+        scene.node.assert_reaches("127.0.0.1", 8080, &scene.web),
+        ip("10.1.0.1")
+    );
+    assert_eq!(
+        scene.web.assert_reaches(Node::V4, 8080, &scene.web),
+        ip("10.1.0.1")
+    );
 }
 
 #[test]
 fn a_udp_flow_that_began_before_the_pod_reaches_it() {
-    let Published {
-        node,
-        outside,
-        network,
-        ..
-    } = published(json!({}));
-    node.serve(Udp, 5353);
-    let flows = [Node::V4, Node::V6].map(|address| {
-        let socket = outside.socket(Udp, ip(address)).unwrap();
+    let scene = published(json!({}));
+    scene.node.serve(Udp, 5353);
+    let mut flows = Vec::new();
+    for address in [ip(Node::V4), ip(Node::V6)] {
+        let socket = scene.outside.socket(Udp, address).unwrap();
         socket
-            .connect(&SocketAddr::new(ip(address), 5353).into())
+            .connect(&SocketAddr::new(address, 5353).into())
             .unwrap();
         assert!(exchange(&socket, &socket, b"?").starts_with(b"node "));
-        socket
-    });
-    let dns = node.pod("dns").publish(Udp, 5353, 53);
-    network.add(&dns).unwrap();
+        flows.push(socket);
+    }
+    let dns = scene.node.pod("dns").publish(Udp, 5353, 53);
+    scene.network.add(&dns).unwrap();
     dns.serve(Udp, 53);
     for socket in &flows {
         assert!(exchange(socket, socket, b"?").starts_with(b"dns "));
     }
 }
 
+/// Sends a message on one socket, and returns the next packet that the other receives.
 fn exchange(mut sender: &Socket, mut receiver: &Socket, message: &[u8]) -> Vec<u8> {
     receiver.set_read_timeout(Some(PATIENCE)).unwrap();
     sender.write_all(message).unwrap();
@@ -204,84 +178,55 @@ fn exchange(mut sender: &Socket, mut receiver: &Socket, message: &[u8]) -> Vec<u
 /// Many kernels have SCTP's NAT but not its sockets, so the first packet is sent and seen raw.
 #[test]
 fn an_sctp_association_is_forwarded() {
-    let Published {
-        node,
-        outside,
-        network,
-        ..
-    } = published(json!({}));
+    let scene = published(json!({}));
     let mapping = json!([{"hostPort": 3868, "containerPort": 38, "protocol": "sctp"}]);
-    let pod = node.pod("pod").with_capability("portMappings", mapping);
-    network.add(&pod).unwrap();
-    let raw = |host: &Host| {
-        host.enter(|| Socket::new(Domain::IPV4, Type::RAW, Some(132.into())))
-            .unwrap()
-    };
-    let sender = raw(&outside);
+    let pod = scene
+        .node
+        .pod("pod")
+        .with_capability("portMappings", mapping);
+    scene.network.add(&pod).unwrap();
+    let sender = sctp::raw_socket(&scene.outside);
+    let receiver = sctp::raw_socket(&pod);
     sender
         .connect(&SocketAddr::new(ip(Node::V4), 0).into())
         .unwrap();
-    let packet = exchange(&sender, &raw(&pod), &sctp_init(3868));
-    assert_eq!(
-        packet[12..20],
-        [192, 0, 2, 1, 10, 1, 0, 3],
-        "source and destination"
-    );
-    assert_eq!(packet[22..24], 38_u16.to_be_bytes(), "destination port");
-}
-
-fn sctp_init(port: u16) -> Vec<u8> {
-    let header = [&5000_u16.to_be_bytes()[..], &port.to_be_bytes(), &[0; 8]].concat();
-    // Type 1 and length 20; then the tag, the window, one stream each way and the first number.
-    let chunk = [0x0100_0014_u32, 1, 0xffff, 0x0001_0001, 1]
-        .map(u32::to_be_bytes)
-        .concat();
-    let mut packet = [header, chunk].concat();
-    let crc32c = !packet.iter().fold(u32::MAX, |crc, &byte| {
-        (0..8).fold(crc ^ u32::from(byte), |crc, _| {
-            (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78)
-        })
-    });
-    packet[8..12].copy_from_slice(&crc32c.to_le_bytes());
-    packet
+    let packet = exchange(&sender, &receiver, &sctp::init_packet(3868));
+    assert_eq!(packet[sctp::SOURCE_ADDRESS], [192, 0, 2, 1]);
+    assert_eq!(packet[sctp::DESTINATION_ADDRESS], [10, 1, 0, 3]);
+    assert_eq!(packet[sctp::DESTINATION_PORT], 38_u16.to_be_bytes());
 }
 
 #[test]
 fn a_pod_can_publish_thousands_of_ports() {
-    let Published {
-        node,
-        outside,
-        network,
-        web,
-    } = published(json!({}));
+    let scene = published(json!({}));
     let mappings = (20_000..23_000)
         .map(|port| json!({"hostPort": port, "containerPort": 80, "protocol": "tcp"}));
-    let pod = node
+    let pod = scene
+        .node
         .pod("pod")
         .with_capability("portMappings", mappings.collect());
-    network.start(&pod);
+    scene.network.start(&pod);
     for port in [20_000, 21_500, 22_999] {
-        outside.assert_reaches(Node::V4, port, &pod);
-        outside.assert_reaches(Node::V6, port, &pod);
+        scene.outside.assert_reaches(Node::V4, port, &pod);
+        scene.outside.assert_reaches(Node::V6, port, &pod);
     }
-    network.check(&pod).unwrap();
-    network.del(&pod).unwrap();
-    network.del(&web).unwrap();
-    node.assert_clean();
+    scene.network.check(&pod).unwrap();
+    scene.network.del(&pod).unwrap();
+    scene.network.del(&scene.web).unwrap();
+    scene.node.assert_clean();
 }
 
 #[test]
 fn del_closes_the_port() {
-    let Published {
-        node,
-        outside,
-        network,
-        web,
-    } = published(json!({}));
-    network.del(&web).unwrap();
-    node.serve(Tcp, 8080);
-    outside.assert_reaches(Node::V4, 8080, &node);
-    outside.assert_reaches(Node::V6, 8080, &node);
+    let scene = published(json!({}));
+    scene.node.serve(Tcp, 8080);
+    for address in [Node::V4, Node::V6] {
+        scene.outside.assert_reaches(address, 8080, &scene.web);
+    }
+    scene.network.del(&scene.web).unwrap();
+    for address in [Node::V4, Node::V6] {
+        scene.outside.assert_reaches(address, 8080, &scene.node);
+    }
 }
 
 #[test]

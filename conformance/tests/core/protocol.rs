@@ -4,6 +4,8 @@ use cleat_conformance::lists::{self, PLUGINS, Patch, V4};
 use cleat_conformance::{Call, Failure, Node, Pod, ip};
 use serde_json::{Value, json};
 
+const LARGEST_INPUT: usize = 16 << 20;
+
 fn config(plugin: &str) -> Value {
     lists::single(json!({"type": plugin, "ipam": lists::host_local(V4)}))
 }
@@ -65,10 +67,14 @@ fn a_missing_variable_is_code_4_and_is_named() {
 fn an_id_or_interface_name_that_the_spec_forbids_is_code_4() {
     let node = Node::boot();
     for id in ["../up", "-dash", "two words", "line\nbreak"] {
-        assert_all_refuse(&node, 4, "", |call, _| call.env("CNI_CONTAINERID", id));
+        assert_all_refuse(&node, 4, "CNI_CONTAINERID", |call, _| {
+            call.env("CNI_CONTAINERID", id)
+        });
     }
     for ifname in ["sixteen-letters-", "a/b", "a:b", "a b", ".", ".."] {
-        assert_all_refuse(&node, 4, "", |call, _| call.env("CNI_IFNAME", ifname));
+        assert_all_refuse(&node, 4, "CNI_IFNAME", |call, _| {
+            call.env("CNI_IFNAME", ifname)
+        });
     }
     node.assert_clean();
 }
@@ -127,9 +133,9 @@ fn input_above_16_mib_is_refused() {
         input.resize(size, b' ');
         add(&node, "host-local", &pod).stdin(input)
     };
-    failure(padded((16 << 20) + 1)).assert_is(6, "16 MiB");
+    failure(padded(LARGEST_INPUT + 1)).assert_is(6, "16 MiB");
     assert!(node.leases("testnet").is_empty());
-    padded(16 << 20).run().success();
+    padded(LARGEST_INPUT).run().success();
 }
 
 #[test]
@@ -137,21 +143,22 @@ fn endless_input_is_refused_without_being_read() {
     let node = Node::boot();
     let call =
         add(&node, "bridge", &node.pod("pod")).wrapped(&["sh", "-c", "exec \"$0\" </dev/zero"]);
-    failure(call).assert_is(6, "");
+    failure(call).assert_is(6, "16 MiB");
+}
+
+/// The config's text, with arrays under an unknown key that make it `levels` deep in all.
+fn nested(config: Value, levels: usize) -> String {
+    let arrays = "[".repeat(levels - 1) + &"]".repeat(levels - 1);
+    let text = config.with(json!({"unknown": "ARRAYS"})).to_string();
+    text.replace("\"ARRAYS\"", &arrays)
 }
 
 #[test]
 fn input_deeper_than_128_levels_is_refused() {
     let node = Node::boot();
-    let nested = |config: Value, levels: usize| {
-        let deep = "[".repeat(levels - 1) + &"]".repeat(levels - 1);
-        config
-            .with(json!({"unknown": "DEEP"}))
-            .to_string()
-            .replace("\"DEEP\"", &deep)
-    };
+
     for levels in [129, 100_000] {
-        assert_all_refuse(&node, 6, "", |call, config| {
+        assert_all_refuse(&node, 6, "128 levels", |call, config| {
             call.stdin(nested(config, levels))
         });
     }
@@ -178,12 +185,9 @@ fn an_invalid_value_is_code_7_with_the_path_of_its_key() {
             "ipam.routes[0].gw",
         ),
     ] {
-        failure(
-            node.plugin("bridge")
-                .pod(&pod)
-                .request("ADD", &config("bridge").with(patch)),
-        )
-        .assert_is(7, path);
+        let config = config("bridge").with(patch);
+        let call = node.plugin("bridge").pod(&pod).request("ADD", &config);
+        failure(call).assert_is(7, path);
     }
     node.assert_clean();
 }
@@ -200,10 +204,8 @@ fn an_error_is_one_json_object_in_the_version_of_the_config() {
         .request("ADD", &config)
         .run()
         .json();
-    assert_eq!(
-        (&error["cniVersion"], &error["code"]),
-        (&json!("0.4.0"), &json!(7))
-    );
+    assert_eq!(error["cniVersion"], "0.4.0");
+    assert_eq!(error["code"], 7);
     assert!(
         error["msg"].as_str().is_some_and(|text| !text.is_empty()),
         "{error}"
@@ -260,13 +262,8 @@ fn unknown_cni_args_need_ignore_unknown() {
     ] {
         failure(add(&node, "host-local", &pod.with_args(args))).assert_is(4, text);
     }
-    add(
-        &node,
-        "host-local",
-        &pod.with_args("IgnoreUnknown=true;COLOUR=red;IP=10.1.0.9;ip=theirs"),
-    )
-    .run()
-    .success();
+    let ignoring = pod.with_args("IgnoreUnknown=true;COLOUR=red;IP=10.1.0.9;ip=theirs");
+    add(&node, "host-local", &ignoring).run().success();
     assert_eq!(node.leases("testnet"), [ip("10.1.0.9")]);
 }
 
@@ -289,7 +286,8 @@ fn del_in_the_nodes_own_namespace_spares_the_nodes_links() {
     for plugin in ["bridge", "ptp", "loopback"] {
         failure(add(&node, plugin, &itself).env("CNI_COMMAND", "DEL")).assert_is(8, "");
     }
-    assert!(outside.pings(Node::V4) && node.has_flag("lo", "UP"));
+    assert!(outside.pings(Node::V4));
+    assert!(node.has_flag("lo", "UP"));
 }
 
 #[test]

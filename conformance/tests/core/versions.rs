@@ -23,14 +23,18 @@ fn result_in(version: &str) -> Value {
             "ip6": {"ip": "fd00:1::2/64", "gateway": "fd00:1::1", "routes": [routes[1]]},
         });
     }
-    let family = |number| json!({"version": (version < "1.0.0").then_some(number)});
-    let ips = [
-        json!({"address": "10.1.0.2/24", "gateway": "10.1.0.1"}).with(family("4")),
-        json!({"address": "fd00:1::2/64", "gateway": "fd00:1::1"}).with(family("6")),
-    ];
+    let mut ips = json!([
+        {"address": "10.1.0.2/24", "gateway": "10.1.0.1"},
+        {"address": "fd00:1::2/64", "gateway": "fd00:1::1"},
+    ]);
+    if version < "1.0.0" {
+        ips[0]["version"] = "4".into();
+        ips[1]["version"] = "6".into();
+    }
     json!({"cniVersion": version, "ips": ips, "routes": routes, "dns": dns})
 }
 
+/// The result of host-local, configured to give what [`result_in`] describes.
 fn allocate(node: &Node, network: &str, version: Value) -> Value {
     node.write("/run/resolv.conf", "nameserver 10.1.0.53\n");
     let keys = json!({"routes": result_in("1.0.0")["routes"], "resolvConf": "/run/resolv.conf"});
@@ -43,6 +47,15 @@ fn allocate(node: &Node, network: &str, version: Value) -> Value {
         .run()
         .success()
         .json()
+}
+
+/// What portmap, with no port to publish, returns for a `prevResult` under a config of `version`.
+fn passed_on(node: &Node, previous: &Value, version: &str) -> Value {
+    let config = lists::single(lists::portmap())
+        .at_version(version)
+        .with(json!({"prevResult": previous}));
+    let call = node.plugin("portmap").pod(&node.pod("pod"));
+    call.request("ADD", &config).run().success().json()
 }
 
 #[test]
@@ -91,42 +104,22 @@ fn no_version_means_0_1_0() {
 #[test]
 fn a_chained_plugin_passes_prev_result_on_in_every_version() {
     let node = Node::boot();
-    let pod = node.pod("pod");
     for version in VERSIONS {
-        let config = lists::single(lists::portmap()).at_version(version);
-        let config = config.with(json!({"prevResult": result_in(version)}));
-        assert_eq!(
-            node.plugin("portmap")
-                .pod(&pod)
-                .request("ADD", &config)
-                .run()
-                .json(),
-            result_in(version)
-        );
+        let previous = result_in(version);
+        assert_eq!(passed_on(&node, &previous, version), previous);
     }
 }
 
 #[test]
 fn a_prev_result_of_another_version_is_converted() {
     let node = Node::boot();
-    let pod = node.pod("pod");
     for (from, to) in [
         ("0.2.0", "1.0.0"),
         ("0.3.1", "1.1.0"),
         ("1.0.0", "0.4.0"),
         ("1.1.0", "0.2.0"),
     ] {
-        let config = lists::single(lists::portmap())
-            .at_version(to)
-            .with(json!({"prevResult": result_in(from)}));
-        assert_eq!(
-            node.plugin("portmap")
-                .pod(&pod)
-                .request("ADD", &config)
-                .run()
-                .json(),
-            result_in(to)
-        );
+        assert_eq!(passed_on(&node, &result_in(from), to), result_in(to));
     }
 }
 
@@ -140,17 +133,7 @@ fn the_fields_of_1_1_0_survive_a_chained_plugin() {
         }],
         "routes": [{"dst": "10.9.0.0/16", "mtu": 1300, "advmss": 1200, "priority": 7, "table": 9, "scope": 0}],
     }));
-    let config = lists::single(lists::portmap())
-        .at_version("1.1.0")
-        .with(json!({"prevResult": previous}));
-    assert_eq!(
-        node.plugin("portmap")
-            .pod(&node.pod("pod"))
-            .request("ADD", &config)
-            .run()
-            .json(),
-        previous
-    );
+    assert_eq!(passed_on(&node, &previous, "1.1.0"), previous);
 }
 
 #[test]

@@ -4,25 +4,31 @@ use std::fs;
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, V4};
+use cleat_conformance::paths::SETTINGS;
 use cleat_conformance::{Node, ip};
 use serde_json::{Value, json};
 
 use crate::fixtures::shipped;
 use crate::iptables::Iptables;
 
-const SETTINGS: &str = "/etc/cni/cleat.json";
-
-/// Installs, and returns what the command said and the node's settings after it.
-fn install(node: &Node) -> (String, Value) {
+/// Installs, and returns what the command said.
+fn install(node: &Node) -> String {
     let reply = node.cleat(["install", "/run/bin"]).run().success();
-    let settings = fs::read_to_string(SETTINGS).map(|text| serde_json::from_str(&text).unwrap());
-    (reply.stdout + &reply.stderr, settings.unwrap_or_default())
+    reply.stdout + &reply.stderr
+}
+
+/// The node's settings, or null if it has none.
+fn settings() -> Value {
+    if !fs::exists(SETTINGS).unwrap() {
+        return Value::Null;
+    }
+    serde_json::from_str(&fs::read_to_string(SETTINGS).unwrap()).unwrap()
 }
 
 #[track_caller]
 fn assert_chooses_iptables(node: &Node, reason: &str) {
-    let (said, settings) = install(node);
-    assert_eq!(settings["backend"], "iptables", "{said}");
+    let said = install(node);
+    assert_eq!(settings()["backend"], "iptables", "{said}");
     assert!(said.contains("iptables") && said.contains(reason), "{said}");
 }
 
@@ -60,10 +66,8 @@ fn a_node_with_nerdctl_gets_iptables_and_keeps_its_other_settings() {
     node.write("/var/lib/nerdctl/1935db59/names/default/.lock", "");
     node.write(SETTINGS, r#"{"log": false}"#);
     assert_chooses_iptables(&node, "nerdctl");
-    assert_eq!(
-        install(&node).1,
-        json!({"log": false, "backend": "iptables"})
-    );
+    install(&node);
+    assert_eq!(settings(), json!({"log": false, "backend": "iptables"}));
 }
 
 #[test]
@@ -88,8 +92,12 @@ fn the_references_and_kube_proxys_own_rules_are_no_exemption() {
     ] {
         node.run(&format!("iptables -t nat {rule}"));
     }
-    let (said, settings) = install(&node);
-    assert_ne!(settings["backend"], "iptables", "{said}");
+    let said = install(&node);
+    assert_ne!(settings()["backend"], "iptables", "{said}");
+
+    // An admin's rule beside them is found, so the command does read this table.
+    node.run("iptables -t nat -A POSTROUTING -d 192.0.2.0/24 -j RETURN");
+    assert_chooses_iptables(&node, "192.0.2.0/24");
 }
 
 #[test]
@@ -97,5 +105,6 @@ fn the_admins_own_choice_of_backend_stands() {
     let node = Iptables::Nft.node();
     node.run("iptables -t nat -A POSTROUTING -d 192.0.2.0/24 -j RETURN");
     node.write(SETTINGS, r#"{"backend": "nftables"}"#);
-    assert_eq!(install(&node).1, json!({"backend": "nftables"}));
+    install(&node);
+    assert_eq!(settings(), json!({"backend": "nftables"}));
 }

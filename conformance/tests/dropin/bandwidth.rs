@@ -29,7 +29,8 @@ fn rates(node: &Node) -> Vec<u64> {
         .collect()
 }
 
-/// Sends one second's worth of data. Load can only slow it, so the lower bound is loose.
+/// Sends one second's worth of data at `rate` bits a second, and times it.
+/// Load can only slow it, so the lower bound is loose.
 #[track_caller]
 fn assert_flows_at(rate: usize, sender: &Host, address: IpAddr) {
     let mut socket = sender.socket(Tcp, address).unwrap();
@@ -67,10 +68,8 @@ fn only_an_egress_limit_needs_an_ifb_and_the_result_names_it() {
     shaped(&node, json!({"ingressRate": 8000, "ingressBurst": 80_000}))
         .add(&node.pod("in"))
         .unwrap();
-    assert_eq!(
-        (rates(&node), node.links_of_kind("ifb").len()),
-        (vec![8000], 0)
-    );
+    assert_eq!(rates(&node), [8000]);
+    assert_eq!(node.links_of_kind("ifb").len(), 0);
     let added = shaped(&node, json!({"egressRate": 16_000, "egressBurst": 80_000}))
         .add(&node.pod("out"))
         .unwrap();
@@ -90,7 +89,8 @@ fn no_limit_changes_nothing() {
         network.add(&pod).unwrap();
         network.check(&pod).unwrap();
     }
-    assert!(rates(&node).is_empty() && node.links_of_kind("ifb").is_empty());
+    assert!(rates(&node).is_empty());
+    assert!(node.links_of_kind("ifb").is_empty());
 }
 
 #[test]
@@ -107,13 +107,9 @@ fn limits_in_the_config_win_over_the_runtimes() {
 fn a_rate_beyond_32_bits_of_bytes_is_kept() {
     let node = Node::boot();
     let rate = 100_000_000_000_u64;
-    let (network, pod) = (
-        shaped(
-            &node,
-            json!({"ingressRate": rate, "ingressBurst": u32::MAX}),
-        ),
-        node.pod("pod"),
-    );
+    let limit = json!({"ingressRate": rate, "ingressBurst": u32::MAX});
+    let network = shaped(&node, limit);
+    let pod = node.pod("pod");
     network.add(&pod).unwrap();
     assert_eq!(rates(&node), [rate]);
     network.check(&pod).unwrap();
@@ -148,10 +144,16 @@ fn check_notices_a_lost_or_changed_limit() {
         "ip link delete IFB",
     ] {
         let node = Node::boot();
-        let (network, pod) = (shaped(&node, both_ways()), node.pod("pod"));
-        let line = drift.replace("HOST", network.add(&pod).unwrap().host_link());
+        let network = shaped(&node, both_ways());
+        let pod = node.pod("pod");
+        let added = network.add(&pod).unwrap();
         network.check(&pod).unwrap();
-        node.run(&line.replace("IFB", &node.links_of_kind("ifb")[0]));
+        let ifb = node.links_of_kind("ifb").remove(0);
+        node.run(
+            &drift
+                .replace("HOST", added.host_link())
+                .replace("IFB", &ifb),
+        );
         network.check(&pod).expect_err(drift).assert_is(102, "");
     }
 }
@@ -159,7 +161,8 @@ fn check_notices_a_lost_or_changed_limit() {
 #[test]
 fn each_interface_of_a_pod_has_its_own_limits() {
     let node = Node::boot();
-    let (network, pod) = (shaped(&node, both_ways()), node.pod("pod"));
+    let network = shaped(&node, both_ways());
+    let pod = node.pod("pod");
     let second = pod.with_ifname("eth1");
     network.add(&pod).unwrap();
     network.add(&second).unwrap();
@@ -172,8 +175,8 @@ fn each_interface_of_a_pod_has_its_own_limits() {
 fn a_dead_pods_ifb_goes_with_its_lease() {
     let node = Node::boot();
     let network = shaped(&node, both_ways());
-    let [dead, next] =
-        ["dead", "next"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=10.1.0.9"));
+    let dead = node.pod("dead").with_args("IgnoreUnknown=1;IP=10.1.0.9");
+    let next = node.pod("next").with_args("IgnoreUnknown=1;IP=10.1.0.9");
     network.add(&dead).unwrap();
     dead.vanish();
     network.add(&next).unwrap();

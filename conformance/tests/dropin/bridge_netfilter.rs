@@ -1,31 +1,32 @@
 //! Where bridged traffic skips NAT, a service's answer from a neighbour never finds its caller.
 //! A new Kubernetes bridge gets its own `nf_call_*` options to prevent that.
 
+use std::fs;
+
 use cleat_conformance::Protocol::Udp;
 use cleat_conformance::lists::{self, DUAL, Patch};
-use cleat_conformance::{Node, Pod};
+use cleat_conformance::{Network, Node};
 use serde_json::{Value, json};
 
 use crate::iptables::Iptables;
 
-fn kubernetes_pod(node: &Node, name: &str) -> Pod {
-    node.pod(name).with_args(&format!(
-        "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"
-    ))
-}
-
-fn options_after_add(node: &Node, pod: &Pod, keys: Value) -> [bool; 2] {
+/// A bridge network, on a node whose sysctls let bridged traffic skip netfilter.
+fn skipping_netfilter(node: &Node, keys: Value) -> Network {
     node.set_sysctl("net/bridge/bridge-nf-call-iptables", "0");
     node.set_sysctl("net/bridge/bridge-nf-call-ip6tables", "0");
-    node.network(lists::of([lists::bridge(DUAL)
-        .with(json!({"ipMasq": false}))
-        .with(keys)]))
-        .add(pod)
-        .unwrap();
-    ["iptables", "ip6tables"].map(|family| {
-        std::fs::read_to_string(format!("/sys/class/net/cni0/bridge/nf_call_{family}")).unwrap()
-            == "1\n"
-    })
+    let bridge = lists::bridge(DUAL).with(json!({"ipMasq": false}));
+    node.network(lists::of([bridge.with(keys)]))
+}
+
+fn bridge_option(name: &str) -> String {
+    let text = fs::read_to_string(format!("/sys/class/net/cni0/bridge/{name}")).unwrap();
+    text.trim().into()
+}
+
+#[track_caller]
+fn assert_both_options_are(value: &str) {
+    assert_eq!(bridge_option("nf_call_iptables"), value);
+    assert_eq!(bridge_option("nf_call_ip6tables"), value);
 }
 
 #[test]
@@ -33,13 +34,17 @@ fn a_service_on_the_same_bridge_answers_unless_the_setting_opts_out() {
     for enabled in [true, false] {
         let node = Node::boot();
         node.run("iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to-destination 10.1.0.2");
-        let (dns, client) = (
-            kubernetes_pod(&node, "dns"),
-            kubernetes_pod(&node, "client"),
-        );
-        let keys = json!({"cleat": {"bridgeNetfilter": (!enabled).then_some(false)}});
+        let dns = node.kubernetes_pod("dns");
+        let client = node.kubernetes_pod("client");
+        let keys = if enabled {
+            json!({})
+        } else {
+            json!({"cleat": {"bridgeNetfilter": false}})
+        };
+        let network = skipping_netfilter(&node, keys);
         for pod in [&dns, &client] {
-            assert_eq!(options_after_add(&node, pod, keys.clone()), [enabled; 2]);
+            network.add(pod).unwrap();
+            assert_both_options_are(if enabled { "1" } else { "0" });
         }
         dns.serve(Udp, 53);
         if enabled {
@@ -54,27 +59,19 @@ fn a_service_on_the_same_bridge_answers_unless_the_setting_opts_out() {
 #[test]
 fn a_bridge_that_is_in_use_is_left_alone() {
     let node = Node::boot();
-    assert_eq!(
-        options_after_add(&node, &node.pod("not-kubernetes"), json!({})),
-        [false; 2]
-    );
-    assert_eq!(
-        options_after_add(&node, &kubernetes_pod(&node, "later"), json!({})),
-        [false; 2]
-    );
+    let network = skipping_netfilter(&node, json!({}));
+    for pod in [node.pod("not-kubernetes"), node.kubernetes_pod("later")] {
+        network.add(&pod).unwrap();
+        assert_both_options_are("0");
+    }
 }
 
 #[test]
 fn a_bridge_that_is_no_gateway_is_left_alone() {
     let node = Node::boot();
-    assert_eq!(
-        options_after_add(
-            &node,
-            &kubernetes_pod(&node, "pod"),
-            json!({"isDefaultGateway": false})
-        ),
-        [false; 2]
-    );
+    let network = skipping_netfilter(&node, json!({"isDefaultGateway": false}));
+    network.add(&node.kubernetes_pod("pod")).unwrap();
+    assert_both_options_are("0");
 }
 
 #[test]
@@ -82,7 +79,8 @@ fn a_drop_policy_would_cut_neighbours_off_so_the_option_stays_off() {
     for kind in Iptables::PRESENT {
         let node = kind.node();
         node.run("iptables -P FORWARD DROP");
-        let [ipv4, _] = options_after_add(&node, &kubernetes_pod(&node, "pod"), json!({}));
-        assert!(!ipv4);
+        let network = skipping_netfilter(&node, json!({}));
+        network.add(&node.kubernetes_pod("pod")).unwrap();
+        assert_eq!(bridge_option("nf_call_iptables"), "0");
     }
 }

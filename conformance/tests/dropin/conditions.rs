@@ -5,6 +5,8 @@ use cleat_conformance::lists::{self, DUAL, Patch, V4};
 use cleat_conformance::{Network, Node};
 use serde_json::{Value, json};
 
+use crate::step::run_step;
+
 fn conditional(node: &Node, keys: Value) -> Network {
     node.network(lists::of([
         lists::bridge(DUAL),
@@ -19,10 +21,8 @@ fn assert_selects_callers(keys: Value) {
     let node = Node::boot();
     let outside = node.outside();
     node.serve(Tcp, 8080);
-    let (network, pod) = (
-        conditional(&node, keys),
-        node.pod("pod").publish(Tcp, 8080, 80),
-    );
+    let network = conditional(&node, keys);
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
     network.start(&pod);
     outside.assert_reaches(Node::V4, 8080, &node);
     node.assert_reaches(Node::V4, 8080, &pod);
@@ -53,17 +53,16 @@ fn conditions_in_nftables_syntax_select_callers() {
 #[test]
 fn conditions_that_contradict_the_backend_are_code_7() {
     let node = Node::boot();
-    let (iptables, nftables) = (json!(["-s", "192.0.2.1"]), json!(["ip6", "saddr", "::1"]));
+    let iptables = json!(["-s", "192.0.2.1"]);
+    let nftables = json!(["ip6", "saddr", "::1"]);
     for keys in [
         json!({"backend": "nftables", "conditionsV4": iptables}),
         json!({"backend": "iptables", "conditionsV6": nftables}),
         json!({"conditionsV4": iptables, "conditionsV6": nftables}),
         json!({"backend": "nftables", "externalSetMarkChain": "KUBE-MARK-MASQ"}),
     ] {
-        let (network, pod) = (
-            conditional(&node, keys),
-            node.pod("pod").publish(Tcp, 8080, 80),
-        );
+        let network = conditional(&node, keys);
+        let pod = node.pod("pod").publish(Tcp, 8080, 80);
         network.add(&pod).unwrap_err().assert_is(7, "tables");
         network.del(&pod).unwrap();
     }
@@ -77,23 +76,11 @@ fn a_condition_that_the_tool_rejects_in_one_family_leaves_no_rule_in_the_other()
         json!({"conditionsV4": ["ip saddr 192.0.2.1"], "conditionsV6": ["nonsense"]}),
     ] {
         let node = Node::boot();
-        let (network, pod) = (
-            conditional(&node, keys),
-            node.pod("pod").publish(Tcp, 8080, 80),
-        );
-        let bridged = network
-            .step("ADD", 0, &pod, None)
-            .unwrap()
-            .run()
-            .success()
-            .json();
+        let network = conditional(&node, keys);
+        let pod = node.pod("pod").publish(Tcp, 8080, 80);
+        let bridged = run_step(&network, "ADD", 0, &pod, None).unwrap();
         let before = node.leftovers();
-        let failure = network
-            .step("ADD", 1, &pod, Some(&bridged))
-            .unwrap()
-            .run()
-            .outcome()
-            .unwrap_err();
+        let failure = run_step(&network, "ADD", 1, &pod, Some(&bridged)).unwrap_err();
         assert!(failure.message.contains("nonsense"), "{failure}");
         assert_eq!(node.leftovers(), before);
     }
@@ -114,11 +101,15 @@ fn text_in_a_key_never_becomes_a_command() {
         json!({"conditionsV4": ["counter\n}\n}\ntable ip injected {\nchain c {\ncounter"]}),
     ] {
         let network = conditional(&node, keys.clone());
+        // The plugin may refuse the text, or pass it on as one harmless word.
         if let Err(failure) = network.add(&pod) {
             failure.assert_is(7, "");
         }
-        let mut named = [node.nft("table"), node.nft("chain")].concat().into_iter();
-        assert!(!named.any(|object| object["name"] == "injected"), "{keys}");
+        for object in [node.nft("table"), node.nft("chain")].concat() {
+            assert_ne!(object["name"], "injected", "{keys}");
+        }
+        // nft does not show the chains of legacy iptables.
+        assert!(!node.iptables().contains(&":injected".into()), "{keys}");
         assert!(!std::fs::exists("/run/injected").unwrap());
         network.del(&pod).unwrap();
     }
@@ -147,7 +138,8 @@ fn odd_link_names_stay_names_on_every_backend() {
         node.assert_reaches("127.0.0.1", 8080, &pod);
         network.check(&pod).unwrap();
         network.del(&pod).unwrap();
-        assert!(node.links_of_kind("veth").is_empty() && node.leases("testnet").is_empty());
+        assert!(node.links_of_kind("veth").is_empty());
+        assert!(node.leases("testnet").is_empty());
         assert!(node.cannot_reach(Tcp, "127.0.0.1", 8080));
     }
 }

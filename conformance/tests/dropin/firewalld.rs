@@ -50,6 +50,7 @@ fn start_firewalld(node: &Node) -> [Running; 2] {
     [firewalld, bus]
 }
 
+/// Calls one of firewalld's D-Bus methods, with arguments that are all strings.
 fn ask(node: &Node, method: &str, strings: &[&str]) -> Reply {
     let to = [
         "--system",
@@ -64,15 +65,17 @@ fn ask(node: &Node, method: &str, strings: &[&str]) -> Reply {
         .run()
 }
 
-fn sources(node: &Node, zone: &str) -> Vec<String> {
-    let reply = ask(node, &format!("{NAME}.zone.getSources"), &[zone]).success();
-    reply
+fn ask_zone(node: &Node, method: &str, strings: &[&str]) -> String {
+    ask(node, &format!("{NAME}.zone.{method}"), strings)
+        .success()
         .stdout
-        .split('"')
-        .skip(1)
-        .step_by(2)
-        .map(String::from)
-        .collect()
+}
+
+fn sources(node: &Node, zone: &str) -> Vec<String> {
+    let reply = ask_zone(node, "getSources", &[zone]);
+    // dbus-send prints each source between quotes.
+    let quoted = reply.split('"').skip(1).step_by(2);
+    quoted.map(String::from).collect()
 }
 
 fn guarded(node: &Node, keys: Value) -> Network {
@@ -89,11 +92,9 @@ fn a_running_firewalld_is_found_and_trusts_the_pod_until_its_del() {
     let outside = node.outside();
     outside.serve(Tcp, 80);
     let _daemons = start_firewalld(&node);
-    let (network, pod, unlisted) = (
-        guarded(&node, json!({})),
-        node.pod("pod").publish(Tcp, 8080, 80),
-        node.pod("unlisted"),
-    );
+    let network = guarded(&node, json!({}));
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
+    let unlisted = node.pod("unlisted");
     network.start(&pod);
     network
         .with_list(lists::bridged(DUAL))
@@ -120,27 +121,13 @@ fn the_configured_zone_is_used_checked_and_must_exist() {
             json!({"backend": "firewalld", "firewalldZone": zone}),
         )
     };
-    let (network, pod) = (zoned("internal"), node.pod("pod"));
-    ask(
-        &node,
-        &format!("{NAME}.zone.addSource"),
-        &["internal", "10.1.0.2/32"],
-    )
-    .success();
+    let network = zoned("internal");
+    let pod = node.pod("pod");
+    ask_zone(&node, "addSource", &["internal", "10.1.0.2/32"]);
     network.add(&pod).unwrap();
-    assert_eq!(
-        (
-            sources(&node, "internal").len(),
-            sources(&node, "trusted").len()
-        ),
-        (2, 0)
-    );
-    ask(
-        &node,
-        &format!("{NAME}.zone.removeSource"),
-        &["internal", "fd00:1::2/128"],
-    )
-    .success();
+    assert_eq!(sources(&node, "internal").len(), 2);
+    assert_eq!(sources(&node, "trusted").len(), 0);
+    ask_zone(&node, "removeSource", &["internal", "fd00:1::2/128"]);
     network.check(&pod).unwrap_err().assert_is(102, "fd00:1::2");
     network.del(&pod).unwrap();
     assert_eq!(sources(&node, "internal"), [""; 0]);
@@ -163,11 +150,9 @@ fn a_bus_without_firewalld_means_iptables_unless_firewalld_is_demanded() {
         node.iptables()
             .contains(&"-A CNI-FORWARD -s 10.1.0.2/32 -j ACCEPT".into())
     );
-    let (demanding, pod) = (
-        guarded(&node, json!({"backend": "firewalld"})),
-        node.pod("demanding"),
-    );
+    let demanding = guarded(&node, json!({"backend": "firewalld"}));
+    let pod = node.pod("demanding");
     let failure = demanding.add(&pod).unwrap_err();
-    assert!(failure.message.contains("firewalld"), "{failure}");
+    failure.assert_is(11, "firewalld");
     demanding.del(&pod).unwrap();
 }

@@ -1,10 +1,10 @@
 //! The lists that distributions ship, with sample subnets, and what they need on the node.
 
+use cleat_conformance::flannel::SUBNET_FILE;
 use cleat_conformance::{Network, Node};
 use serde_json::Value;
 
 pub const SUBNET_ENV: &str = include_str!("../../fixtures/subnet.env");
-pub const SUBNET_FILE: &str = "/run/flannel/subnet.env";
 
 /// The list in `fixtures/NAME.conflist`.
 macro_rules! shipped {

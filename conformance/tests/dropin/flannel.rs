@@ -3,11 +3,12 @@
 use std::fs;
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::flannel::SUBNET_FILE;
 use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::{Network, Node, ip};
 use serde_json::{Value, json};
 
-use crate::fixtures::{SUBNET_ENV, SUBNET_FILE};
+use crate::fixtures::SUBNET_ENV;
 
 const IPV6: &str = "FLANNEL_IPV6_NETWORK=fd00:244::/48\nFLANNEL_IPV6_SUBNET=fd00:244:0:7::1/64\n";
 
@@ -46,14 +47,8 @@ fn ipv6_works_alone_and_beside_ipv4() {
     ] {
         let node = Node::boot();
         let pod = node.pod("pod");
-        assert_eq!(
-            flannel(&node, &subnet_env, json!({}))
-                .add(&pod)
-                .unwrap()
-                .cidrs()
-                .join(" "),
-            wanted
-        );
+        let added = flannel(&node, &subnet_env, json!({})).add(&pod).unwrap();
+        assert_eq!(added.cidrs().join(" "), wanted);
         assert!(
             pod.routes()
                 .contains(&"fd00:244::/48 via fd00:244:0:7::1 dev eth0".into())
@@ -130,18 +125,15 @@ fn runtime_config_reaches_the_delegate_and_its_ipam() {
 #[test]
 fn a_third_partys_delegate_gets_the_config_that_is_kept_in_data_dir() {
     let node = Node::boot();
-    let dir = node.directory("vendor");
     let body = r#"cat >"/run/$CNI_COMMAND"; echo '{"cniVersion": "1.1.0", "ips": [{"address": "10.244.7.9/24"}]}'"#;
-    node.script(&dir.join("vendor"), body);
+    let path = node.third_party_plugin("vendor", body);
     node.write("/run/other.env", SUBNET_ENV);
     let keys = json!({
         "subnetFile": "/run/other.env", "dataDir": "/run/state",
         "delegate": {"type": "vendor", "master": "eth9"}, "ipam": {"dataDir": "/run/leases"},
     });
-    let (network, pod) = (
-        flannel(&node, "", keys).with_path(&[node.plugin_dir(), &dir]),
-        node.pod("pod"),
-    );
+    let network = flannel(&node, "", keys).with_path(&path);
+    let pod = node.pod("pod");
     let read = |path| serde_json::from_str::<Value>(&fs::read_to_string(path).unwrap()).unwrap();
     let ipam = lists::host_local("10.244.7.0/24");
     let wanted = json!({
@@ -149,10 +141,8 @@ fn a_third_partys_delegate_gets_the_config_that_is_kept_in_data_dir() {
         "ipam": ipam.with(json!({"dataDir": "/run/leases", "routes": [{"dst": "10.244.0.0/16"}]})),
     });
     assert_eq!(network.add(&pod).unwrap().cidrs(), ["10.244.7.9/24"]);
-    assert_eq!(
-        [read("/run/ADD"), read("/run/state/pod")],
-        [wanted.clone(), wanted.clone()]
-    );
+    assert_eq!(read("/run/ADD"), wanted);
+    assert_eq!(read("/run/state/pod"), wanted);
     network.del(&pod).unwrap();
     assert_eq!(read("/run/DEL").with(json!({"prevResult": null})), wanted);
     assert!(!fs::exists("/run/state/pod").unwrap());
@@ -161,7 +151,8 @@ fn a_third_partys_delegate_gets_the_config_that_is_kept_in_data_dir() {
 #[test]
 fn a_missing_subnet_env_says_that_flanneld_has_not_started() {
     let node = Node::boot();
-    let (network, pod) = (flannel(&node, SUBNET_ENV, json!({})), node.pod("pod"));
+    let network = flannel(&node, SUBNET_ENV, json!({}));
+    let pod = node.pod("pod");
     network.status().unwrap();
     fs::remove_file(SUBNET_FILE).unwrap();
     network.add(&pod).unwrap_err().assert_is(11, "flanneld");
@@ -210,21 +201,19 @@ fn a_delegate_that_sets_name_or_ipam_or_is_flannel_itself_is_code_7() {
 
 #[test]
 fn del_removes_everything_whichever_of_flannels_files_is_lost() {
-    let state = "/var/lib/cni/flannel/pod";
-    for (lost, emptied) in [
-        (&[SUBNET_FILE][..], false),
-        (&[state], false),
-        (&[SUBNET_FILE, state], false),
-        (&[], true),
+    let saved_config = "/var/lib/cni/flannel/pod";
+    for damage in [
+        format!("rm {SUBNET_FILE}"),
+        format!("rm {saved_config}"),
+        format!("rm {SUBNET_FILE} {saved_config}"),
+        format!("truncate --size=0 {saved_config}"),
     ] {
         let node = Node::boot();
-        let (network, pod) = (flannel(&node, SUBNET_ENV, json!({})), node.pod("pod"));
+        let network = flannel(&node, SUBNET_ENV, json!({}));
+        let pod = node.pod("pod");
         network.add(&pod).unwrap();
-        lost.iter().for_each(|path| fs::remove_file(path).unwrap());
-        if emptied {
-            fs::write(state, "").unwrap();
-        }
-        network.del(&pod).unwrap();
+        node.run(&damage);
+        network.del(&pod).expect(&damage);
         node.assert_clean();
     }
 }
@@ -232,10 +221,8 @@ fn del_removes_everything_whichever_of_flannels_files_is_lost() {
 #[test]
 fn check_goes_through_to_the_delegate() {
     let node = Node::boot();
-    let (network, pod) = (
-        flannel(&node, SUBNET_ENV, json!({"delegate": {"type": "ptp"}})),
-        node.pod("pod"),
-    );
+    let network = flannel(&node, SUBNET_ENV, json!({"delegate": {"type": "ptp"}}));
+    let pod = node.pod("pod");
     network.add(&pod).unwrap();
     network.check(&pod).unwrap();
     pod.run("ip route delete 10.244.0.0/16");
@@ -248,19 +235,16 @@ fn check_goes_through_to_the_delegate() {
 #[test]
 fn settings_inside_the_delegate_are_obeyed() {
     let node = Node::boot();
-    node.write(
-        "/run/flannel/subnet.env",
-        include_str!("../../fixtures/subnet.env"),
-    );
-    let flannel =
-        json!({"type": "flannel", "delegate": {"ipMasq": true, "cleat": {"backend": "iptables"}}});
-    node.network(cleat_conformance::lists::of([flannel]))
+    node.write(SUBNET_FILE, SUBNET_ENV);
+    let delegate = json!({"ipMasq": true, "cleat": {"backend": "iptables"}});
+    let list = lists::of([json!({"type": "flannel", "delegate": delegate})]);
+    node.network(list)
         .with_tools()
         .add(&node.pod("pod"))
         .unwrap();
+    let rules = node.iptables();
     assert!(
-        node.iptables()
-            .iter()
-            .any(|rule| rule.ends_with("-j MASQUERADE"))
+        rules.iter().any(|rule| rule.ends_with("-j MASQUERADE")),
+        "{rules:#?}"
     );
 }

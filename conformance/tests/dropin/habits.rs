@@ -21,10 +21,8 @@ fn containerd_capitalises_its_keys_and_sends_the_largest_burst() {
         .with_capability("bandwidth", limits);
     let added = network.start(&pod);
     node.assert_reaches("127.0.0.1", 8080, &pod);
-    assert_eq!(
-        node.list(&format!("tc -j qdisc show dev {}", added.host_link()))[0]["options"]["rate"],
-        125_000
-    );
+    let qdiscs = node.list(&format!("tc -j qdisc show dev {}", added.host_link()));
+    assert_eq!(qdiscs[0]["options"]["rate"], 1_000_000 / 8);
     network.check(&pod).unwrap();
     network.del(&pod).unwrap();
     node.assert_clean();
@@ -54,17 +52,16 @@ fn containerds_other_capability_arguments_pass() {
 #[test]
 fn containerd_runs_loopback_at_the_same_time_as_bridge() {
     let node = Node::boot();
-    let (loopback, main) = (
-        runtime(&node, shipped!("containerd-loopback")),
-        runtime(&node, shipped!("containerd")),
-    );
+    let loopback = runtime(&node, shipped!("containerd-loopback"));
+    let main = runtime(&node, shipped!("containerd"));
     for number in 0..5 {
         let pod = node.pod(&format!("pod{number}"));
         thread::scope(|scope| {
             scope.spawn(|| loopback.add(&pod.with_ifname("lo")).unwrap());
             main.add(&pod).unwrap();
         });
-        assert!(pod.pings("127.0.0.1") && pod.pings("10.88.0.1"));
+        assert!(pod.pings("127.0.0.1"));
+        assert!(pod.pings("10.88.0.1"));
     }
 }
 
@@ -72,10 +69,8 @@ fn containerd_runs_loopback_at_the_same_time_as_bridge() {
 fn containerd_sends_cni_args_in_any_order() {
     let node = Node::boot();
     let args = "K8S_POD_UID=42;K8S_POD_NAME=web;K8S_POD_INFRA_CONTAINER_ID=web;K8S_POD_NAMESPACE=shop;IgnoreUnknown=1";
-    let (network, pod) = (
-        runtime(&node, shipped!("nerdctl")),
-        node.pod("web").with_args(args),
-    );
+    let network = runtime(&node, shipped!("nerdctl"));
+    let pod = node.pod("web").with_args(args);
     network.add(&pod).unwrap();
     network.check(&pod).unwrap();
     network.del(&pod).unwrap();
@@ -92,7 +87,8 @@ fn containerd_repeats_a_del_after_a_new_pod_took_the_port() {
     ] {
         let node = Node::boot();
         let network = runtime(&node, list);
-        let [old, new] = ["old", "new"].map(|name| node.pod(name).publish(Tcp, 8080, 80));
+        let old = node.pod("old").publish(Tcp, 8080, 80);
+        let new = node.pod("new").publish(Tcp, 8080, 80);
         network.add(&old).unwrap();
         network.del(&old).unwrap();
         old.vanish();
@@ -109,7 +105,11 @@ fn a_failed_del_never_says_not_found_which_containerd_takes_for_success() {
     let node = Node::boot();
     let pod = node.pod("pod");
     let absent_ipam = lists::of([lists::bridge(V4).with(json!({"ipam": {"type": "absent-ipam"}}))]);
-    let mut failures = vec![node.network(absent_ipam).del(&pod).unwrap_err()];
+    let missing_plugin = node.network(absent_ipam).del(&pod).unwrap_err();
+    assert!(
+        missing_plugin.message.contains("absent-ipam"),
+        "{missing_plugin}"
+    );
 
     let network = node
         .network(lists::of([
@@ -124,13 +124,11 @@ fn a_failed_del_never_says_not_found_which_containerd_takes_for_success() {
             "echo 'libxtables.so.12: not found' >&2; exit 127",
         );
     }
-    failures.push(
-        network
-            .with_env("PATH", tools.to_str().unwrap())
-            .del(&pod)
-            .unwrap_err(),
-    );
-    for failure in failures {
+    let with_broken_tools = network.with_env("PATH", tools.to_str().unwrap());
+    let broken_tool = with_broken_tools.del(&pod).unwrap_err();
+    assert!(broken_tool.message.contains("libxtables"), "{broken_tool}");
+
+    for failure in [missing_plugin, broken_tool] {
         assert!(
             !failure.message.to_lowercase().contains("not found"),
             "{failure}"
@@ -149,10 +147,8 @@ fn ctr_names_the_namespace_by_a_pid_and_deletes_with_none() {
     eventually("the task has its namespace", || {
         fs::read_link(&netns).unwrap() != fs::read_link("/proc/thread-self/ns/net").unwrap()
     });
-    let (network, pod) = (
-        runtime(&node, shipped!("containerd")),
-        Pod::new(node.at("task", netns)),
-    );
+    let network = runtime(&node, shipped!("containerd"));
+    let pod = Pod::new(node.at("task", netns));
     assert!(node.pings(network.add(&pod).unwrap().v4()));
     drop(task);
     network.del(&pod.with_netns("")).unwrap();
@@ -166,11 +162,14 @@ fn podman_calls_version_with_dummy_values() {
         let call = node
             .plugin(plugin)
             .request("VERSION", &json!({"cniVersion": "1.0.0"}));
-        let call = ["CNI_NETNS", "CNI_IFNAME", "CNI_PATH"]
-            .iter()
-            .fold(call, |call, name| call.env(name, "dummy"));
-        let versions =
-            call.env("CNI_CONTAINERID", "").run().success().json()["supportedVersions"].clone();
+        let reply = call
+            .env("CNI_CONTAINERID", "")
+            .env("CNI_NETNS", "dummy")
+            .env("CNI_IFNAME", "dummy")
+            .env("CNI_PATH", "dummy")
+            .run()
+            .success();
+        let versions = &reply.json()["supportedVersions"];
         assert!(
             versions.as_array().unwrap().contains(&json!("0.4.0")),
             "{plugin}: {versions}"
@@ -184,10 +183,12 @@ fn podman_sends_an_empty_backend_a_static_address_and_a_range_of_ports() {
     let mut list = shipped!("podman");
     list["plugins"][2]["backend"] = "".into();
     let network = runtime(&node, list);
-    let pod = node
+    let mut pod = node
         .pod("web")
         .with_args("IgnoreUnknown=1;K8S_POD_NAME=web;MAC=02:00:00:00:00:42;IP=10.88.4.2");
-    let pod = (8000..8040).fold(pod, |pod, port| pod.publish(Tcp, port, 80));
+    for port in 8000..8040 {
+        pod = pod.publish(Tcp, port, 80);
+    }
     pod.serve(Tcp, 80);
     // The second round is `podman network reload`: DEL and ADD on one namespace.
     for _ in 0..2 {
@@ -209,7 +210,8 @@ fn cri_o_checks_after_add_with_its_own_burst_and_sends_a_null_gc_list() {
         .push(json!({"type": "bandwidth", "capabilities": {"bandwidth": true}}));
     let network = runtime(&node, list);
     network.status().unwrap();
-    let burst = 34_359_738_359_u64;
+    // CRI-O's burst is one bit less than the most that fits in 32 bits of bytes.
+    let burst = u64::from(u32::MAX) * 8 - 1;
     let limits = json!({"ingressRate": 1_000_000, "ingressBurst": burst, "egressRate": 1000, "egressBurst": burst});
     let pod = node.pod("pod").with_capability("bandwidth", limits);
     network.add(&pod).unwrap();
@@ -240,8 +242,10 @@ fn nomad_publishes_each_port_twice_on_one_address() {
 fn nomad_retries_a_failed_add_with_no_del_between() {
     let node = Node::boot();
     let network = runtime(&node, shipped!("nomad"));
-    let [holder, task] =
-        ["holder", "task"].map(|name| node.pod(name).with_args("IgnoreUnknown=1;IP=172.26.64.9"));
+    let holder = node
+        .pod("holder")
+        .with_args("IgnoreUnknown=1;IP=172.26.64.9");
+    let task = node.pod("task").with_args("IgnoreUnknown=1;IP=172.26.64.9");
     network.add(&holder).unwrap();
     for _ in 0..2 {
         network
@@ -280,12 +284,12 @@ fn nomad_runs_every_file_in_the_directory_and_reads_a_version() {
 fn nerdctl_restarts_under_the_same_id() {
     let node = Node::boot();
     let network = runtime(&node, shipped!("nerdctl"));
-    for (name, deleted) in [("first", true), ("second", false), ("third", true)] {
+    for name in ["first", "dies-without-del", "third"] {
         let pod = node.pod(name).with_id("container").publish(Tcp, 8080, 80);
         assert_eq!(network.start(&pod).addresses(), node.leases("bridge"));
         node.assert_reaches("127.0.0.1", 8080, &pod);
         pod.vanish();
-        if deleted {
+        if name != "dies-without-del" {
             network.del(&pod.with_netns("")).unwrap();
             node.assert_clean();
         }

@@ -13,7 +13,9 @@ pub enum Iptables {
 
 impl Iptables {
     pub const PRESENT: [Self; 2] = [Self::Nft, Self::Legacy];
+    pub const ALL: [Self; 3] = [Self::Nft, Self::Legacy, Self::Absent];
 
+    /// Boots a node with this kind of iptables.
     pub fn node(self) -> Node {
         println!("on a node whose iptables is {self:?}");
         let node = Node::boot();

@@ -4,6 +4,7 @@ use std::fs;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
+use cleat_conformance::paths::SETTINGS;
 use cleat_conformance::{Network, Node, ip};
 use serde_json::{Value, json};
 
@@ -23,10 +24,8 @@ fn ports_and_masquerade_work_and_del_removes_them() {
         let node = kind.node();
         let outside = node.outside();
         outside.serve(Tcp, 80);
-        let (network, pod) = (
-            on_iptables(&node, DUAL, json!({})),
-            node.pod("pod").publish(Tcp, 8080, 80),
-        );
+        let network = on_iptables(&node, DUAL, json!({}));
+        let pod = node.pod("pod").publish(Tcp, 8080, 80);
         network.start(&pod);
         for (near, far) in [(Node::V4, Node::OUTSIDE_V4), (Node::V6, Node::OUTSIDE_V6)] {
             assert_eq!(outside.assert_reaches(near, 8080, &pod), ip(far));
@@ -37,12 +36,10 @@ fn ports_and_masquerade_work_and_del_removes_them() {
         assert!(in_both_families(&node, "-t nat -S").contains("--to-destination [fd00:1::2]:80"));
         network.check(&pod).unwrap();
         network.forget(&pod);
-        network
-            .del(
-                &pod.with_netns("")
-                    .with_capability("portMappings", json!([])),
-            )
-            .unwrap();
+        let only_the_name = pod
+            .with_netns("")
+            .with_capability("portMappings", json!([]));
+        network.del(&only_the_name).unwrap();
         node.assert_clean();
     }
 }
@@ -50,24 +47,30 @@ fn ports_and_masquerade_work_and_del_removes_them() {
 /// nerdctl and Lima read these chains, and the reference's DEL looks for these very rules.
 #[test]
 fn the_chains_and_comments_are_the_references() {
-    let rules = |plugins: fn(&Network) -> Network| {
-        let node = Iptables::Nft.node();
-        let pod = node
-            .pod("pod")
-            .publish(Tcp, 8080, 80)
-            .publish_on("192.0.2.10", Udp, 5353, 53);
-        let pod = (9000..9020).fold(pod, |pod, port| pod.publish(Tcp, port, port));
-        plugins(&on_iptables(&node, V4, json!({"markMasqBit": 5})))
-            .add(&pod)
-            .unwrap();
-        node.iptables()
-    };
-    let ours = rules(Network::clone);
-    let missing: Vec<_> = rules(Network::with_reference)
-        .into_iter()
-        .filter(|rule| !ours.contains(rule))
-        .collect();
-    assert!(missing.is_empty(), "missing {missing:#?} from {ours:#?}");
+    let ours = rules_written_by(Network::clone);
+    let theirs = rules_written_by(Network::with_reference);
+    assert!(
+        theirs.iter().any(|rule| rule.contains("--dport 8080")),
+        "{theirs:#?}"
+    );
+    for rule in theirs {
+        assert!(ours.contains(&rule), "{rule} is missing from {ours:#?}");
+    }
+}
+
+/// The node's chains and rules after these plugins have added a pod with many ports.
+fn rules_written_by(plugins: fn(&Network) -> Network) -> Vec<String> {
+    let node = Iptables::Nft.node();
+    let mut pod = node
+        .pod("pod")
+        .publish(Tcp, 8080, 80)
+        .publish_on("192.0.2.10", Udp, 5353, 53);
+    for port in 9000..9020 {
+        pod = pod.publish(Tcp, port, port);
+    }
+    let network = on_iptables(&node, V4, json!({"markMasqBit": 5}));
+    plugins(&network).add(&pod).unwrap();
+    node.iptables()
 }
 
 #[test]
@@ -84,54 +87,43 @@ fn each_plugin_restores_once_a_family() {
         "-e",
         "trace=execve",
     ];
-    let pod = (9000..9050).fold(node.pod("pod"), |pod, port| pod.publish(Tcp, port, 80));
+    let mut pod = node.pod("pod");
+    for port in 9000..9050 {
+        pod = pod.publish(Tcp, port, 80);
+    }
     on_iptables(&node, DUAL, json!({}))
         .with_wrapper(&strace)
         .add(&pod)
         .unwrap();
     let trace = fs::read_to_string("/run/trace").unwrap();
-    let runs = |program: &str| {
-        trace
-            .lines()
-            .filter(|line| line.contains(&format!("/{program}\", [")))
-            .count()
-    };
-    assert_eq!(
-        [runs("iptables-restore"), runs("ip6tables-restore")],
-        [2, 2],
-        "{trace}"
-    );
+    for program in ["iptables-restore", "ip6tables-restore"] {
+        let runs = trace.matches(&format!("/{program}\", [")).count();
+        assert_eq!(runs, 2, "{program} in {trace}");
+    }
 }
 
 #[test]
 fn the_node_wide_setting_chooses_the_backend_and_a_key_in_the_list_wins() {
     let node = Iptables::Nft.node();
-    node.write("/etc/cni/cleat.json", r#"{"backend": "iptables"}"#);
+    node.write(SETTINGS, r#"{"backend": "iptables"}"#);
     let native = [
         lists::bridge(V4).with(json!({"ipMasqBackend": "nftables"})),
         lists::portmap().with(json!({"backend": "nftables"})),
     ];
-    let (network, pod) = (
-        node.network(lists::of(native)).with_tools(),
-        node.pod("pod").publish(Tcp, 8081, 80),
-    );
+    let network = node.network(lists::of(native)).with_tools();
+    let pod = node.pod("pod").publish(Tcp, 8081, 80);
     network
         .add(&node.pod("native").publish(Tcp, 8080, 80))
         .unwrap();
     assert_eq!(node.iptables(), [""; 0]);
-    let (network, before) = (
-        network.with_list(lists::bridged(V4)),
-        node.leases("testnet"),
-    );
+    let network = network.with_list(lists::bridged(V4));
+    let before = node.leases("testnet");
     network.add(&pod).unwrap();
     let rules = node.iptables().join("\n");
-    assert!(
-        rules.contains("--to-destination 10.1.0.3:80")
-            && rules.contains("-A POSTROUTING -s 10.1.0.3/32"),
-        "{rules}"
-    );
+    assert!(rules.contains("--to-destination 10.1.0.3:80"), "{rules}");
+    assert!(rules.contains("-A POSTROUTING -s 10.1.0.3/32"), "{rules}");
 
-    fs::remove_file("/etc/cni/cleat.json").unwrap();
+    fs::remove_file(SETTINGS).unwrap();
     network.del(&pod).unwrap();
     assert!(
         !node.iptables().join("\n").contains("10.1.0.3"),
@@ -143,10 +135,8 @@ fn the_node_wide_setting_chooses_the_backend_and_a_key_in_the_list_wins() {
 #[test]
 fn a_port_has_one_live_owner_across_backends() {
     let node = Iptables::Nft.node();
-    let (iptables, native) = (
-        on_iptables(&node, V4, json!({})),
-        node.network(lists::bridged(V4)).with_tools(),
-    );
+    let iptables = on_iptables(&node, V4, json!({}));
+    let native = node.network(lists::bridged(V4)).with_tools();
     let mut holder = node.pod("holder").publish(Tcp, 8080, 80);
     iptables.add(&holder).unwrap();
     for (name, network) in [
@@ -168,10 +158,8 @@ fn a_port_has_one_live_owner_across_backends() {
 fn check_notices_a_flushed_chain() {
     for chain in ["PREROUTING", "POSTROUTING", "CNI-HOSTPORT-DNAT"] {
         let node = Iptables::Nft.node();
-        let (network, pod) = (
-            on_iptables(&node, V4, json!({})),
-            node.pod("pod").publish(Tcp, 8080, 80),
-        );
+        let network = on_iptables(&node, V4, json!({}));
+        let pod = node.pod("pod").publish(Tcp, 8080, 80);
         network.add(&pod).unwrap();
         node.run(&format!("iptables -t nat -F {chain}"));
         network.check(&pod).expect_err(chain).assert_is(102, "");
@@ -208,12 +196,10 @@ fn external_set_mark_chain_leaves_masquerading_to_its_owner() {
 #[test]
 fn a_node_without_iptables_says_so_and_keeps_nothing() {
     let node = Iptables::Absent.node();
-    let (network, pod) = (
-        on_iptables(&node, V4, json!({})),
-        node.pod("pod").publish(Tcp, 8080, 80),
-    );
+    let network = on_iptables(&node, V4, json!({}));
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
     let failure = network.add(&pod).unwrap_err();
-    assert!(failure.message.contains("iptables"), "{failure}");
+    failure.assert_is(5, "iptables");
     node.assert_clean();
     network.del(&pod).unwrap();
 }

@@ -16,7 +16,9 @@ fn a_rule_that_iptables_cannot_print_costs_no_other_rule() {
     let network = node
         .network(lists::of([lists::bridge(V4), json!({"type": "firewall"})]))
         .with_tools();
-    let [old, first, second] = ["old", "first", "second"].map(|name| node.pod(name));
+    let old = node.pod("old");
+    let first = node.pod("first");
+    let second = node.pod("second");
     network.with_reference().add(&old).unwrap();
     node.run("iptables -A CNI-ADMIN -d 198.51.100.1 -j DROP");
     node.run("nft add rule ip filter FORWARD ct state invalid meta mark set ct mark drop");
@@ -31,10 +33,13 @@ fn a_rule_that_iptables_cannot_print_costs_no_other_rule() {
         pod.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
     }
     let table = node.run("nft list table ip filter");
-    assert_eq!(
-        ["jump CNI-FORWARD", "198.51.100.1", "10.1.0.3"].map(|text| table.matches(text).count()),
-        [1, 1, 0]
-    );
+    for (text, count) in [
+        ("jump CNI-FORWARD", 1),
+        ("198.51.100.1", 1),
+        ("10.1.0.3", 0),
+    ] {
+        assert_eq!(table.matches(text).count(), count, "{text} in {table}");
+    }
 }
 
 #[test]
@@ -58,6 +63,8 @@ fn del_removes_every_copy_of_a_doubled_rule() {
             .stdin(rules)
             .run()
             .success();
+        let chain = node.run("iptables -S CNI-FORWARD");
+        assert_eq!(chain.matches("-s 10.1.0.2/32").count(), 2, "{chain}");
         network.del(&pod).unwrap();
         node.assert_clean();
     }
@@ -76,10 +83,11 @@ fn del_succeeds_although_the_chain_that_jumps_to_the_pods_cannot_be_printed() {
             "nft add rule ip {chain} ct state invalid meta mark set ct mark"
         ));
     }
+    assert!(node.run("nft list table ip filter").contains("10.1.0.2"));
+    assert!(node.run("nft list table ip nat").contains("masquerade"));
+
     network.del(&pod).unwrap();
-    assert!(
-        node.leases("testnet").is_empty()
-            && !node.run("nft list table ip filter").contains("10.1.0.2")
-    );
+    assert!(node.leases("testnet").is_empty());
+    assert!(!node.run("nft list table ip filter").contains("10.1.0.2"));
     assert!(!node.run("nft list table ip nat").contains("masquerade"));
 }

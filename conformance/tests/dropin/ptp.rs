@@ -2,25 +2,27 @@
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Host, Node, ip};
+use cleat_conformance::{Node, ip};
 use serde_json::json;
 
 #[test]
 fn pods_talk_through_the_node() {
     let node = Node::boot();
     let network = node.network(lists::of([lists::ptp(DUAL)]));
-    let (server, client) = (node.pod("server"), node.pod("client"));
-    let (servers, clients) = (network.start(&server), network.add(&client).unwrap());
+    let server = node.pod("server");
+    let client = node.pod("client");
+    let server_added = network.start(&server);
+    let client_added = network.add(&client).unwrap();
     assert_eq!(
-        client.assert_reaches(servers.v4(), 80, &server),
-        clients.v4()
+        client.assert_reaches(server_added.v4(), 80, &server),
+        client_added.v4()
     );
     assert_eq!(
-        client.assert_reaches(servers.v6(), 80, &server),
-        clients.v6()
+        client.assert_reaches(server_added.v6(), 80, &server),
+        client_added.v6()
     );
     assert_eq!(
-        node.addresses(servers.host_link()),
+        node.addresses(server_added.host_link()),
         ["10.1.0.1/32", "fd00:1::1/128"]
     );
     assert!(
@@ -30,7 +32,8 @@ fn pods_talk_through_the_node() {
     );
     assert!(node.links_of_kind("bridge").is_empty());
     network.del(&client).unwrap();
-    assert!(server.pings("10.1.0.1") && server.pings("fd00:1::1"));
+    assert!(server.pings("10.1.0.1"));
+    assert!(server.pings("fd00:1::1"));
 }
 
 #[test]
@@ -40,17 +43,10 @@ fn mtu_and_dns_are_applied() {
     let dns = json!({"nameservers": ["10.1.0.53"]});
     let list = lists::of([lists::ptp(V4).with(json!({"mtu": 1300, "dns": dns}))]);
     let added = node.network(list).add(&pod).unwrap();
-    assert_eq!(
-        [
-            &pod.link("eth0")["mtu"],
-            &node.link(added.host_link())["mtu"]
-        ],
-        [1300; 2]
-    );
-    assert_eq!(
-        (&added["dns"], &added["ips"][0]["interface"]),
-        (&dns, &json!(1))
-    );
+    assert_eq!(pod.link("eth0")["mtu"], 1300);
+    assert_eq!(node.link(added.host_link())["mtu"], 1300);
+    assert_eq!(added["dns"], dns);
+    assert_eq!(added["ips"][0]["interface"], 1);
 }
 
 #[test]
@@ -75,18 +71,25 @@ fn ip_masq_and_host_ports_work() {
 
 #[test]
 fn check_notices_a_lost_route_or_address_on_either_side() {
-    for (on_node, drift) in [
-        (true, "ip route delete 10.1.0.2 dev HOST"),
-        (true, "ip address delete fd00:1::1/128 dev HOST"),
-        (false, "ip route delete 10.1.0.0/24"),
-        (false, "ip address delete fd00:1::2/64 dev eth0"),
+    enum Side {
+        Node,
+        Pod,
+    }
+    for (side, drift) in [
+        (Side::Node, "ip route delete 10.1.0.2 dev HOST"),
+        (Side::Node, "ip address delete fd00:1::1/128 dev HOST"),
+        (Side::Pod, "ip route delete 10.1.0.0/24"),
+        (Side::Pod, "ip address delete fd00:1::2/64 dev eth0"),
     ] {
         let node = Node::boot();
-        let (network, pod) = (node.network(lists::of([lists::ptp(DUAL)])), node.pod("pod"));
-        let line = drift.replace("HOST", network.add(&pod).unwrap().host_link());
+        let network = node.network(lists::of([lists::ptp(DUAL)]));
+        let pod = node.pod("pod");
+        let added = network.add(&pod).unwrap();
         network.check(&pod).unwrap();
-        let side: &Host = if on_node { &node } else { &pod };
-        side.run(&line);
+        match side {
+            Side::Node => node.run(&drift.replace("HOST", added.host_link())),
+            Side::Pod => pod.run(drift),
+        };
         network.check(&pod).expect_err(drift).assert_is(102, "");
     }
 }
@@ -95,14 +98,16 @@ fn check_notices_a_lost_route_or_address_on_either_side() {
 fn a_dead_pods_address_is_reclaimed() {
     let node = Node::boot();
     let network = node.network(lists::of([lists::ptp("10.1.0.0/30")]));
-    let (dead, next) = (node.pod("dead"), node.pod("next"));
+    let dead = node.pod("dead");
+    let next = node.pod("next");
     network.add(&dead).unwrap();
     network
         .add(&next)
         .unwrap_err()
         .assert_is(101, "no IP addresses available");
     dead.vanish();
-    node.assert_reaches(network.start(&next).v4(), 80, &next);
+    let added = network.start(&next);
+    node.assert_reaches(added.v4(), 80, &next);
 }
 
 #[test]

@@ -1,14 +1,26 @@
 //! The ways back to the reference: `cleat rollback`, and another installer that replaces portmap.
 
-use std::path::PathBuf;
-
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Node, ip, paths};
+use cleat_conformance::{Network, Node, ip, unique};
 use serde_json::{Value, json};
 
 use crate::iptables::Iptables;
-use crate::swap::full_list;
+use crate::reference::{self, full_list};
+
+/// The names of the node's nftables tables, sorted.
+fn table_names(node: &Node) -> Vec<String> {
+    let mut names = Vec::new();
+    for table in node.nft("table") {
+        names.push(table["name"].as_str().unwrap().to_owned());
+    }
+    names.sort();
+    names
+}
+
+fn has_our_table(node: &Node) -> bool {
+    table_names(node).iter().any(|name| name.contains("cleat"))
+}
 
 #[track_caller]
 fn assert_rolls_back(kind: Iptables, main: Value) {
@@ -16,26 +28,19 @@ fn assert_rolls_back(kind: Iptables, main: Value) {
     let outside = node.outside();
     outside.serve(Tcp, 80);
     let network = node.network(full_list(main)).with_tools();
-    let (pod, dead) = (
-        node.pod("pod").publish(Tcp, 8080, 80),
-        node.pod("dead").publish(Tcp, 8081, 80),
-    );
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
+    let dead = node.pod("dead").publish(Tcp, 8081, 80);
     network.start(&pod);
-    let deads = network.add(&dead).unwrap();
-    dead.vanish();
-    cleat_conformance::eventually("the dead pod's link is gone", || {
-        node.link(deads.host_link()).is_null()
-    });
+    network.add(&dead).unwrap();
+    node.kill(&dead);
+
+    if reference::backend().as_deref() != Some("iptables") {
+        assert!(has_our_table(&node), "there is nothing to roll back");
+    }
 
     for _ in 0..2 {
         node.cleat(["rollback"]).run().success();
-        let tables = node.nft("table");
-        assert!(
-            !tables
-                .iter()
-                .any(|table| table["name"].to_string().contains("cleat")),
-            "{tables:?}"
-        );
+        assert!(!has_our_table(&node), "{:?}", table_names(&node));
         assert_eq!(
             outside.assert_reaches(Node::V4, 8080, &pod),
             ip(Node::OUTSIDE_V4)
@@ -47,10 +52,8 @@ fn assert_rolls_back(kind: Iptables, main: Value) {
         node.assert_reaches("127.0.0.1", 8080, &pod);
     }
 
-    let (reference, later) = (
-        network.with_reference(),
-        node.pod("later").publish(Tcp, 8081, 80),
-    );
+    let reference = network.with_reference();
+    let later = node.pod("later").publish(Tcp, 8081, 80);
     reference.start(&later);
     outside.assert_reaches(Node::V4, 8081, &later);
     for pod in [&pod, &later] {
@@ -81,6 +84,8 @@ fn rollback_keeps_the_mac_spoof_check() {
     node.cleat(["rollback"]).run().success();
     pod.assert_reaches("10.1.0.1", 80, &node);
     pod.run("ip link set eth0 address 02:00:00:00:00:66");
+    // The node must forget the old MAC, or its answers would be lost with no check at all.
+    node.run("ip neighbour flush dev cni0");
     assert!(pod.cannot_reach(Tcp, "10.1.0.1", 80));
     network.with_reference().del(&pod).unwrap();
     node.assert_clean();
@@ -89,10 +94,8 @@ fn rollback_keeps_the_mac_spoof_check() {
 #[test]
 fn an_operator_who_stays_after_a_rollback_can_still_check_and_delete() {
     let node = Node::boot();
-    let (network, pod) = (
-        node.network(full_list(lists::bridge(V4))).with_tools(),
-        node.pod("pod").publish(Tcp, 8080, 80),
-    );
+    let network = node.network(full_list(lists::bridge(V4))).with_tools();
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
     network.add(&pod).unwrap();
     node.cleat(["rollback"]).run().success();
     network.check(&pod).unwrap();
@@ -106,13 +109,10 @@ fn on_a_node_without_iptables_rollback_writes_the_references_nftables_rules() {
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     node.network(lists::bridged(V4)).start(&pod);
     node.cleat(["rollback"]).run().success();
-    let mut tables: Vec<_> = node
-        .nft("table")
-        .iter()
-        .map(|table| table["name"].to_string())
-        .collect();
-    tables.sort();
-    assert_eq!(tables, ["\"cni_hostport\"", "\"cni_plugins_masquerade\""]);
+    assert_eq!(
+        table_names(&node),
+        ["cni_hostport", "cni_plugins_masquerade"]
+    );
     node.assert_reaches("127.0.0.1", 8080, &pod);
 }
 
@@ -134,25 +134,19 @@ fn a_rollback_that_cannot_write_the_references_rules_keeps_ours() {
     node.assert_reaches("127.0.0.1", 8080, &pod);
 }
 
-/// A directory with the reference's copies of these plugins, to put ahead of ours.
-fn theirs(node: &Node, name: &str, plugins: &[&str]) -> PathBuf {
-    let dir = node.directory(name);
-    for plugin in plugins {
-        node.install_program(&paths::reference_dir().join(plugin), &dir.join(plugin));
-    }
-    dir
+/// The network with the reference's copies of these plugins ahead of ours.
+fn with_theirs(node: &Node, network: &Network, plugins: &[&str]) -> Network {
+    let theirs = node.copy_reference_plugins(&unique("theirs"), plugins);
+    network.with_path(&[&theirs, node.plugin_dir()])
 }
 
 #[test]
 fn our_bridge_removes_the_mappings_that_a_replaced_portmap_strands() {
     let node = Node::boot();
-    let (network, pod) = (
-        node.network(lists::bridged(V4)).with_tools(),
-        node.pod("pod").publish(Tcp, 8080, 80),
-    );
+    let network = node.network(lists::bridged(V4)).with_tools();
+    let pod = node.pod("pod").publish(Tcp, 8080, 80);
     network.add(&pod).unwrap();
-    network
-        .with_path(&[&theirs(&node, "replaced", &["portmap"]), node.plugin_dir()])
+    with_theirs(&node, &network, &["portmap"])
         .del(&pod)
         .unwrap();
     node.assert_clean();
@@ -165,12 +159,10 @@ fn behind_a_foreign_plugin_stranded_mappings_go_with_the_next_pod() {
     let network = node
         .network(lists::of([lists::ptp(V4), lists::portmap()]))
         .with_tools();
-    let before = network.with_path(&[&theirs(&node, "before", &["ptp"]), node.plugin_dir()]);
-    let after = network.with_path(&[
-        &theirs(&node, "after", &["ptp", "portmap"]),
-        node.plugin_dir(),
-    ]);
-    let (old, new) = (node.pod("old").publish(Tcp, 8080, 80), node.pod("new"));
+    let before = with_theirs(&node, &network, &["ptp"]);
+    let after = with_theirs(&node, &network, &["ptp", "portmap"]);
+    let old = node.pod("old").publish(Tcp, 8080, 80);
+    let new = node.pod("new");
     before.add(&old).unwrap();
     after.del(&old).unwrap();
     old.vanish();

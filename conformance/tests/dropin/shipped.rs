@@ -2,13 +2,13 @@
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, Patch};
-use cleat_conformance::{Node, ip};
+use cleat_conformance::{Node, Pod, ip};
 use serde_json::{Value, json};
 
 use crate::fixtures::{runtime, shipped};
+use crate::step::run_step;
 
-/// Who the outside takes a pod for.
-#[derive(PartialEq)]
+/// The source address that the outside sees on a pod's packets.
 enum Seen {
     AsNode,
     AsItself,
@@ -20,7 +20,8 @@ fn assert_works(list: Value, first_address: &str, mtu: u32, seen: Seen) {
     let node = Node::boot();
     let outside = node.outside();
     let network = runtime(&node, list.clone());
-    let (web, client) = (node.pod("web").publish(Tcp, 8080, 80), node.pod("client"));
+    let web = node.pod("web").publish(Tcp, 8080, 80);
+    let client = node.pod("client");
     let added = network.start(&web);
     network.add(&client).unwrap();
     assert_eq!(added.cidrs()[0], first_address);
@@ -36,10 +37,9 @@ fn assert_works(list: Value, first_address: &str, mtu: u32, seen: Seen) {
 
     outside.run(&format!("ip route add {} via {}", added.v4(), Node::V4));
     outside.serve(Tcp, 80);
-    let source = if seen == Seen::AsNode {
-        ip(Node::V4)
-    } else {
-        added.v4()
+    let source = match seen {
+        Seen::AsNode => ip(Node::V4),
+        Seen::AsItself => added.v4(),
     };
     assert_eq!(web.assert_reaches(Node::OUTSIDE_V4, 80, &outside), source);
     if list.to_string().contains("portmap") {
@@ -133,10 +133,8 @@ fn podmans_list_works() {
 #[test]
 fn containerds_loopback_list_works() {
     let node = Node::boot();
-    let (network, pod) = (
-        runtime(&node, shipped!("containerd-loopback")),
-        node.pod("pod").with_ifname("lo"),
-    );
+    let network = runtime(&node, shipped!("containerd-loopback"));
+    let pod = node.pod("pod").with_ifname("lo");
     assert_eq!(
         network.start(&pod)["ips"][0],
         json!({"version": "4", "address": "127.0.0.1/8", "interface": 0})
@@ -154,7 +152,7 @@ fn our_part_of_canals_list_works() {
     let outside = node.outside();
     let list = shipped!("canal");
     let network = runtime(&node, list.clone());
-    let limit = json!({"IngressRate": 8_000_000, "IngressBurst": 4_294_967_295_u32});
+    let limit = json!({"IngressRate": 8_000_000, "IngressBurst": u32::MAX});
     let pod = node
         .pod("web")
         .publish(Tcp, 8080, 80)
@@ -174,33 +172,14 @@ fn our_part_of_canals_list_works() {
         host_local("ADD", "10.244.7.0/24")["ips"][0]["address"],
         "10.244.7.2/24"
     );
-    node.run(&format!(
-        "ip link add cali1 up type veth peer name eth0 netns {}",
-        pod.netns()
-    ));
-    for line in [
-        "link set eth0 up",
-        "address add 10.244.7.2/32 dev eth0",
-        "route add default dev eth0",
-    ] {
-        pod.run(&format!("ip {line}"));
-    }
-    node.run("ip route add 10.244.7.2 dev cali1");
-    node.set_sysctl("net/ipv4/ip_forward", "1");
-    node.set_sysctl("net/ipv4/conf/cali1/proxy_arp", "1");
-    node.set_sysctl("net/ipv4/neigh/cali1/proxy_delay", "0");
+    wire_as_calico(&node, &pod);
 
     let ips = json!([{"version": "4", "address": "10.244.7.2/32"}]);
     let result =
         json!({"cniVersion": "0.3.1", "interfaces": [{"name": "cali1"}], "ips": ips, "dns": {}});
     for index in [1, 2] {
         assert_eq!(
-            network
-                .step("ADD", index, &pod, Some(&result))
-                .unwrap()
-                .run()
-                .success()
-                .json(),
+            run_step(&network, "ADD", index, &pod, Some(&result)).unwrap(),
             result
         );
     }
@@ -216,13 +195,24 @@ fn our_part_of_canals_list_works() {
     );
 
     for index in [2, 1] {
-        network
-            .step("DEL", index, &pod, None)
-            .unwrap()
-            .run()
-            .success();
+        run_step(&network, "DEL", index, &pod, None).unwrap();
     }
     host_local("DEL", "0.0.0.0/0");
     node.run("ip link delete cali1");
     node.assert_clean();
+}
+
+/// Gives the pod 10.244.7.2 on a routed veth, whose end on the node is `cali1`.
+fn wire_as_calico(node: &Node, pod: &Pod) {
+    node.run(&format!(
+        "ip link add cali1 up type veth peer name eth0 netns {}",
+        pod.netns()
+    ));
+    pod.run("ip link set eth0 up");
+    pod.run("ip address add 10.244.7.2/32 dev eth0");
+    pod.run("ip route add default dev eth0");
+    node.run("ip route add 10.244.7.2 dev cali1");
+    node.set_sysctl("net/ipv4/ip_forward", "1");
+    node.set_sysctl("net/ipv4/conf/cali1/proxy_arp", "1");
+    node.set_sysctl("net/ipv4/neigh/cali1/proxy_delay", "0");
 }

@@ -19,11 +19,8 @@ fn addresses_routes_and_dns_are_returned_as_configured() {
     let ips =
         json!([{"address": "10.1.0.9/24", "gateway": "10.1.0.254"}, {"address": "fd00:1::9/64"}]);
     let rest = json!({"routes": [{"dst": "0.0.0.0/0", "gw": "10.1.0.7"}], "dns": {"search": ["pods.test"]}});
-    let added = add(
-        json!({"ipam": rest.clone().with(json!({"addresses": ips}))}),
-        "",
-    )
-    .unwrap();
+    let ipam = rest.clone().with(json!({"addresses": ips}));
+    let added = add(json!({"ipam": ipam}), "").unwrap();
     assert_eq!(
         *added,
         rest.with(json!({"cniVersion": "1.0.0", "ips": ips}))
@@ -41,10 +38,9 @@ fn cni_args_add_addresses_and_give_each_its_gateway() {
         added.cidrs(),
         ["10.1.0.9/24", "10.2.0.9/24", "fd00:2::9/64"]
     );
-    assert_eq!(
-        [0, 1, 2].map(|index| &added["ips"][index]["gateway"]),
-        ["10.1.0.254", "10.2.0.1", "fd00:2::1"]
-    );
+    assert_eq!(added["ips"][0]["gateway"], "10.1.0.254");
+    assert_eq!(added["ips"][1]["gateway"], "10.2.0.1");
+    assert_eq!(added["ips"][2]["gateway"], "fd00:2::1");
 }
 
 #[test]
@@ -75,7 +71,8 @@ fn a_bridge_gives_a_static_address_to_one_live_pod_at_a_time() {
     let network = node.network(lists::of([
         json!({"type": "bridge", "isGateway": true, "ipam": ipam()}),
     ]));
-    let (first, second) = (node.pod("first"), node.pod("second"));
+    let first = node.pod("first");
+    let second = node.pod("second");
     network.start(&first);
     network.add(&second).unwrap_err().assert_is(100, "10.1.0.9");
     node.assert_reaches("10.1.0.9", 80, &first);

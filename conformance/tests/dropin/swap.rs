@@ -1,27 +1,13 @@
 //! `cleat install` on a node whose pods the reference started.
 
-use std::env;
-
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Network, Node, Pod, eventually, paths};
+use cleat_conformance::{Network, Node, Pod};
 use serde_json::{Value, json};
 
 use crate::fixtures::{runtime, shipped};
 use crate::iptables::Iptables;
-
-/// Every chained plugin behind `main`, with the backend in `CLEAT_REFERENCE_BACKEND` if it is set.
-pub fn full_list(main: Value) -> Value {
-    let backend = env::var("CLEAT_REFERENCE_BACKEND").ok();
-    let limits = json!({"ingressRate": 80_000_000, "ingressBurst": 800_000, "egressRate": 80_000_000, "egressBurst": 800_000});
-    lists::of([
-        main.with(json!({"ipMasq": true, "ipMasqBackend": backend})),
-        lists::portmap().with(json!({"backend": backend})),
-        json!({"type": "firewall"}),
-        json!({"type": "tuning", "promisc": true}),
-        json!({"type": "bandwidth"}).with(limits),
-    ])
-}
+use crate::reference::full_list;
 
 fn ours(node: &Node, main: Value) -> Network {
     node.network(full_list(main)).with_tools()
@@ -36,8 +22,7 @@ fn assert_takes_over(kind: Iptables, main: Value) {
     let node = kind.node();
     let outside = node.outside();
     outside.serve(Tcp, 80);
-    let dir = node.directory("swapped");
-    for plugin in [
+    let plugins = [
         "bridge",
         "ptp",
         "host-local",
@@ -45,16 +30,16 @@ fn assert_takes_over(kind: Iptables, main: Value) {
         "firewall",
         "tuning",
         "bandwidth",
-    ] {
-        node.install_program(&paths::reference_dir().join(plugin), &dir.join(plugin));
-    }
+    ];
+    let dir = node.copy_reference_plugins("swapped", &plugins);
     let network = ours(&node, main).with_path(&[&dir]);
-    let (old, new) = (web(&node, "old"), node.pod("new").publish(Tcp, 8081, 80));
-    let olds = network.start(&old);
+    let old = web(&node, "old");
+    let new = node.pod("new").publish(Tcp, 8081, 80);
+    let old_address = network.start(&old).v4();
 
     node.cleat(["install"]).arg(&dir).run().success();
-    assert_ne!(network.start(&new).v4(), olds.v4());
-    new.assert_reaches(olds.v4(), 80, &old);
+    assert_ne!(network.start(&new).v4(), old_address);
+    new.assert_reaches(old_address, 80, &old);
     for (port, pod) in [(8080, &old), (8081, &new)] {
         outside.assert_reaches(Node::V4, port, pod);
         node.assert_reaches("127.0.0.1", port, pod);
@@ -88,29 +73,23 @@ fn ptp_pods_are_taken_over() {
 #[test]
 fn del_of_a_vanished_reference_pod_needs_only_its_name() {
     let node = Node::boot();
-    let (network, old) = (
-        ours(&node, lists::bridge(V4).with(json!({"macspoofchk": true}))),
-        web(&node, "old"),
-    );
-    let added = network.with_reference().add(&old).unwrap();
-    old.vanish();
-    eventually("the pod's link is gone", || {
-        node.link(added.host_link()).is_null()
-    });
+    let network = ours(&node, lists::bridge(V4).with(json!({"macspoofchk": true})));
+    let old = web(&node, "old");
+    network.with_reference().add(&old).unwrap();
+    node.kill(&old);
     network.forget(&old);
-    network
-        .del(
-            &old.with_netns("")
-                .with_capability("portMappings", json!([])),
-        )
-        .unwrap();
+    let only_the_name = old
+        .with_netns("")
+        .with_capability("portMappings", json!([]));
+    network.del(&only_the_name).unwrap();
     node.assert_clean();
 }
 
 #[test]
 fn del_without_a_namespace_frees_no_address_that_a_reference_pod_still_holds() {
     let node = Node::boot();
-    let (network, old) = (ours(&node, lists::bridge(V4)), web(&node, "old"));
+    let network = ours(&node, lists::bridge(V4));
+    let old = web(&node, "old");
     network.with_reference().add(&old).unwrap();
     network.del(&old.with_netns("")).unwrap();
     assert!(old.link("eth0").is_null());
@@ -120,7 +99,8 @@ fn del_without_a_namespace_frees_no_address_that_a_reference_pod_still_holds() {
 #[test]
 fn check_notices_that_a_reference_pod_lost_its_rules() {
     let node = Node::boot();
-    let (network, old) = (ours(&node, lists::bridge(V4)), web(&node, "old"));
+    let network = ours(&node, lists::bridge(V4));
+    let old = web(&node, "old");
     network.with_reference().add(&old).unwrap();
     network.check(&old).unwrap();
     node.run("nft flush ruleset");
@@ -132,11 +112,9 @@ fn a_dead_reference_pods_rule_never_shadows_a_new_pods_port() {
     for kind in Iptables::PRESENT {
         let node = kind.node();
         let outside = node.outside();
-        let (network, dead, new) = (
-            ours(&node, lists::bridge("10.71.0.0/24")),
-            web(&node, "dead"),
-            web(&node, "new"),
-        );
+        let network = ours(&node, lists::bridge("10.71.0.0/24"));
+        let dead = web(&node, "dead");
+        let new = web(&node, "new");
         network.with_reference().add(&dead).unwrap();
         dead.vanish();
         network.start(&new);
@@ -151,11 +129,9 @@ fn a_dead_reference_pods_rule_never_shadows_a_new_pods_port() {
 #[test]
 fn a_live_reference_pod_keeps_its_port() {
     let node = Node::boot();
-    let (network, old, new) = (
-        ours(&node, lists::bridge(V4)),
-        web(&node, "veteran"),
-        web(&node, "new"),
-    );
+    let network = ours(&node, lists::bridge(V4));
+    let old = web(&node, "veteran");
+    let new = web(&node, "new");
     network.with_reference().start(&old);
     network.add(&new).unwrap_err().assert_is(100, "veteran");
     network.del(&new).unwrap();
@@ -167,7 +143,8 @@ fn a_live_reference_pod_keeps_its_port() {
 #[test]
 fn a_pod_of_flannels_own_plugin_is_deleted_from_its_saved_config() {
     let node = Node::boot();
-    let (network, old) = (runtime(&node, shipped!("flannel")), web(&node, "old"));
+    let network = runtime(&node, shipped!("flannel"));
+    let old = web(&node, "old");
     let keys = json!({"name": "cbr0", "cniVersion": "0.3.1"});
     let delegate = lists::bridge("10.244.3.0/24").with(keys.clone());
     node.write("/var/lib/cni/flannel/old", &delegate.to_string());

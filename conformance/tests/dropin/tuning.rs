@@ -6,6 +6,8 @@ use cleat_conformance::lists::{self, Patch, V4};
 use cleat_conformance::{Network, Node, Pod};
 use serde_json::{Value, json};
 
+use crate::step::run_step;
+
 fn tuned(node: &Node, keys: Value) -> Network {
     node.network(lists::of([
         lists::bridge(V4),
@@ -53,25 +55,16 @@ fn link_settings_apply_and_del_restores_them() {
         json!({"args": {"cni": link_keys()}, "mtu": 1400, "dataDir": "/run/elsewhere"}),
     ] {
         let node = Node::boot();
-        let (network, pod) = (tuned(&node, keys), node.pod("pod"));
-        let step = |verb, index, previous| {
-            network
-                .step(verb, index, &pod, previous)
-                .unwrap()
-                .run()
-                .success()
-                .json()
-        };
-        let bridged = step("ADD", 0, None);
+        let network = tuned(&node, keys);
+        let pod = node.pod("pod");
+        let bridged = run_step(&network, "ADD", 0, &pod, None).unwrap();
         let before = settings(&pod);
-        assert_eq!(
-            step("ADD", 1, Some(&bridged))["interfaces"][2]["mac"],
-            link_keys()["mac"]
-        );
+        let result = run_step(&network, "ADD", 1, &pod, Some(&bridged)).unwrap();
+        assert_eq!(result["interfaces"][2]["mac"], link_keys()["mac"]);
         assert_eq!(settings(&pod), link_keys());
-        step("DEL", 1, None);
+        run_step(&network, "DEL", 1, &pod, None).unwrap();
         assert_eq!(settings(&pod), before);
-        step("DEL", 0, None);
+        run_step(&network, "DEL", 0, &pod, None).unwrap();
         node.assert_clean();
     }
 }
@@ -86,7 +79,8 @@ fn a_tuned_pod_passes_the_whole_lists_check_until_it_drifts() {
         "address 02:00:00:00:00:66",
     ] {
         let node = Node::boot();
-        let (network, pod) = (tuned(&node, link_keys()), node.pod("pod"));
+        let network = tuned(&node, link_keys());
+        let pod = node.pod("pod");
         network.add(&pod).unwrap();
         assert!(pod.pings("10.1.0.1"));
         network.check(&pod).unwrap();
@@ -98,27 +92,24 @@ fn a_tuned_pod_passes_the_whole_lists_check_until_it_drifts() {
 #[test]
 fn the_mac_comes_from_args_then_runtime_config_then_cni_args_then_the_key() {
     let node = Node::boot();
-    let mac = |number| format!("02:00:00:00:00:0{number}");
-    let mut keys = json!({"mac": mac(1)});
-    let sources = [
-        json!({}),
-        json!({}),
-        json!({"runtimeConfig": {"mac": mac(3)}}),
-        json!({"args": {"cni": {"mac": mac(4)}}}),
-    ];
-    for (number, source) in (1..).zip(sources) {
-        keys = keys.with(source);
-        let cni_args = if number == 1 {
-            String::new()
-        } else {
-            format!("IgnoreUnknown=1;MAC={}", mac(2))
-        };
-        let (network, pod) = (
-            tuned(&node, keys.clone()),
-            node.pod("pod").with_args(&cni_args),
-        );
+    let key = json!({"mac": "02:00:00:00:00:01"});
+    let cni_args = "IgnoreUnknown=1;MAC=02:00:00:00:00:02";
+    let and_runtime_config = key
+        .clone()
+        .with(json!({"runtimeConfig": {"mac": "02:00:00:00:00:03"}}));
+    let and_args = and_runtime_config
+        .clone()
+        .with(json!({"args": {"cni": {"mac": "02:00:00:00:00:04"}}}));
+    for (keys, cni_args, wanted) in [
+        (key.clone(), "", "02:00:00:00:00:01"),
+        (key, cni_args, "02:00:00:00:00:02"),
+        (and_runtime_config, cni_args, "02:00:00:00:00:03"),
+        (and_args, cni_args, "02:00:00:00:00:04"),
+    ] {
+        let network = tuned(&node, keys);
+        let pod = node.pod("pod").with_args(cni_args);
         network.add(&pod).unwrap();
-        assert_eq!(pod.link("eth0")["address"], mac(number));
+        assert_eq!(pod.link("eth0")["address"], wanted);
         network.del(&pod).unwrap();
     }
 }
@@ -172,30 +163,22 @@ fn a_sysctl_name_cannot_reach_outside_the_pods_net_tree() {
 #[test]
 fn a_setting_that_the_kernel_refuses_fails_and_leaves_the_link_as_it_was() {
     let node = Node::boot();
-    let (network, pod) = (
-        tuned(&node, link_keys().with(json!({"mtu": 70000}))),
-        node.pod("pod"),
-    );
-    let bridged = network
-        .step("ADD", 0, &pod, None)
-        .unwrap()
-        .run()
-        .success()
-        .json();
-    let before = (settings(&pod), node.leftovers());
-    network
-        .step("ADD", 1, &pod, Some(&bridged))
-        .unwrap()
-        .run()
-        .outcome()
-        .unwrap_err();
-    assert_eq!((settings(&pod), node.leftovers()), before);
+    let network = tuned(&node, link_keys().with(json!({"mtu": 70000})));
+    let pod = node.pod("pod");
+    let bridged = run_step(&network, "ADD", 0, &pod, None).unwrap();
+    let settings_before = settings(&pod);
+    let leftovers_before = node.leftovers();
+    let failure = run_step(&network, "ADD", 1, &pod, Some(&bridged)).unwrap_err();
+    failure.assert_is(5, "eth0");
+    assert_eq!(settings(&pod), settings_before);
+    assert_eq!(node.leftovers(), leftovers_before);
 }
 
 #[test]
 fn del_without_the_namespace_removes_the_saved_settings() {
     let node = Node::boot();
-    let (network, pod) = (tuned(&node, link_keys()), node.pod("pod"));
+    let network = tuned(&node, link_keys());
+    let pod = node.pod("pod");
     network.add(&pod).unwrap();
     pod.vanish();
     network.del(&pod.with_netns("")).unwrap();

@@ -6,6 +6,7 @@ use std::fs;
 use cleat_conformance::lists::{self, V4};
 use cleat_conformance::{Node, eventually, paths};
 
+/// What the container runs: it waits for its uplink, and then adds a pod.
 const INSIDE: &str = "
     until ip link show eth0; do sleep 0.01; done
     ip address add 192.0.2.2/24 dev eth0
@@ -21,11 +22,8 @@ fn the_references_dead_leases_heal_and_a_pod_starts() {
         lists::ptp(V4),
     ] {
         let node = Node::boot();
-        node.write(
-            "/etc/cni/net.d/10-test.conflist",
-            &lists::of([plugin]).to_string(),
-        );
-        node.write("/var/lib/cni/networks/testnet/10.1.0.2", "dead\r\neth0");
+        node.write(paths::LIST, &lists::of([plugin]).to_string());
+        node.write(format!("{}/10.1.0.2", paths::STORE), "dead\r\neth0");
         node.install_program(&paths::cleat(), "/var/lib/cleat".as_ref());
         // The outer shell stays in the first network namespace, as rootless podman's own processes do.
         let script =
@@ -37,18 +35,13 @@ fn the_references_dead_leases_heal_and_a_pod_starts() {
             .env("INSIDE", INSIDE)
             .env("CNI_PATH", node.plugin_dir())
             .spawn();
-        let inner = || fs::read_to_string("/var/lib/inner").unwrap_or_default();
-        eventually("the container has started", || inner().ends_with('\n'));
+        let inner_pid = || fs::read_to_string("/var/lib/inner").unwrap_or_default();
+        eventually("the container has started", || inner_pid().ends_with('\n'));
         node.run(&format!(
             "ip link add uplink type veth peer name eth0 netns {}",
-            inner()
+            inner_pid()
         ));
-        assert!(
-            running
-                .wait()
-                .success()
-                .stdout
-                .contains("\"address\": \"10.1.0.")
-        );
+        let printed = running.wait().success().stdout;
+        assert!(printed.contains(r#""address": "10.1.0."#), "{printed}");
     }
 }

@@ -12,8 +12,9 @@ use crate::fixtures::runtime;
 fn assert_answers_every_verb<const N: usize>(plugins: [Value; N]) {
     let node = Node::boot();
     let network = runtime(&node, lists::of(plugins).at_version("1.1.0"));
-    let [kept, deleted, collected] = [("kept", 8080), ("deleted", 8081), ("collected", 8082)]
-        .map(|(name, port)| node.pod(name).publish(Tcp, port, 80));
+    let kept = node.pod("kept").publish(Tcp, 8080, 80);
+    let deleted = node.pod("deleted").publish(Tcp, 8081, 80);
+    let collected = node.pod("collected").publish(Tcp, 8082, 80);
     network.status().unwrap();
     network.gc(&[]).unwrap();
     assert_eq!(network.add(&kept).unwrap()["cniVersion"], "1.1.0");

@@ -3,14 +3,19 @@
 use cleat_conformance::Node;
 use cleat_conformance::lists::{self, V4};
 
+const MOST_PORTS: usize = 1023;
+
 #[test]
 fn the_pod_past_a_bridges_last_port_gets_a_clear_error_and_leaves_nothing() {
     let node = Node::boot();
     let network = node.network(lists::bridged(V4));
-    let [first, last, surplus] = ["first", "last", "surplus"].map(|name| node.pod(name));
+    let first = node.pod("first");
+    let last = node.pod("last");
+    let surplus = node.pod("surplus");
     let address = network.start(&first).v4();
-    // Idle links take the places of 1,021 pods, at a fraction of the cost.
-    let fillers = (2..1023).map(|port| format!("link add filler{port} master cni0 type ifb\n"));
+    // Idle links take every port but those of `first` and `last`, at a fraction of a pod's cost.
+    let fillers =
+        (2..MOST_PORTS).map(|port| format!("link add filler{port} master cni0 type ifb\n"));
     node.command("ip")
         .args(["-batch", "-"])
         .stdin(fillers.collect::<String>())

@@ -10,18 +10,38 @@ const MIB: usize = 1 << 20;
 const LARGEST: usize = 16 * MIB;
 const DEEPEST: usize = 128;
 
-/// Linear work takes a second or two of these. Quadratic work on 16 MiB would take hours.
+/// Linear work takes a second or two. Quadratic work on 16 MiB would take hours.
 const CPU_SECONDS: usize = 30;
 /// Address space, for a refusal and for the largest input.
 const LITTLE_MEMORY: usize = 96 * MIB;
 const MUCH_MEMORY: usize = 64 * LARGEST;
 
-/// Bytes of memory for a byte of input that is all tiny objects, each of which is a node of a tree.
+/// The bytes of memory that a byte of the costliest input may take. That input is all tiny
+/// objects, each of which becomes a node of a tree.
 const COSTLIEST: usize = 135;
 
-/// Stands in a config for the bulk that is put there as text.
+/// A placeholder in a config, which [`spliced`] replaces with a large text.
 const BULK: &str = "BULK";
 
+/// The JSON value that holds the items of a filled config.
+#[derive(Clone, Copy)]
+enum Container {
+    Array,
+    Object,
+    String,
+}
+
+impl Container {
+    fn around(self, items: &str) -> String {
+        match self {
+            Self::Array => format!("[{items}]"),
+            Self::Object => format!("{{{items}}}"),
+            Self::String => format!("\"{items}\""),
+        }
+    }
+}
+
+/// A call to a plugin that may use `memory` bytes of address space and [`CPU_SECONDS`].
 fn capped(node: &Node, plugin: &str, verb: &str, memory: usize) -> Call {
     let caps = [
         "prlimit".into(),
@@ -51,10 +71,11 @@ fn spliced(config: &Value, bulk: &str) -> String {
 fn filled(
     size: usize,
     config: &Value,
-    [open, close]: [&str; 2],
+    container: Container,
     item: impl Fn(u32) -> String,
 ) -> String {
-    let (room, mut items) = (size - spliced(config, "[]").len(), String::new());
+    let room = size - spliced(config, &container.around("")).len();
+    let mut items = String::new();
     for next in (0..).map(item) {
         if items.len() + next.len() > room {
             break;
@@ -64,7 +85,9 @@ fn filled(
     }
     items.pop();
     let padding = " ".repeat(room - items.len());
-    spliced(config, &format!("{open}{items}{padding}{close}"))
+    let input = spliced(config, &container.around(&(items + &padding)));
+    assert_eq!(input.len(), size, "the config has no placeholder");
+    input
 }
 
 fn add(plugin: &str, memory: usize, input: String) -> Result<Value, Failure> {
@@ -76,26 +99,24 @@ fn add(plugin: &str, memory: usize, input: String) -> Result<Value, Failure> {
 
 /// Runs an ADD whose config is filled with a list of items.
 fn add_listing(config: Value, item: impl Fn(u32) -> String) -> Result<Value, Failure> {
-    add(
-        config["type"].as_str().unwrap(),
-        MUCH_MEMORY,
-        filled(LARGEST, &config, ["[", "]"], item),
-    )
+    let input = filled(LARGEST, &config, Container::Array, item);
+    add(config["type"].as_str().unwrap(), MUCH_MEMORY, input)
 }
 
+/// The address at `index` in 10.0.0.0/8.
 fn address(index: u32) -> Ipv4Addr {
-    Ipv4Addr::from_bits(10 << 24 | index)
+    let first = Ipv4Addr::new(10, 0, 0, 0);
+    Ipv4Addr::from_bits(first.to_bits() + index)
 }
 
 fn with_unknown_key() -> Value {
     host_local().with(json!({"unknown": BULK}))
 }
 
+/// A config that is `levels` deep in all.
 fn nested(levels: usize) -> String {
-    spliced(
-        &with_unknown_key(),
-        &("[".repeat(levels - 1) + &"]".repeat(levels - 1)),
-    )
+    let arrays = "[".repeat(levels - 1) + &"]".repeat(levels - 1);
+    spliced(&with_unknown_key(), &arrays)
 }
 
 #[track_caller]
@@ -105,7 +126,7 @@ fn assert_gives(outcome: Result<Value, Failure>, address: &str) {
 
 #[test]
 fn the_largest_input_is_served_and_one_byte_more_is_refused() {
-    let largest = filled(LARGEST, &with_unknown_key(), ["\"", "\""], |_| {
+    let largest = filled(LARGEST, &with_unknown_key(), Container::String, |_| {
         "\\u00e9".repeat(100)
     });
     assert_eq!(largest.len(), LARGEST);
@@ -156,7 +177,9 @@ fn millions_of_numbers_fit_the_caps() {
 fn the_costliest_json_takes_memory_in_step_with_its_size() {
     let tower = "{\"\":".repeat(100) + "0" + &"}".repeat(100);
     for size in [MIB, 4 * MIB] {
-        let input = filled(size, &with_unknown_key(), ["[", "]"], |_| tower.clone());
+        let input = filled(size, &with_unknown_key(), Container::Array, |_| {
+            tower.clone()
+        });
         assert_gives(
             add("host-local", LITTLE_MEMORY + COSTLIEST * size, input),
             "10.1.0.2/24",
@@ -167,7 +190,7 @@ fn the_costliest_json_takes_memory_in_step_with_its_size() {
 #[test]
 fn a_million_keys_fit_the_caps() {
     let config = host_local().with(json!({"runtimeConfig": BULK}));
-    let input = filled(LARGEST, &config, ["{", "}"], |index| {
+    let input = filled(LARGEST, &config, Container::Object, |index| {
         format!("\"k{index}\":0")
     });
     assert_gives(add("host-local", MUCH_MEMORY, input), "10.1.0.2/24");
@@ -193,7 +216,7 @@ fn very_many_range_sets_are_refused() {
 fn very_many_static_addresses_fit_the_caps() {
     let config = json!({"type": "static", "ipam": {"addresses": BULK}});
     let entry = |index| format!(r#"{{"address":"{}/8"}}"#, address(index + 2));
-    let input = filled(4 * MIB, &config, ["[", "]"], entry);
+    let input = filled(4 * MIB, &config, Container::Array, entry);
     assert_gives(
         add("static", LITTLE_MEMORY + COSTLIEST * 4 * MIB, input),
         "10.0.0.2/8",
@@ -222,7 +245,7 @@ fn very_many_valid_attachments_fit_the_caps() {
         network.add(&node.pod(name)).unwrap();
     }
     let config = host_local().with(json!({"cni.dev/valid-attachments": BULK}));
-    let input = filled(LARGEST, &config, ["[", "]"], |index| {
+    let input = filled(LARGEST, &config, Container::Array, |index| {
         format!(r#"{{"containerID":"c{index}","ifname":"eth0"}}"#)
     });
     capped(&node, "host-local", "GC", MUCH_MEMORY)

@@ -1,0 +1,6 @@
+//! Each key of the bridge plugin.
+
+mod addresses;
+mod links;
+mod network;
+mod routing;

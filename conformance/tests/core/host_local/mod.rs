@@ -1,0 +1,5 @@
+//! The host-local allocator and its store.
+
+mod allocation;
+mod allocator;
+mod store;
