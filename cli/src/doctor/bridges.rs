@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use cleat_cni::{Cidr, Result};
+use cleat_ipam::Range;
+use cleat_net::rtnl::Link;
 use cleat_plugins::bridge::upkeep::{Surplus, Upkeep};
 
-use super::finding::{all_pods, names};
-use super::{Finding, Findings, Severity};
+use super::affected::{all_pods, names};
+use super::finding::{Finding, Findings, Severity};
 use crate::output::{listed, shell_word};
 use crate::survey::{Entry, Network, Survey};
 
@@ -15,167 +17,221 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
         let Some(keys) = network.bridge() else {
             continue;
         };
-        let Some(bridge) = survey.link(keys.name()).filter(|link| link.is_bridge()) else {
+        let Some(bridge) = survey.link(keys.name()) else {
             continue;
         };
-        if !bridge.up && survey.pods_of(network).next().is_some() {
-            findings.push(Finding {
-                check: "bridge-down",
-                what: format!("The bridge {} is down", bridge.name),
-                evidence: "it lacks the flag UP".into(),
-                affected: all_pods(survey, network),
-                remedy: format!("ip link set {} up", shell_word(&bridge.name)),
-                ..Finding::default()
-            });
+        if !bridge.is_bridge() {
+            continue;
         }
-        if let Some(link) = survey
-            .link(&keys.gateway_link())
-            .filter(|_| keys.is_gateway())
+        let has_pods = survey.pods_of(network).next().is_some();
+        if has_pods && !bridge.up {
+            findings.push(bridge_down(survey, network, bridge));
+        }
+        if keys.is_gateway()
+            && let Some(link) = survey.link(&keys.gateway_link())
         {
-            lost_gateways(survey, network, Upkeep { bridge, link }, findings)?;
-            surplus_addresses(survey, network, Upkeep { bridge, link }, findings)?;
+            let upkeep = Upkeep { bridge, link };
+            check_lost_gateways(survey, network, upkeep, findings)?;
+            check_surplus_addresses(survey, network, upkeep, findings)?;
         }
     }
     Ok(())
 }
 
-fn gateways(network: &Network) -> impl Iterator<Item = Cidr> {
-    network
-        .ranges()
-        .map(|range| range.subnet.with_ip(range.gateway))
+fn bridge_down(survey: &Survey, network: &Network, bridge: &Link) -> Finding<'static> {
+    Finding {
+        check: "bridge-down",
+        what: format!("The bridge {} is down", bridge.name),
+        evidence: "it lacks the flag UP".into(),
+        affected: all_pods(survey, network),
+        remedy: format!("ip link set {} up", shell_word(&bridge.name)),
+        ..Finding::default()
+    }
 }
 
-/// The gateways that a pod uses, once its ADD is past the step that adds them.
-fn gateways_of(network: &Network, pod: &Entry) -> Vec<Cidr> {
-    let in_range = |ip| {
-        network
-            .ranges()
-            .find(|range| range.contains(ip))
-            .map(|range| range.subnet.with_ip(range.gateway))
+/// The range's gateway, with the prefix length of its subnet.
+fn gateway_of_range(range: &Range) -> Cidr {
+    range.subnet.with_ip(range.gateway)
+}
+
+/// The gateways that a pod uses. It uses none until its ADD is past the step that adds them.
+fn gateways_of_pod(network: &Network, pod: &Entry) -> Vec<Cidr> {
+    let mut gateways = Vec::new();
+    let Some(link) = &pod.link else {
+        return gateways;
     };
-    match (
-        &pod.link,
-        pod.record
-            .as_ref()
-            .and_then(|(record, _)| Some((record, record.wire.as_ref()?))),
-    ) {
-        (Some(link), Some((record, wire))) if !link.alias.is_empty() => {
-            let pairs = record.addresses.iter().zip(&wire.gateways);
-            pairs
-                .filter(|(address, gateway)| address.contains(**gateway))
-                .map(|(address, gateway)| address.with_ip(*gateway))
-                .collect()
+    if let Some((record, _)) = &pod.record
+        && let Some(wire) = &record.wire
+    {
+        // ADD sets the alias last, so without one the gateways may be yet to come.
+        if link.alias.is_empty() {
+            return gateways;
         }
-        // The reference's pod may be older than the list, and so have some other gateway.
-        (Some(_), None) if pod.created().is_some_and(|at| at >= network.written) => {
-            pod.addresses().into_iter().filter_map(in_range).collect()
+        for (address, gateway) in record.addresses.iter().zip(&wire.gateways) {
+            if address.contains(*gateway) {
+                gateways.push(address.with_ip(*gateway));
+            }
         }
-        _ => Vec::new(),
+        return gateways;
     }
+    // The reference attached this pod. If it is older than the list, its gateway is not known.
+    if pod.created().is_some_and(|time| time >= network.written) {
+        for ip in pod.addresses() {
+            if let Some(range) = network.ranges().find(|range| range.contains(ip)) {
+                gateways.push(gateway_of_range(range));
+            }
+        }
+    }
+    gateways
 }
 
-fn lost_gateways<'a>(
+/// Reports the gateways that running pods use, and that the bridge no longer has.
+fn check_lost_gateways<'a>(
     survey: &'a Survey,
     network: &Network,
-    at: Upkeep<'a>,
+    upkeep: Upkeep<'a>,
     findings: &mut Findings<'a>,
 ) -> Result<()> {
-    let held = survey.node.rtnl()?.addresses(at.link.index)?;
-    let mut lost: BTreeMap<Cidr, Vec<&Entry>> = BTreeMap::new();
+    let addresses = survey.node.rtnl()?.addresses(upkeep.link.index)?;
+    let mut users_of_lost: BTreeMap<Cidr, Vec<&Entry>> = BTreeMap::new();
     for pod in survey.pods_of(network) {
-        let is_lost = |gateway: &Cidr| {
-            !held
+        for gateway in gateways_of_pod(network, pod) {
+            let is_present = addresses
                 .iter()
-                .any(|address| address.network.ip() == gateway.ip())
-        };
-        gateways_of(network, pod)
-            .into_iter()
-            .filter(is_lost)
-            .for_each(|gateway| lost.entry(gateway).or_default().push(pod));
+                .any(|address| address.network.ip() == gateway.ip());
+            if !is_present {
+                users_of_lost.entry(gateway).or_default().push(pod);
+            }
+        }
     }
-    findings.extend(lost.into_iter().map(|(gateway, pods)| Finding {
-        check: "lost-gateway",
-        what: format!("{} has lost the gateway {gateway}", at.link.name),
-        evidence: "running pods route through that address, and the link does not have it".into(),
-        affected: format!("{}: cut off from the node and beyond", names(pods)),
-        ..Finding::repaired_by(move || at.restore(&survey.node, gateway))
-    }));
+    for (gateway, pods) in users_of_lost {
+        findings.push(Finding {
+            check: "lost-gateway",
+            what: format!("{} has lost the gateway {gateway}", upkeep.link.name),
+            evidence: "running pods route through that address, and the link does not have it"
+                .into(),
+            affected: format!("{}: cut off from the node and beyond", names(pods)),
+            ..Finding::repaired_by(move || upkeep.restore(&survey.node, gateway))
+        });
+    }
     Ok(())
 }
 
-fn surplus_addresses<'a>(
+/// Reports the bridge's addresses that no list calls for.
+fn check_surplus_addresses<'a>(
     survey: &'a Survey,
     network: &Network,
-    at: Upkeep<'a>,
+    upkeep: Upkeep<'a>,
     findings: &mut Findings<'a>,
 ) -> Result<()> {
-    let name = &at.link.name;
-    let sharing: Vec<&Network> = survey
-        .in_use()
-        .filter(|other| other.gateway_link().as_ref() == Some(name))
-        .collect();
-    // Without every list's ranges, any address may be wanted.
-    let Some(store) = network
-        .store
-        .as_ref()
-        .filter(|_| sharing.iter().all(|it| it.ipam.is_some()))
-    else {
+    let Some(store) = &network.store else {
         return Ok(());
     };
-    let wanted: Vec<Cidr> = sharing.into_iter().flat_map(gateways).collect();
-    for (address, surplus) in at.surplus(&survey.node, &wanted, store, &network.cluster())? {
-        let on_subnet = |pod: &&Entry| {
-            !pod.life().is_dead() && pod.addresses().iter().any(|ip| address.contains(*ip))
-        };
-        let users =
-            Some(names(survey.entries.iter().filter(on_subnet))).filter(|users| !users.is_empty());
-        let by_hand = format!("ip address del {address} dev {}", shell_word(name));
+    let Some(wanted) = wanted_gateways(survey, upkeep.link) else {
+        return Ok(());
+    };
+    for (address, surplus) in upkeep.surplus(&survey.node, &wanted, store, &network.cluster())? {
         let mut finding = match surplus {
-            Surplus::Stale => Finding {
-                what: format!("{name} has the stale address {address}"),
-                affected: format!(
-                    "traffic to {}, which goes to this bridge and is lost",
-                    address.subnet()
-                ),
-                ..Finding::repaired_by(move || at.retire(&survey.node, address))
-            },
-            Surplus::InUse => Finding {
-                severity: Severity::Note,
-                what: format!(
-                    "{name} keeps the former gateway {address} while its ports may use it"
-                ),
-                affected: users.unwrap_or("a port that shows no address".into()),
-                remedy: format!(
-                    "recreate those pods, and it goes with the last; or, if none uses it: {by_hand}"
-                ),
-                ..Finding::default()
-            },
-            Surplus::Admins => Finding {
-                severity: Severity::Note,
-                what: format!(
-                    "{name} has the address {address}, which Cleat takes for the admin's and keeps"
-                ),
-                affected: format!("traffic to {}, which goes to this bridge", address.subnet()),
-                remedy: format!("none if that is meant; otherwise: {by_hand}"),
-                ..Finding::default()
-            },
+            Surplus::Stale => stale_address(survey, upkeep, address),
+            Surplus::InUse => former_gateway(survey, upkeep.link, address),
+            Surplus::Admins => admins_address(upkeep.link, address),
         };
-        (finding.check, finding.evidence) = (
-            "stale-address",
-            format!("the lists call for {}", listed(&wanted)),
-        );
-        if surplus == Surplus::Admins {
-            finding.check = "foreign-address";
-        } else if network.has_plugin("flannel") {
-            // The old subnet is another node's now, so its pods cannot be reached from there.
-            (finding.check, finding.severity) = ("flannel-subnet", Severity::Problem);
-            finding.what = format!(
-                "flannel's subnet differs from the bridge's: {}",
-                finding.what
-            );
-            finding.evidence = format!("subnet.env gives the node {}", listed(gateways(network)));
+        finding.evidence = format!("the lists call for {}", listed(&wanted));
+        if surplus != Surplus::Admins && network.has_plugin("flannel") {
+            finding = flannel_subnet_changed(network, finding);
         }
         findings.push(finding);
     }
     Ok(())
+}
+
+/// The gateways of all networks that share the link. It is `None` if the ranges of one of them
+/// are not known, because then any address may be wanted.
+fn wanted_gateways(survey: &Survey, link: &Link) -> Option<Vec<Cidr>> {
+    let mut wanted = Vec::new();
+    for network in survey.in_use() {
+        if network.gateway_link().as_ref() == Some(&link.name) {
+            let ipam = network.ipam.as_ref()?;
+            wanted.extend(ipam.ranges().map(gateway_of_range));
+        }
+    }
+    Some(wanted)
+}
+
+fn stale_address<'a>(survey: &'a Survey, upkeep: Upkeep<'a>, address: Cidr) -> Finding<'a> {
+    Finding {
+        check: "stale-address",
+        what: format!("{} has the stale address {address}", upkeep.link.name),
+        affected: format!(
+            "traffic to {}, which goes to this bridge and is lost",
+            address.subnet()
+        ),
+        ..Finding::repaired_by(move || upkeep.retire(&survey.node, address))
+    }
+}
+
+fn former_gateway(survey: &Survey, link: &Link, address: Cidr) -> Finding<'static> {
+    let mut users = Vec::new();
+    for pod in &survey.entries {
+        let is_on_subnet = pod.addresses().iter().any(|ip| address.contains(*ip));
+        if is_on_subnet && !pod.life().is_dead() {
+            users.push(pod);
+        }
+    }
+    let affected = if users.is_empty() {
+        "a port that shows no address".into()
+    } else {
+        names(users)
+    };
+    Finding {
+        check: "stale-address",
+        severity: Severity::Note,
+        what: format!(
+            "{} keeps the former gateway {address} while its ports may use it",
+            link.name
+        ),
+        affected,
+        remedy: format!(
+            "recreate those pods, and it goes with the last; or, if none uses it: {}",
+            deletion_command(link, address)
+        ),
+        ..Finding::default()
+    }
+}
+
+fn admins_address(link: &Link, address: Cidr) -> Finding<'static> {
+    Finding {
+        check: "foreign-address",
+        severity: Severity::Note,
+        what: format!(
+            "{} has the address {address}, which Cleat takes for the admin's and keeps",
+            link.name
+        ),
+        affected: format!("traffic to {}, which goes to this bridge", address.subnet()),
+        remedy: format!(
+            "none if that is meant; otherwise: {}",
+            deletion_command(link, address)
+        ),
+        ..Finding::default()
+    }
+}
+
+/// Under flannel an old gateway is always a problem. Its subnet is another node's now, so the
+/// pods in it cannot be reached from there.
+fn flannel_subnet_changed<'a>(network: &Network, old_gateway: Finding<'a>) -> Finding<'a> {
+    let gateways = listed(network.ranges().map(gateway_of_range));
+    Finding {
+        check: "flannel-subnet",
+        severity: Severity::Problem,
+        what: format!(
+            "flannel's subnet differs from the bridge's: {}",
+            old_gateway.what
+        ),
+        evidence: format!("subnet.env gives the node {gateways}"),
+        ..old_gateway
+    }
+}
+
+fn deletion_command(link: &Link, address: Cidr) -> String {
+    format!("ip address del {address} dev {}", shell_word(&link.name))
 }

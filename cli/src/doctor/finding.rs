@@ -3,25 +3,23 @@
 use cleat_cni::Result;
 use serde_json::{Value, json};
 
-use crate::output::listed;
-use crate::survey::{Entry, Network, Survey};
+pub const FIX_COMMAND: &str = "cleat doctor --fix";
 
-pub const FIX: &str = "cleat doctor --fix";
+pub type Findings<'a> = Vec<Finding<'a>>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     #[default]
     Problem,
-    /// Worth knowing, on a node that is healthy.
+    /// The finding is worth knowing, but the node is healthy.
     Note,
 }
 
 impl Severity {
     pub fn word(self) -> &'static str {
-        if self == Severity::Problem {
-            "problem"
-        } else {
-            "note"
+        match self {
+            Severity::Problem => "problem",
+            Severity::Note => "note",
         }
     }
 }
@@ -31,19 +29,23 @@ pub struct Finding<'a> {
     /// The kind of fault. Alerts match on it, so it never changes.
     pub check: &'static str,
     pub severity: Severity,
+    /// The fault, in one sentence.
     pub what: String,
+    /// What the doctor saw.
     pub evidence: String,
+    /// The pods or the traffic that suffer.
     pub affected: String,
+    /// What the operator should do.
     pub remedy: String,
-    /// Present if the fault is ours to mend. It tells the survey's node what it did.
+    /// Present if Cleat may mend the fault. A repair tells the survey's node what it did.
     pub repair: Option<Box<dyn Fn() -> Result<()> + 'a>>,
 }
 
 impl<'a> Finding<'a> {
-    /// The rest of a problem that `--fix` repairs.
+    /// A problem that `--fix` repairs. The caller fills in the description.
     pub fn repaired_by(repair: impl Fn() -> Result<()> + 'a) -> Finding<'a> {
         Finding {
-            remedy: FIX.into(),
+            remedy: FIX_COMMAND.into(),
             repair: Some(Box::new(repair)),
             ..Finding::default()
         }
@@ -59,20 +61,5 @@ impl<'a> Finding<'a> {
             "remedy": self.remedy,
             "fixable": self.repair.is_some(),
         })
-    }
-}
-
-pub fn names<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> String {
-    listed(entries.into_iter().map(Entry::name))
-}
-
-pub fn new_pods(network: &Network) -> String {
-    format!("every new pod on {}", network.list.name)
-}
-
-pub fn all_pods(survey: &Survey, network: &Network) -> String {
-    match names(survey.pods_of(network)) {
-        running if running.is_empty() => new_pods(network),
-        running => format!("every pod on {}: {running}", network.list.name),
     }
 }

@@ -2,12 +2,14 @@
 
 use cleat_ipam::digest;
 use cleat_plugins::settings::Settings;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::survey::Survey;
 
-/// In lower case. Each node of a cluster has its own values for these.
-const PER_NODE: [&str; 7] = [
+const HEX_DIGITS: usize = 12;
+
+/// The keys for which each node of a cluster has its own values, in lower case.
+const PER_NODE_KEYS: [&str; 7] = [
     "subnet",
     "rangestart",
     "rangeend",
@@ -17,36 +19,40 @@ const PER_NODE: [&str; 7] = [
     "nodename",
 ];
 
-/// It covers the lists, what flannel makes of subnet.env, and the node's settings.
+/// The digest of the lists, of what flannel makes of subnet.env, and of the node's settings.
 pub fn fingerprint(survey: &Survey) -> String {
-    let delegated = survey.in_effect().flat_map(|network| &network.stages);
-    let delegated = delegated
-        .filter(|stage| stage.caller.as_deref() == Some("flannel"))
-        .map(|stage| &stage.call.config);
-    let settings = Settings::file().ok().flatten();
-    let configs = survey
-        .in_effect()
-        .map(|network| &network.config)
-        .chain(delegated)
-        .chain(&settings);
-    digest::hex(
-        &[&configs.map(canonical).collect::<Value>().to_string()],
-        12,
-    )
+    let mut configs = Vec::new();
+    for network in survey.in_effect() {
+        configs.push(canonical(&network.config));
+    }
+    for network in survey.in_effect() {
+        for stage in &network.stages {
+            if stage.caller.as_deref() == Some("flannel") {
+                configs.push(canonical(&stage.call.config));
+            }
+        }
+    }
+    if let Ok(Some(settings)) = Settings::file() {
+        configs.push(canonical(&settings));
+    }
+    let text = Value::Array(configs).to_string();
+    digest::hex(&[&text], HEX_DIGITS)
 }
 
-/// Without what makes no difference to the plugins: the order and case of keys, and nulls.
+/// Removes the per-node keys, and what makes no difference to the plugins: the order and case of
+/// keys, and nulls.
 fn canonical(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(canonical).collect(),
         Value::Object(object) => {
-            let keys = object
-                .iter()
-                .filter(|(_, value)| !value.is_null())
-                .map(|(key, value)| (key.to_lowercase(), value));
-            keys.filter(|(key, _)| !PER_NODE.contains(&key.as_str()))
-                .map(|(key, value)| (key, canonical(value)))
-                .collect()
+            let mut kept = Map::new();
+            for (key, value) in object {
+                let key = key.to_lowercase();
+                if !value.is_null() && !PER_NODE_KEYS.contains(&key.as_str()) {
+                    kept.insert(key, canonical(value));
+                }
+            }
+            Value::Object(kept)
         }
         scalar => scalar.clone(),
     }

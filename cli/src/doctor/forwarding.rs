@@ -6,177 +6,164 @@ use cleat_cni::{Cidr, Result};
 use cleat_net::rtnl::Link;
 use cleat_net::{Family, sysctl};
 
-use super::filter::{Block, Firewall, Hook, Packet};
-use super::finding::{FIX, all_pods, names};
-use super::{Finding, Findings};
+use super::affected::{all_pods, names};
+use super::filter::{Block, Firewall, Hook, Packet, Syntax};
+use super::finding::{FIX_COMMAND, Finding, Findings};
 use crate::survey::{Entry, Network, Survey};
 
+const DNS_PORT: u16 = 53;
+/// These addresses are reserved for documentation. Here they stand for any host on the internet.
+const DISTANT_V4: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1));
+const DISTANT_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1));
+/// The name to assume for the outgoing link, if the node has no route.
+const USUAL_UPLINK: &str = "eth0";
+
+/// A pod that has a link, with its first address of one family.
+struct RunningPod<'a> {
+    entry: &'a Entry,
+    address: IpAddr,
+}
+
+/// Whether all plugins of the list have run for a pod.
+#[derive(Clone, Copy, PartialEq)]
+enum Setup {
+    Finished,
+    Pending,
+}
+
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    let routed = || survey.in_use().filter(|network| network.is_routed());
-    for (network, family) in
-        routed().flat_map(|network| Family::BOTH.map(|family| (network, family)))
-    {
-        findings.extend(switched_off(survey, network, family));
-    }
-    if routed().next().is_none() {
+    let routed: Vec<&Network> = survey
+        .in_use()
+        .filter(|network| network.is_routed())
+        .collect();
+    if routed.is_empty() {
         return Ok(());
     }
-    let firewall = Firewall::read(survey.node.nft()?)?;
-    for network in routed() {
+    for network in &routed {
         for family in Family::BOTH {
-            findings.extend(dropped(survey, network, family, &firewall)?);
+            if let Some(finding) = forwarding_off(survey, network, family) {
+                findings.push(finding);
+            }
+        }
+    }
+    let firewall = Firewall::read(survey.node.nft()?)?;
+    for network in &routed {
+        for family in Family::BOTH {
+            if let Some(finding) = forward_drop(survey, network, family, &firewall)? {
+                findings.push(finding);
+            }
         }
         for overlay in survey.overlays_of(network)? {
-            findings.extend(
-                [Hook::Input, Hook::Output]
-                    .into_iter()
-                    .find_map(|hook| blocked(survey, overlay, hook, &firewall)),
-            );
+            if let Some(finding) = overlay_blocked(survey, overlay, &firewall) {
+                findings.push(finding);
+            }
         }
     }
     Ok(())
 }
 
-fn running<'a>(
+fn running_pods<'a>(survey: &'a Survey, network: &Network, family: Family) -> Vec<RunningPod<'a>> {
+    let mut pods = Vec::new();
+    for entry in survey.pods_of(network) {
+        if entry.link.is_none() {
+            continue;
+        }
+        let mut addresses = entry.addresses().into_iter();
+        if let Some(address) = addresses.find(|ip| Family::of(*ip) == family) {
+            pods.push(RunningPod { entry, address });
+        }
+    }
+    pods
+}
+
+fn forwarding_off<'a>(
     survey: &'a Survey,
     network: &Network,
     family: Family,
-) -> impl Iterator<Item = (&'a Entry, IpAddr)> {
-    let linked = survey.pods_of(network).filter(|pod| pod.link.is_some());
-    linked.filter_map(move |pod| {
-        Some((
-            pod,
-            pod.addresses()
-                .into_iter()
-                .find(|ip| Family::of(*ip) == family)?,
-        ))
-    })
-}
-
-/// ADD turns forwarding on, so only a node that has pods can have lost it.
-fn switched_off<'a>(survey: &'a Survey, network: &Network, family: Family) -> Option<Finding<'a>> {
-    running(survey, network, family).next()?;
-    let of_link = network
-        .gateway_link()
-        .filter(|_| family == Family::V4)
-        .map(|link| sysctl::of_link(family, &link, "forwarding"));
-    let is_off = |name: &String| sysctl::read(name).is_ok_and(|value| value == "0");
-    let name = [sysctl::forwarding(family).into()]
-        .into_iter()
-        .chain(of_link)
-        .find(is_off)?;
-    let dotted = sysctl::dotted(&name);
+) -> Option<Finding<'a>> {
+    // ADD turns forwarding on, so only a node that has pods can have lost it.
+    if running_pods(survey, network, family).is_empty() {
+        return None;
+    }
+    let mut settings = vec![sysctl::forwarding(family).to_owned()];
+    if family == Family::V4
+        && let Some(link) = network.gateway_link()
+    {
+        settings.push(sysctl::of_link(family, &link, "forwarding"));
+    }
+    let setting = settings.into_iter().find(|setting| is_off(setting))?;
+    let dotted = sysctl::dotted(&setting);
     Some(Finding {
         check: "forwarding-off",
         what: format!("The node does not forward {}", family.pick("IPv4", "IPv6")),
         evidence: format!("{dotted} is 0"),
         affected: all_pods(survey, network),
         remedy: format!(
-            "sysctl -w {dotted}=1 (or {FIX}), and remove what turns it off in /etc/sysctl.d"
+            "sysctl -w {dotted}=1 (or {FIX_COMMAND}), and remove what turns it off in /etc/sysctl.d"
         ),
         ..Finding::repaired_by(move || {
-            sysctl::ensure(&name, "1")?;
-            survey
-                .node
-                .repaired(format!("set {} to 1", sysctl::dotted(&name)));
+            sysctl::ensure(&setting, "1")?;
+            survey.node.repaired(format!("set {dotted} to 1"));
             Ok(())
         })
     })
 }
 
-/// A pod's DNS query to another node's pod or, outside a cluster, to an address of the documentation's.
-fn query(survey: &Survey, network: &Network, source: IpAddr) -> Result<Packet> {
-    let family = Family::of(source);
-    let far = family.pick(
-        Ipv4Addr::new(203, 0, 113, 1).into(),
-        Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into(),
-    );
-    let in_cluster = network
-        .cluster()
-        .into_iter()
-        .find(|cluster| cluster.contains(source))
-        .map(Cidr::last);
-    let destination = in_cluster.unwrap_or(far);
-    let routed_by = survey
-        .node
-        .rtnl()?
-        .route_to(destination)?
-        .and_then(|route| survey.link_at(route.link));
-    let way_out = survey
-        .overlays_of(network)?
-        .into_iter()
-        .next()
-        .filter(|_| in_cluster.is_some())
-        .or(routed_by);
-    Ok(Packet {
-        family,
-        source: Some(source),
-        destination: Some(destination),
-        from: network.gateway_link(),
-        to: Some(way_out.map_or("eth0".into(), |link| link.name.clone())),
-        port: 53,
-    })
+fn is_off(setting: &str) -> bool {
+    sysctl::read(setting).is_ok_and(|value| value == "0")
 }
 
-fn dropped(
+/// Reports a firewall that drops what the running pods send or, if none runs, what a new one would.
+fn forward_drop(
     survey: &Survey,
     network: &Network,
     family: Family,
     firewall: &Firewall,
 ) -> Result<Option<Finding<'static>>> {
-    let (range, opened) = (
-        network.ranges().find(|it| Family::of(it.start) == family),
-        network.has_plugin("firewall"),
-    );
-    let pods: Vec<(&Entry, IpAddr)> = running(survey, network, family).collect();
-    let Some(source) = pods
-        .first()
-        .map(|(_, ip)| *ip)
-        .or(range.map(|range| range.end))
-    else {
+    let pods = running_pods(survey, network, family);
+    let range = network
+        .ranges()
+        .find(|range| Family::of(range.start) == family);
+    let source = if let Some(pod) = pods.first() {
+        pod.address
+    } else if let Some(range) = range {
+        range.end
+    } else {
         return Ok(None);
     };
-    let packet = query(survey, network, source)?;
-    // A rule that picks out some traffic is the admin's policy. The plugin opens iptables for a pod to come.
-    let block = |source, to_come: bool| {
-        let packet = Packet {
-            source: Some(source),
-            ..packet.clone()
+    let mut packet = dns_query(survey, network, source)?;
+
+    let mut blocks = Vec::new();
+    let mut cut_off = Vec::new();
+    if pods.is_empty()
+        && let Some(block) = blanket_block(firewall, network, &packet, Setup::Pending)
+    {
+        blocks.push(block);
+    }
+    for pod in &pods {
+        packet.source = Some(pod.address);
+        let setup = if pod.entry.is_starting() {
+            Setup::Pending
+        } else {
+            Setup::Finished
         };
-        firewall
-            .blocks(Hook::Forward, &packet)
-            .find(|block| block.is_wholesale && !(to_come && opened && block.is_iptables))
-    };
-    let (cut_off, blocks): (Vec<&Entry>, Vec<Block>) = pods
-        .iter()
-        .filter_map(|(pod, ip)| Some((*pod, block(*ip, pod.is_starting())?)))
-        .unzip();
-    let Some(block) = blocks
-        .into_iter()
-        .next()
-        .or_else(|| block(source, true).filter(|_| pods.is_empty()))
-    else {
+        if let Some(block) = blanket_block(firewall, network, &packet, setup) {
+            blocks.push(block);
+            cut_off.push(pod.entry);
+        }
+    }
+    let Some(block) = blocks.first() else {
         return Ok(None);
     };
-    let (subnet, ip) = (
-        range.map_or(Cidr::host(source), |range| range.subnet),
-        family.pick("ip", "ip6"),
-    );
-    let accept = ["s", "d"].map(|end| {
-        block.accepting(
-            &format!("-{end} {subnet}"),
-            &format!("{ip} {end}addr {subnet}"),
-        )
-    });
-    let by_plugin = match (block.is_iptables, opened) {
-        (false, _) => String::new(),
-        (true, false) => format!(
-            r#"add {{"type": "firewall"}} to {} and recreate the pods, or run: "#,
-            network.file.display()
-        ),
-        (true, true) => {
-            "recreate the pods, if they are older than the list's firewall plugin, or run: ".into()
-        }
+
+    let affected = if cut_off.len() < pods.len() {
+        names(cut_off)
+    } else {
+        all_pods(survey, network)
+    };
+    let subnet = match range {
+        Some(range) => range.subnet,
+        None => Cidr::host(source),
     };
     Ok(Some(Finding {
         check: "forward-drop",
@@ -185,60 +172,124 @@ fn dropped(
             network.list.name
         ),
         evidence: format!("{}, and no rule before that accepts them", block.cause),
-        affected: if cut_off.len() < pods.len() {
-            names(cut_off)
-        } else {
-            all_pods(survey, network)
-        },
-        remedy: format!("{by_plugin}{}", accept.join(" && ")),
+        affected,
+        remedy: forward_drop_remedy(network, block, subnet),
         ..Finding::default()
     }))
 }
 
-fn blocked(
+/// A pod's DNS query to another node's pod or, outside a cluster, to a host on the internet.
+fn dns_query(survey: &Survey, network: &Network, source: IpAddr) -> Result<Packet> {
+    let family = Family::of(source);
+    let mut cluster_networks = network.cluster().into_iter();
+    let cluster = cluster_networks.find(|cluster| cluster.contains(source));
+    let destination = match cluster {
+        Some(cluster) => cluster.last(),
+        None => family.pick(DISTANT_V4, DISTANT_V6),
+    };
+    let route = survey.node.rtnl()?.route_to(destination)?;
+    let overlays = survey.overlays_of(network)?;
+    let out_link = if cluster.is_some()
+        && let Some(overlay) = overlays.first()
+    {
+        overlay.name.clone()
+    } else if let Some(route) = route
+        && let Some(link) = survey.link_at(route.link)
+    {
+        link.name.clone()
+    } else {
+        USUAL_UPLINK.into()
+    };
+    Ok(Packet {
+        family,
+        source: Some(source),
+        destination: Some(destination),
+        in_link: network.gateway_link(),
+        out_link: Some(out_link),
+        port: DNS_PORT,
+    })
+}
+
+/// The policy or unconditional rule that drops the packet. A rule that picks out some traffic is
+/// the admin's choice, and is not reported.
+fn blanket_block(
+    firewall: &Firewall,
+    network: &Network,
+    packet: &Packet,
+    setup: Setup,
+) -> Option<Block> {
+    // The firewall plugin opens iptables for a pod, once it runs.
+    let will_open_iptables = setup == Setup::Pending && network.has_plugin("firewall");
+    for block in firewall.blocks(Hook::Forward, packet) {
+        if will_open_iptables && block.syntax == Syntax::Iptables {
+            continue;
+        }
+        if block.is_unconditional {
+            return Some(block);
+        }
+    }
+    None
+}
+
+fn forward_drop_remedy(network: &Network, block: &Block, subnet: Cidr) -> String {
+    let ip = Family::of(subnet.ip()).pick("ip", "ip6");
+    let accept_from =
+        block.accept_command(&format!("-s {subnet}"), &format!("{ip} saddr {subnet}"));
+    let accept_to = block.accept_command(&format!("-d {subnet}"), &format!("{ip} daddr {subnet}"));
+    let commands = format!("{accept_from} && {accept_to}");
+    if block.syntax == Syntax::Nftables {
+        return commands;
+    }
+    if network.has_plugin("firewall") {
+        return format!(
+            "recreate the pods, if they are older than the list's firewall plugin, \
+             or run: {commands}"
+        );
+    }
+    format!(
+        r#"add {{"type": "firewall"}} to {} and recreate the pods, or run: {commands}"#,
+        network.file.display()
+    )
+}
+
+/// Reports a firewall that stops the overlay's own UDP packets, on their way in or out.
+fn overlay_blocked(
     survey: &Survey,
     overlay: &Link,
-    hook: Hook,
     firewall: &Firewall,
 ) -> Option<Finding<'static>> {
-    let (port, underlay) = (
-        overlay.tunnel_port?,
-        overlay.underlay.and_then(|index| survey.link_at(index)),
-    );
-    let (link, family) = (
-        underlay.map(|link| link.name.clone()),
-        if overlay.name.contains("v6") {
-            Family::V6
-        } else {
-            Family::V4
-        },
-    );
-    let (from, to) = if hook == Hook::Input {
-        (link, None)
+    let port = overlay.tunnel_port?;
+    let underlay = overlay.underlay.and_then(|index| survey.link_at(index));
+    let underlay_name = underlay.map(|link| link.name.clone());
+    // flannel names its IPv6 overlay flannel-v6.1.
+    let family = if overlay.name.contains("v6") {
+        Family::V6
     } else {
-        (None, link)
+        Family::V4
     };
-    let packet = Packet {
-        family,
-        source: None,
-        destination: None,
-        from,
-        to,
-        port,
+    let incoming = Packet {
+        in_link: underlay_name.clone(),
+        ..Packet::to_port(family, port)
     };
-    let block = firewall.blocks(hook, &packet).next()?;
+    let outgoing = Packet {
+        out_link: underlay_name,
+        ..Packet::to_port(family, port)
+    };
+    let mut blocks = firewall.blocks(Hook::Input, &incoming);
+    blocks.extend(firewall.blocks(Hook::Output, &outgoing));
+    let block = blocks.first()?;
     Some(Finding {
         check: "overlay-blocked",
         what: format!(
             "The node's firewall blocks UDP port {port}, which the overlay {} uses",
             overlay.name
         ),
+        evidence: block.cause.clone(),
         affected: "all traffic between this node's pods and other nodes' pods".into(),
-        remedy: block.accepting(
+        remedy: block.accept_command(
             &format!("-p udp --dport {port}"),
             &format!("udp dport {port}"),
         ),
-        evidence: block.cause,
         ..Finding::default()
     })
 }

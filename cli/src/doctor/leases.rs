@@ -1,4 +1,5 @@
-//! Stores that are nearly full, and live pods whose leases are doubled or lost.
+//! Stores that are nearly full or cannot be written, and live pods whose leases are doubled or
+//! lost.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -8,160 +9,110 @@ use cleat_ipam::{Life, RangeSet};
 use cleat_plugins::attachment::Record;
 use cleat_plugins::host_local;
 
-use super::finding::{names, new_pods};
-use super::tables::is_nearly_full;
-use super::{Finding, Findings};
+use super::affected::{names, new_pods};
+use super::capacity::is_nearly_full;
+use super::finding::{Finding, Findings};
 use crate::output::listed;
 use crate::survey::{Entry, Pool, Survey};
 
+/// The most characters of a range set that a finding quotes.
+const LONGEST_QUOTE: usize = 200;
+
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    for (index, pool) in survey.pools.iter().enumerate() {
-        findings.extend(
-            pool.sets
-                .iter()
-                .filter_map(|set| nearly_full(survey, pool, index, set)),
-        );
+    for (pool_index, pool) in survey.pools.iter().enumerate() {
+        for set in &pool.sets {
+            let usage = Usage::of(survey, pool_index, set);
+            if is_nearly_full(usage.taken, set.capacity()) {
+                findings.push(range_full(pool, set, &usage));
+            }
+        }
     }
-    let living = || {
-        survey
-            .entries
-            .iter()
-            .filter(|entry| !entry.life().is_dead())
-    };
-    findings.extend(living().filter_map(|entry| two_leases(survey, entry)));
-    let mut holders: BTreeMap<(IpAddr, Option<String>), Vec<&Entry>> = BTreeMap::new();
-    for entry in living().filter(|entry| entry.life() == Life::Alive) {
-        // One address on two bridges that the node does not route is no conflict.
-        let network = survey
-            .networks
-            .iter()
-            .find(|network| *network.list.name == entry.network);
-        let scope = network
-            .filter(|it| !it.is_routed())
-            .map(|it| it.gateway_link().unwrap_or(entry.network.clone()));
-        entry
-            .addresses()
-            .into_iter()
-            .for_each(|ip| holders.entry((ip, scope.clone())).or_default().push(entry));
+    for entry in living(survey) {
+        if let Some(finding) = several_leases(survey, entry) {
+            findings.push(finding);
+        }
     }
-    findings.extend(
-        holders
-            .iter()
-            .filter(|(_, all)| all.len() > 1)
-            .map(|((ip, _), all)| two_holders(*ip, all)),
-    );
-    if !nix::unistd::geteuid().is_root() {
-        return Ok(());
-    }
-    for network in survey.in_effect() {
-        findings.extend(
-            network
-                .store
-                .iter()
-                .filter_map(|store| host_local::check_writable(store).err())
-                .map(|error| Finding {
-                    check: "store-unwritable",
-                    what: format!(
-                        "The lease store of {} is full or read-only",
-                        network.list.name
-                    ),
-                    evidence: error.message,
-                    affected: new_pods(network),
-                    remedy: "free some space there, or mount it writable".into(),
-                    ..Finding::default()
-                }),
-        );
-    }
-    for entry in living()
-        .filter(|entry| entry.leases.len() < entry.addresses().len() && entry.link.is_some())
-    {
-        let Some((record, _)) = &entry.record else {
-            continue;
-        };
-        findings.extend(is_unleased(survey, record)?.then(|| Finding {
-            check: "lost-lease",
-            what: format!("The lease of {} is lost", entry.name()),
-            evidence: format!(
-                "it holds {}, and {} lacks a lease file for that",
-                listed(entry.addresses()),
-                entry.network
-            ),
-            affected: format!(
-                "{}, whose CHECK fails; only Cleat knows that the address is taken",
-                entry.name()
-            ),
-            ..Finding::repaired_by(|| host_local::restore_leases(&survey.node, &record.tag()))
-        }));
+    check_shared_addresses(survey, findings);
+    // Only root can write to a store, or take an attachment's lock.
+    if nix::unistd::geteuid().is_root() {
+        check_stores_writable(survey, findings);
+        check_lost_leases(survey, findings)?;
     }
     Ok(())
 }
 
-/// Looks again, since the pod's ADD may have run after the stores were read.
-fn is_unleased(survey: &Survey, record: &Record) -> Result<bool> {
-    let _lock = survey.node.lock_attachment(&record.tag())?;
-    Ok(host_local::lost_leases(&survey.node, &record.tag())?.is_some())
+/// The attachments that are not known to be dead.
+fn living(survey: &Survey) -> impl Iterator<Item = &Entry> {
+    let entries = survey.entries.iter();
+    entries.filter(|entry| !entry.life().is_dead())
 }
 
-fn nearly_full(
-    survey: &Survey,
-    pool: &Pool,
-    index: usize,
-    set: &RangeSet,
-) -> Option<Finding<'static>> {
-    let in_set = survey.entries.iter().flat_map(|entry| &entry.leases);
-    let lives: Vec<Life> = in_set
-        .filter(|held| held.pool == index && set.range_of(held.lease.ip).is_some())
-        .map(|held| held.life)
-        .collect();
-    let (used, capacity) = (
-        lives.iter().filter(|life| !life.is_dead()).count() as u128,
-        set.capacity(),
-    );
-    let doubtful = lives
-        .iter()
-        .filter(|life| matches!(life, Life::Unknown(_)))
-        .count();
-    let release = if doubtful > 0 {
-        "free the doubtful ones that `cleat gc` lists with `cleat release`, "
+/// The leases in one range set. Those of dead pods do not count, because ADD reclaims them.
+#[derive(Default)]
+struct Usage {
+    taken: u128,
+    /// How many of the taken ones have a holder that may or may not be alive.
+    doubtful: u128,
+}
+
+impl Usage {
+    fn of(survey: &Survey, pool_index: usize, set: &RangeSet) -> Usage {
+        let mut usage = Usage::default();
+        for held in survey.entries.iter().flat_map(|entry| &entry.leases) {
+            if held.pool != pool_index || set.range_of(held.lease.ip).is_none() {
+                continue;
+            }
+            match held.life {
+                Life::Alive => usage.taken += 1,
+                Life::Unknown(_) => {
+                    usage.taken += 1;
+                    usage.doubtful += 1;
+                }
+                Life::Dead(_) => {}
+            }
+        }
+        usage
+    }
+}
+
+fn range_full(pool: &Pool, set: &RangeSet, usage: &Usage) -> Finding<'static> {
+    let Usage { taken, doubtful } = *usage;
+    let capacity = set.capacity();
+    let state = if taken < capacity {
+        "nearly full"
     } else {
-        ""
+        "full"
     };
-    is_nearly_full(used, capacity).then(|| Finding {
+    let mut remedy = String::new();
+    if doubtful > 0 {
+        remedy += "free the doubtful ones that `cleat gc` lists with `cleat release`, ";
+    }
+    remedy += "widen the range, or run fewer pods here; `cleat ls` shows the holders";
+    Finding {
         check: "range-full",
-        what: format!(
-            "The range of {} is {}full",
-            pool.network,
-            if used < capacity { "nearly " } else { "" }
-        ),
+        what: format!("The range of {} is {state}", pool.network),
         evidence: format!(
-            "{used} of {capacity} addresses in {set:.200} are taken, {doubtful} of them by doubtful holders"
+            "{taken} of {capacity} addresses in {set:.LONGEST_QUOTE$} are taken, \
+             {doubtful} of them by doubtful holders"
         ),
         affected: "new pods, which get \"no IP addresses available\" once it is full".into(),
-        remedy: format!("{release}widen the range, or run fewer pods here; `cleat ls` shows the holders"),
+        remedy,
         ..Finding::default()
-    })
+    }
 }
 
-fn two_leases(survey: &Survey, entry: &Entry) -> Option<Finding<'static>> {
-    let sets = survey.pools[entry.leases.first()?.pool].sets.iter();
-    let leased = || entry.leases.iter().map(|held| held.lease.ip);
-    let in_set = |set: &RangeSet| {
-        leased()
-            .filter(|ip| set.range_of(*ip).is_some())
-            .collect::<Vec<_>>()
-    };
-    let doubled = sets.map(in_set).find(|leases| leases.len() > 1)?;
-    let is_held = |ip: &&IpAddr| match &entry.record {
-        Some((record, _)) => record.addresses.iter().any(|address| address.ip() == **ip),
-        None => entry
-            .leases
-            .iter()
-            .any(|held| held.lease.ip == **ip && !held.life.is_dead()),
-    };
-    let spare = doubled
+/// Reports an attachment that has more than one lease in one range set.
+fn several_leases(survey: &Survey, entry: &Entry) -> Option<Finding<'static>> {
+    let pool = survey.pools.get(entry.leases.first()?.pool)?;
+    let doubled = pool
+        .sets
         .iter()
-        .find(|ip| !is_held(ip))
-        .map_or("ADDRESS".into(), ToString::to_string);
+        .map(|set| leases_in_set(entry, set))
+        .find(|leases| leases.len() > 1)?;
+    let spare = match doubled.iter().find(|ip| !uses_address(entry, **ip)) {
+        Some(ip) => ip.to_string(),
+        None => "ADDRESS".into(),
+    };
     Some(Finding {
         check: "doubled-lease",
         what: format!(
@@ -176,15 +127,70 @@ fn two_leases(survey: &Survey, entry: &Entry) -> Option<Finding<'static>> {
     })
 }
 
-fn two_holders(ip: IpAddr, holders: &[&Entry]) -> Finding<'static> {
+fn leases_in_set(entry: &Entry, set: &RangeSet) -> Vec<IpAddr> {
+    let leased = entry.leases.iter().map(|held| held.lease.ip);
+    leased.filter(|ip| set.range_of(*ip).is_some()).collect()
+}
+
+/// The record decides. Without one, an address is in use unless its lease is dead.
+fn uses_address(entry: &Entry, ip: IpAddr) -> bool {
+    if let Some((record, _)) = &entry.record {
+        return record.addresses.iter().any(|address| address.ip() == ip);
+    }
+    let mut leases = entry.leases.iter();
+    leases.any(|held| held.lease.ip == ip && !held.life.is_dead())
+}
+
+/// Where an address must be unique.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Node,
+    /// One bridge or network that the node does not route. Another may have the same address.
+    Segment(String),
+}
+
+fn scope_of(survey: &Survey, entry: &Entry) -> Scope {
+    let mut networks = survey.networks.iter();
+    let Some(network) = networks.find(|network| *network.list.name == entry.network) else {
+        return Scope::Node;
+    };
+    if network.is_routed() {
+        return Scope::Node;
+    }
+    match network.gateway_link() {
+        Some(link) => Scope::Segment(link),
+        None => Scope::Segment(entry.network.clone()),
+    }
+}
+
+/// Reports each address that more than one live pod holds.
+fn check_shared_addresses(survey: &Survey, findings: &mut Findings) {
+    let mut holders_by_address: BTreeMap<(IpAddr, Scope), Vec<&Entry>> = BTreeMap::new();
+    for entry in &survey.entries {
+        if entry.life() != Life::Alive {
+            continue;
+        }
+        let scope = scope_of(survey, entry);
+        for ip in entry.addresses() {
+            let holders = holders_by_address.entry((ip, scope.clone())).or_default();
+            holders.push(entry);
+        }
+    }
+    for ((ip, _), holders) in holders_by_address {
+        if holders.len() > 1 {
+            findings.push(several_holders(ip, &holders));
+        }
+    }
+}
+
+fn several_holders(ip: IpAddr, holders: &[&Entry]) -> Finding<'static> {
+    let attachments = holders
+        .iter()
+        .map(|entry| format!("{} on {}", entry.name(), entry.network));
     Finding {
         check: "doubled-lease",
         what: format!("The address {ip} has more than one holder"),
-        evidence: listed(
-            holders
-                .iter()
-                .map(|entry| format!("{} on {}", entry.name(), entry.network)),
-        ),
+        evidence: listed(attachments),
         affected: format!(
             "{}, whose traffic may reach each other",
             names(holders.iter().copied())
@@ -192,4 +198,61 @@ fn two_holders(ip: IpAddr, holders: &[&Entry]) -> Finding<'static> {
         remedy: "delete all but one of those pods".into(),
         ..Finding::default()
     }
+}
+
+fn check_stores_writable(survey: &Survey, findings: &mut Findings) {
+    for network in survey.in_effect() {
+        let Some(store) = &network.store else {
+            continue;
+        };
+        if let Err(error) = host_local::check_writable(store) {
+            findings.push(Finding {
+                check: "store-unwritable",
+                what: format!(
+                    "The lease store of {} is full or read-only",
+                    network.list.name
+                ),
+                evidence: error.message,
+                affected: new_pods(network),
+                remedy: "free some space there, or mount it writable".into(),
+                ..Finding::default()
+            });
+        }
+    }
+}
+
+/// Reports the pods that hold an address for which the store has no lease.
+fn check_lost_leases<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
+    for entry in living(survey) {
+        let Some((record, _)) = &entry.record else {
+            continue;
+        };
+        let seems_lost = entry.link.is_some() && entry.leases.len() < entry.addresses().len();
+        if !seems_lost || !still_lacks_lease(survey, record)? {
+            continue;
+        }
+        findings.push(Finding {
+            check: "lost-lease",
+            what: format!("The lease of {} is lost", entry.name()),
+            evidence: format!(
+                "it holds {}, and {} lacks a lease file for that",
+                listed(entry.addresses()),
+                entry.network
+            ),
+            affected: format!(
+                "{}, whose CHECK fails; only Cleat knows that the address is taken",
+                entry.name()
+            ),
+            ..Finding::repaired_by(|| host_local::restore_leases(&survey.node, &record.tag()))
+        });
+    }
+    Ok(())
+}
+
+/// Looks again under the lock, because the pod's ADD may have run after the stores were read.
+fn still_lacks_lease(survey: &Survey, record: &Record) -> Result<bool> {
+    let tag = record.tag();
+    let _lock = survey.node.lock_attachment(&tag)?;
+    let lost = host_local::lost_leases(&survey.node, &tag)?;
+    Ok(lost.is_some())
 }

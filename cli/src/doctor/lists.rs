@@ -1,54 +1,47 @@
 //! Lists that a runtime cannot use, or passes over.
 
+use std::fs::{self, File};
 use std::path::Path;
 
-use cleat_cni::{Code, Error, IoContext, Result, json};
+use cleat_cni::{Code, IoContext, Result, json};
 use cleat_ipam::HostLocal;
 use cleat_plugins::settings::{self, Settings};
 use cleat_plugins::{Node, flannel};
 use serde_json::Value;
 
-use super::finding::new_pods;
-use super::{Finding, Findings, Severity};
+use super::affected::new_pods;
+use super::finding::{Finding, Findings, Severity};
 use crate::output::{listed, shell_word};
 use crate::survey::{Network, Stage, Survey};
 
+/// libcni reads these keys of a list only in this exact case, and refuses a null in them.
+const STRICT_KEYS: [&str; 5] = [
+    "name",
+    "plugins",
+    "cniVersion",
+    "cniVersions",
+    "disableCheck",
+];
+
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    findings.extend(
-        survey
-            .rejected
-            .iter()
-            .map(|(file, error)| unparsable(file, error.message.clone())),
-    );
+    for (file, error) in &survey.rejected {
+        findings.push(unparsable(file, error.message.clone()));
+    }
     if survey.networks.is_empty() && survey.rejected.is_empty() && survey.saw_lists() {
         findings.push(no_list(survey));
     }
-    if let Some(error) = Settings::for_node()
-        .err()
-        .filter(|_| std::fs::File::open(settings::FILE).is_ok())
-    {
-        findings.push(Finding {
-            check: "settings",
-            what: "The node's settings cannot be used, so every ADD fails".into(),
-            evidence: error.message,
-            affected: "every new pod".into(),
-            remedy: format!("correct {}, or remove it", settings::FILE),
-            ..Finding::default()
-        });
+    if let Some(finding) = unusable_settings() {
+        findings.push(finding);
     }
     for network in &survey.networks {
-        let start = std::fs::read(&network.file).on("read", &network.file)?;
-        findings.extend(
-            objection(network, &start).map(|objection| unparsable(&network.file, objection)),
-        );
-        match survey.shadowing(network) {
-            Some(first) => findings.push(shadowed(network, first)),
-            None => findings.extend(
-                network
-                    .stages
-                    .iter()
-                    .find_map(|stage| refused(survey, network, stage)),
-            ),
+        let contents = fs::read(&network.file).on("read", &network.file)?;
+        if let Some(objection) = libcni_objection(network, &contents) {
+            findings.push(unparsable(&network.file, objection));
+        }
+        if let Some(first) = survey.shadowing(network) {
+            findings.push(shadowed(network, first));
+        } else if let Some(finding) = first_refusal(survey, network) {
+            findings.push(finding);
         }
     }
     Ok(())
@@ -68,69 +61,89 @@ fn unparsable(file: &Path, evidence: String) -> Finding<'static> {
     }
 }
 
-/// What libcni refuses in a file that `cleat add` and the plugins would accept.
-fn objection(network: &Network, bytes: &[u8]) -> Option<String> {
-    if !bytes.trim_ascii_start().starts_with(b"{") {
-        return Some(
-            "a byte order mark at line 1 column 1; save the file as UTF-8 without one".into(),
-        );
-    }
-    let (config, is_list) = (&network.config, network.file.extension()? == "conflist");
-    match (is_list, json::get(config, "plugins")) {
-        (true, None) => {
-            return Some(
-                "it has no \"plugins\"; wrap the plugin in that list, or name the file .conf"
-                    .into(),
-            );
-        }
-        (false, Some(_)) => {
-            return Some("it has \"plugins\" but no \"type\"; name the file .conflist".into());
-        }
-        (false, None) => return None,
-        (true, Some(_)) => {}
-    }
-    [
-        "name",
-        "plugins",
-        "cniVersion",
-        "cniVersions",
-        "disableCheck",
-    ]
-    .into_iter()
-    .find_map(|key| match config.get(key) {
-        Some(Value::Null) => Some(format!("\"{key}\" is null; remove the key")),
-        None if json::get(config, key).is_some() => Some(format!(
-            "a list's own keys must be in the right case; write \"{key}\""
-        )),
-        _ => None,
-    })
-}
-
 fn no_list(survey: &Survey) -> Finding<'static> {
+    // Nomad and podman can attach pods without a file.
+    let severity = if survey.entries.is_empty() {
+        Severity::Problem
+    } else {
+        Severity::Note
+    };
+    let directories = listed(survey.directories.iter().map(|path| path.display()));
     Finding {
         check: "no-list",
-        // Nomad and podman can do without a file.
-        severity: if survey.entries.is_empty() {
-            Severity::Problem
-        } else {
-            Severity::Note
-        },
+        severity,
         what: "The node has no network list".into(),
-        evidence: format!(
-            "no .conflist, .conf or .json file in {}",
-            listed(survey.directories.iter().map(|it| it.display()))
-        ),
+        evidence: format!("no .conflist, .conf or .json file in {directories}"),
         affected: "every new pod of containerd or CRI-O: the network is not ready".into(),
-        remedy:
-            "start the network's DaemonSet, which writes one; or name the directory with --conf-dir"
-                .into(),
+        remedy: "start the network's DaemonSet, which writes one; \
+                 or name the directory with --conf-dir"
+            .into(),
         ..Finding::default()
     }
 }
 
+fn unusable_settings() -> Option<Finding<'static>> {
+    let Err(error) = Settings::for_node() else {
+        return None;
+    };
+    // A file that this user cannot open may still be good.
+    if File::open(settings::FILE).is_err() {
+        return None;
+    }
+    Some(Finding {
+        check: "settings",
+        what: "The node's settings cannot be used, so every ADD fails".into(),
+        evidence: error.message,
+        affected: "every new pod".into(),
+        remedy: format!("correct {}, or remove it", settings::FILE),
+        ..Finding::default()
+    })
+}
+
+/// Why libcni refuses a file that `cleat add` and the plugins would accept.
+fn libcni_objection(network: &Network, contents: &[u8]) -> Option<String> {
+    if !contents.trim_ascii_start().starts_with(b"{") {
+        return Some(
+            "a byte order mark at line 1 column 1; save the file as UTF-8 without one".into(),
+        );
+    }
+    let is_conflist = network.file.extension()? == "conflist";
+    let has_plugins = json::get(&network.config, "plugins").is_some();
+    if is_conflist && !has_plugins {
+        return Some(
+            "it has no \"plugins\"; wrap the plugin in that list, or name the file .conf".into(),
+        );
+    }
+    if !is_conflist && has_plugins {
+        return Some("it has \"plugins\" but no \"type\"; name the file .conflist".into());
+    }
+    if is_conflist {
+        return strict_key_objection(&network.config);
+    }
+    None
+}
+
+fn strict_key_objection(list: &Value) -> Option<String> {
+    for key in STRICT_KEYS {
+        let in_exact_case = list.get(key);
+        let in_any_case = json::get(list, key);
+        if in_exact_case == Some(&Value::Null) {
+            return Some(format!("\"{key}\" is null; remove the key"));
+        }
+        if in_exact_case.is_none() && in_any_case.is_some() {
+            return Some(format!(
+                "a list's own keys must be in the right case; write \"{key}\""
+            ));
+        }
+    }
+    None
+}
+
+/// The runtime takes the list `first` in place of `network`.
 fn shadowed(network: &Network, first: &Network) -> Finding<'static> {
-    let (file, winner) = (network.file.display(), first.file.display());
-    let rule = if first.list.name == network.list.name {
+    let file = network.file.display();
+    let winner = first.file.display();
+    let evidence = if first.list.name == network.list.name {
         format!(
             "both define the network {}, and the first by file name wins",
             first.list.name
@@ -138,67 +151,86 @@ fn shadowed(network: &Network, first: &Network) -> Finding<'static> {
     } else {
         "containerd and CRI-O use only the first list by file name".into()
     };
-    let spare = shell_word(format!("{file}.disabled"));
     Finding {
         check: "shadowed-list",
         what: format!("{winner} shadows {file}"),
-        evidence: rule,
+        evidence,
         affected: format!("new pods, which get the config in {winner}"),
         remedy: format!(
-            "take away the one that is not meant, such as: mv {} {spare}",
-            shell_word(&network.file)
+            "take away the one that is not meant, such as: mv {} {}",
+            shell_word(&network.file),
+            shell_word(format!("{file}.disabled"))
         ),
         ..Finding::default()
     }
 }
 
-fn refused(survey: &Survey, network: &Network, stage: &Stage) -> Option<Finding<'static>> {
-    let (error, file) = (
-        readiness(&survey.node, stage).err()?,
-        network.file.display(),
-    );
-    let (check, what, remedy) = match error.code {
-        Code::IO => return survey.look("whether the plugins are ready", Err(error)),
-        Code::NOT_READY | Code::TRY_AGAIN => (
-            "not-ready",
-            "is not ready",
-            "do as the evidence says".into(),
-        ),
-        _ => (
-            "list-config",
-            "refuses its config",
-            format!("correct {} in {file} as the evidence says", stage.key),
-        ),
-    };
-    Some(Finding {
-        check,
-        what: format!("The plugin {} of {file} {what}", stage.name),
-        evidence: error.message,
-        affected: new_pods(network),
-        remedy,
-        ..Finding::default()
-    })
+/// Reports the first plugin of the list that is not ready, or that refuses its config.
+fn first_refusal(survey: &Survey, network: &Network) -> Option<Finding<'static>> {
+    let file = network.file.display();
+    for stage in &network.stages {
+        let Err(error) = ask_status(&survey.node, stage) else {
+            continue;
+        };
+        match error.code {
+            Code::IO => {
+                survey.look::<()>("whether the plugins are ready", Err(error));
+            }
+            Code::NOT_READY | Code::TRY_AGAIN => {
+                return Some(Finding {
+                    check: "not-ready",
+                    what: format!("The plugin {} of {file} is not ready", stage.name),
+                    evidence: error.message,
+                    affected: new_pods(network),
+                    remedy: "do as the evidence says".into(),
+                    ..Finding::default()
+                });
+            }
+            _ => {
+                return Some(Finding {
+                    check: "list-config",
+                    what: format!("The plugin {} of {file} refuses its config", stage.name),
+                    evidence: error.message,
+                    affected: new_pods(network),
+                    remedy: format!("correct {} in {file} as the evidence says", stage.key),
+                    ..Finding::default()
+                });
+            }
+        }
+    }
+    None
 }
 
-/// Asks a plugin of the suite what STATUS would, but of itself alone: its delegates have stages of their own.
-fn readiness(node: &Node, stage: &Stage) -> Result<(), Error> {
-    // Another vendor's plugin may change the config before it calls one of ours.
-    let as_listed = stage
-        .caller
-        .as_deref()
-        .is_none_or(|caller| cleat_plugins::plugin(caller).is_some());
-    let Some(plugin) = cleat_plugins::plugin(&stage.name).filter(|_| as_listed) else {
+/// Does what STATUS would for one plugin of the suite. Its delegates are left out, because they
+/// have stages of their own.
+fn ask_status(node: &Node, stage: &Stage) -> Result<()> {
+    let Some(plugin) = cleat_plugins::plugin(&stage.name) else {
         return Ok(());
     };
+    // Another vendor's plugin may change the config before it calls one of ours.
+    if let Some(caller) = &stage.caller
+        && cleat_plugins::plugin(caller).is_none()
+    {
+        return Ok(());
+    }
     let mut call = stage.call.clone();
     Settings::default()
         .under(json::get(&call.config, settings::CONFIG_KEY))
-        .map_err(|it| it.within(settings::CONFIG_KEY))?;
-    match (plugin.name, call.config.as_object_mut()) {
-        ("flannel", _) => return flannel::delegated_config(&call).map(drop),
-        ("host-local", _) => return HostLocal::read_ahead(&call).map(drop),
-        ("bridge" | "ptp", Some(config)) => json::set(config, "ipam", Value::Null),
-        _ => {}
+        .map_err(|error| error.within(settings::CONFIG_KEY))?;
+    match plugin.name {
+        "flannel" => {
+            flannel::delegated_config(&call)?;
+        }
+        "host-local" => {
+            HostLocal::read_ahead(&call)?;
+        }
+        "bridge" | "ptp" => {
+            if let Some(config) = call.config.as_object_mut() {
+                json::set(config, "ipam", Value::Null);
+            }
+            (plugin.status)(node, &call)?;
+        }
+        _ => (plugin.status)(node, &call)?,
     }
-    (plugin.status)(node, &call)
+    Ok(())
 }

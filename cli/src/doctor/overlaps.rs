@@ -1,62 +1,51 @@
 //! Ranges that overlap another network's, or one of the node's routes.
 
+use std::net::IpAddr;
+
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::Range;
-use cleat_net::rtnl::Route;
+use cleat_net::rtnl::{Link, Route};
 
-use super::finding::all_pods;
-use super::{Finding, Findings};
+use super::affected::all_pods;
+use super::finding::{Finding, Findings};
 use crate::survey::{Network, Survey};
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    // A list that is shadowed today overlaps as soon as someone asks for it by name.
+    // Shadowed lists count too: one overlaps as soon as someone asks for it by name.
     for (index, network) in survey.networks.iter().enumerate() {
-        findings.extend(
-            survey.networks[..index]
-                .iter()
-                .filter_map(|earlier| between(earlier, network)),
-        );
+        for earlier in &survey.networks[..index] {
+            if let Some(finding) = range_overlap(earlier, network) {
+                findings.push(finding);
+            }
+        }
     }
     let routes = survey.node.rtnl()?.routes()?;
     for network in survey.in_use().filter(|network| network.is_routed()) {
-        let foreign = routes
-            .iter()
-            .filter(|route| route.table == Route::MAIN_TABLE && !is_for_pods(survey, route));
-        findings.extend(foreign.filter_map(|route| with_route(survey, network, route)));
+        for route in &routes {
+            if route.table != Route::MAIN_TABLE || leads_to_pods(survey, route) {
+                continue;
+            }
+            if let Some(finding) = route_overlap(survey, network, route) {
+                findings.push(finding);
+            }
+        }
     }
     Ok(())
 }
 
-fn between(first: &Network, second: &Network) -> Option<Finding<'static>> {
-    let same_link = first.gateway_link() == second.gateway_link();
-    // The node can route a subnet to one link only. On one link, networks may divide a subnet.
-    let span = |range: &Range| {
-        if same_link {
-            (range.start, range.end)
-        } else {
-            (range.subnet.ip(), range.subnet.last())
-        }
-    };
-    if first.list.name == second.list.name
-        || !(same_link || (first.is_routed() && second.is_routed()))
-    {
+fn range_overlap(first: &Network, second: &Network) -> Option<Finding<'static>> {
+    if first.list.name == second.list.name {
         return None;
     }
-    let mut all: Vec<(&Range, bool)> = first
-        .ranges()
-        .map(|it| (it, true))
-        .chain(second.ranges().map(|it| (it, false)))
-        .collect();
-    all.sort_by_key(|(range, _)| span(range));
-    let clash = |((low, a), (high, b)): &(&(&Range, bool), &(&Range, bool))| {
-        a != b && span(low).1 >= span(high).0
-    };
-    let (low, high) = all.iter().zip(all.iter().skip(1)).find(clash)?;
-    let (ours, theirs) = if low.1 {
-        (low.0, high.0)
+    // Networks on one link may divide a subnet. The node can route a subnet to one link only.
+    let extent = if first.gateway_link() == second.gateway_link() {
+        Extent::Range
+    } else if first.is_routed() && second.is_routed() {
+        Extent::Subnet
     } else {
-        (high.0, low.0)
+        return None;
     };
+    let (of_first, of_second) = overlapping_ranges(first, second, extent)?;
     Some(Finding {
         check: "range-overlap",
         what: format!(
@@ -65,9 +54,9 @@ fn between(first: &Network, second: &Network) -> Option<Finding<'static>> {
         ),
         evidence: format!(
             "{} in {}, and {} in {}",
-            ours.brief(),
+            of_first.brief(),
             first.file.display(),
-            theirs.brief(),
+            of_second.brief(),
             second.file.display()
         ),
         affected: "new pods on whichever of them is used second".into(),
@@ -76,32 +65,97 @@ fn between(first: &Network, second: &Network) -> Option<Finding<'static>> {
     })
 }
 
-/// Whether the route leads to some list's bridge, or to one pod.
-fn is_for_pods(survey: &Survey, route: &Route) -> bool {
-    survey.link_at(route.link).is_some_and(|link| {
-        (link.is_veth() && Cidr(route.destination).host_bits() == 0 && route.gateway.is_none())
-            || survey
-                .networks
-                .iter()
-                .any(|network| network.gateway_link().as_ref() == Some(&link.name))
-    })
+/// The addresses that a range must not share with another network.
+#[derive(Clone, Copy)]
+enum Extent {
+    /// Only those that it gives out.
+    Range,
+    /// Its whole subnet.
+    Subnet,
 }
 
-fn with_route(survey: &Survey, network: &Network, route: &Route) -> Option<Finding<'static>> {
-    let (to, link) = (
-        Cidr(route.destination),
-        survey
-            .link_at(route.link)
-            .filter(|link| link.name != "lo")?,
-    );
-    // A wider route, such as the default or the overlay's, yields to the pods'. A wider LAN loses its hosts.
-    let is_lan =
-        route.gateway.is_none() && route.source.is_some() == to.is_ipv4() && !link.is_tunnel();
-    let hits = |range: &&Range| {
-        let wider = to.prefix() < range.subnet.prefix();
-        to.ip() <= range.end && range.start <= to.last() && (!wider || (is_lan && to.prefix() > 0))
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    First,
+    Second,
+}
+
+/// The extent of one range, from its lowest address to its highest.
+struct Span<'a> {
+    low: IpAddr,
+    high: IpAddr,
+    range: &'a Range,
+    owner: Owner,
+}
+
+impl<'a> Span<'a> {
+    fn new(range: &'a Range, owner: Owner, extent: Extent) -> Span<'a> {
+        match extent {
+            Extent::Range => Span {
+                low: range.start,
+                high: range.end,
+                range,
+                owner,
+            },
+            Extent::Subnet => Span {
+                low: range.subnet.ip(),
+                high: range.subnet.last(),
+                range,
+                owner,
+            },
+        }
+    }
+}
+
+/// A range of the first network, and one of the second that overlaps it.
+fn overlapping_ranges<'a>(
+    first: &'a Network,
+    second: &'a Network,
+    extent: Extent,
+) -> Option<(&'a Range, &'a Range)> {
+    let mut spans = Vec::new();
+    for range in first.ranges() {
+        spans.push(Span::new(range, Owner::First, extent));
+    }
+    for range in second.ranges() {
+        spans.push(Span::new(range, Owner::Second, extent));
+    }
+    // Sorting puts overlapping spans side by side, so only neighbours are compared.
+    spans.sort_by_key(|span| (span.low, span.high));
+    for (lower, upper) in spans.iter().zip(spans.iter().skip(1)) {
+        if lower.owner != upper.owner && lower.high >= upper.low {
+            return match lower.owner {
+                Owner::First => Some((lower.range, upper.range)),
+                Owner::Second => Some((upper.range, lower.range)),
+            };
+        }
+    }
+    None
+}
+
+/// Whether the route leads to one pod, or to some list's bridge.
+fn leads_to_pods(survey: &Survey, route: &Route) -> bool {
+    let Some(link) = survey.link_at(route.link) else {
+        return false;
     };
-    let range = network.ranges().find(hits)?;
+    let is_host_route = Cidr(route.destination).host_bits() == 0;
+    if link.is_veth() && is_host_route && route.gateway.is_none() {
+        return true;
+    }
+    survey
+        .networks
+        .iter()
+        .any(|network| network.gateway_link().as_ref() == Some(&link.name))
+}
+
+fn route_overlap(survey: &Survey, network: &Network, route: &Route) -> Option<Finding<'static>> {
+    let link = survey.link_at(route.link)?;
+    if link.name == "lo" {
+        return None;
+    }
+    let range = network
+        .ranges()
+        .find(|range| conflicts(range, route, link))?;
     Some(Finding {
         check: "route-overlap",
         what: format!(
@@ -121,4 +175,28 @@ fn with_route(survey: &Survey, network: &Network, route: &Route) -> Option<Findi
         ),
         ..Finding::default()
     })
+}
+
+/// Whether the range and the route, which leaves by `link`, compete for some address.
+fn conflicts(range: &Range, route: &Route, link: &Link) -> bool {
+    let destination = Cidr(route.destination);
+    let overlaps = destination.ip() <= range.end && range.start <= destination.last();
+    if !overlaps {
+        return false;
+    }
+    if destination.prefix() >= range.subnet.prefix() {
+        return true;
+    }
+    // A wider route, such as the default or the overlay's, is meant to yield to the pods' route.
+    // But a wider LAN loses those of its hosts that lie in the range.
+    is_lan(route, link)
+}
+
+/// Whether this is the route that the kernel adds for an address on a local network.
+fn is_lan(route: &Route, link: &Link) -> bool {
+    let destination = Cidr(route.destination);
+    let is_default = destination.prefix() == 0;
+    // The kernel gives such a route a source address in IPv4, and none in IPv6.
+    let has_kernels_source = route.source.is_some() == destination.is_ipv4();
+    !is_default && route.gateway.is_none() && has_kernels_source && !link.is_tunnel()
 }

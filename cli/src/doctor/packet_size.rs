@@ -3,113 +3,187 @@
 use cleat_cni::Result;
 use cleat_net::rtnl::Link;
 
-use super::finding::{names, new_pods};
-use super::{Finding, Findings};
+use super::affected::{names, new_pods};
+use super::finding::{Finding, Findings};
 use crate::output::shell_word;
 use crate::survey::{Entry, Network, Survey};
 
 const DEFAULT_MTU: u32 = 1500;
-/// The inner Ethernet header, and the outer IPv4, UDP and vxlan ones.
+/// The size of the inner Ethernet header, and of the outer IPv4, UDP and vxlan headers.
 const VXLAN_HEADERS: u32 = 50;
-const LOSES: &str = "large packets, such as long DNS answers";
+const LOST_TRAFFIC: &str = "large packets, such as long DNS answers";
+
+/// A pod whose MTU is above that of a link on its way.
+struct OversizedPod<'a> {
+    pod: &'a Entry,
+    mtu: u32,
+    bottleneck: &'a Link,
+}
+
+/// The kind of link that is too small.
+#[derive(Clone, Copy)]
+enum Bottleneck {
+    Veth,
+    Overlay,
+}
+
+/// What gave a pod its MTU.
+#[derive(Clone, Copy)]
+enum MtuSource {
+    List,
+    /// Something that raised it later, such as the tuning plugin.
+    Other,
+}
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_use() {
-        let Some(wiring) = &network.wiring else {
+        if network.wiring.is_none() {
             continue;
-        };
+        }
         let overlays = survey.overlays_of(network)?;
-        findings.extend(
-            overlays
-                .iter()
-                .filter_map(|overlay| above_underlay(survey, overlay)),
-        );
-        let narrowest = overlays.into_iter().min_by_key(|overlay| overlay.mtu);
-        let (mut above_veth, mut above_overlay) = (Vec::new(), Vec::new());
-        for (pod, link) in survey
-            .pods_of(network)
-            .filter_map(|pod| Some((pod, pod.link.as_ref()?)))
-        {
-            let Some(inner) = survey.node.rtnl()?.far_end(link)? else {
-                continue;
-            };
-            if inner.mtu > link.mtu {
-                above_veth.push((pod, inner.mtu, link));
-            } else {
-                above_overlay.extend(
-                    narrowest
-                        .filter(|it| inner.mtu > it.mtu)
-                        .map(|it| (pod, inner.mtu, it)),
-                );
+        for overlay in &overlays {
+            if let Some(finding) = overlay_above_underlay(survey, overlay) {
+                findings.push(finding);
             }
         }
-        // flannel's comes with its ranges, from subnet.env.
-        let default = if network.has_plugin("flannel") && network.ipam.is_none() {
-            0
-        } else {
-            DEFAULT_MTU
-        };
-        let configured = wiring.keys.mtu().unwrap_or(default);
-        findings.extend(too_large(network, "its veth's", &above_veth, false));
-        match narrowest.filter(|overlay| configured > overlay.mtu) {
-            Some(overlay) if above_overlay.is_empty() => findings.push(Finding {
-                evidence: format!(
-                    "the list gives pods the MTU {configured}, and {} has {}",
-                    overlay.name, overlay.mtu
-                ),
-                affected: format!("{LOSES}, of {}", new_pods(network)),
-                ..too_large_for(network, "the overlay's", overlay, true)
-            }),
-            from_list => findings.extend(too_large(
-                network,
-                "the overlay's",
-                &above_overlay,
-                from_list.is_some(),
-            )),
-        }
+        let narrowest = overlays.into_iter().min_by_key(|overlay| overlay.mtu);
+        check_pods(survey, network, narrowest, findings)?;
     }
     Ok(())
 }
 
-/// Each of `pods` comes with its MTU and the link that is too small for it.
-fn too_large(
+/// Compares the MTU of each pod with those of its host link and of the narrowest overlay.
+fn check_pods(
+    survey: &Survey,
     network: &Network,
-    whose: &str,
-    pods: &[(&Entry, u32, &Link)],
-    from_list: bool,
+    overlay: Option<&Link>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let mut above_veth = Vec::new();
+    let mut above_overlay = Vec::new();
+    for pod in survey.pods_of(network) {
+        let Some(host_link) = &pod.link else {
+            continue;
+        };
+        let Some(pod_link) = survey.node.rtnl()?.far_end(host_link)? else {
+            continue;
+        };
+        if pod_link.mtu > host_link.mtu {
+            above_veth.push(OversizedPod {
+                pod,
+                mtu: pod_link.mtu,
+                bottleneck: host_link,
+            });
+        } else if let Some(overlay) = overlay
+            && pod_link.mtu > overlay.mtu
+        {
+            above_overlay.push(OversizedPod {
+                pod,
+                mtu: pod_link.mtu,
+                bottleneck: overlay,
+            });
+        }
+    }
+    if let Some(finding) = oversized_pods(network, &above_veth, Bottleneck::Veth, MtuSource::Other)
+    {
+        findings.push(finding);
+    }
+
+    let Some(overlay) = overlay else {
+        return Ok(());
+    };
+    let mut source = MtuSource::Other;
+    if let Some(mtu) = mtu_of_list(network)
+        && mtu > overlay.mtu
+    {
+        source = MtuSource::List;
+        if above_overlay.is_empty() {
+            findings.push(oversized_list(network, mtu, overlay));
+        }
+    }
+    if let Some(finding) = oversized_pods(network, &above_overlay, Bottleneck::Overlay, source) {
+        findings.push(finding);
+    }
+    Ok(())
+}
+
+/// The MTU that the list gives a new pod, if that is known.
+fn mtu_of_list(network: &Network) -> Option<u32> {
+    if let Some(mtu) = network.wiring.as_ref()?.keys.mtu() {
+        return Some(mtu);
+    }
+    // flannel's MTU comes from subnet.env, as its ranges do. Without them it is not known.
+    if network.has_plugin("flannel") && network.ipam.is_none() {
+        return None;
+    }
+    Some(DEFAULT_MTU)
+}
+
+/// One finding for all of `pods`, with the first as its evidence. It is `None` if there are none.
+fn oversized_pods(
+    network: &Network,
+    pods: &[OversizedPod],
+    kind: Bottleneck,
+    source: MtuSource,
 ) -> Option<Finding<'static>> {
-    let (first, mtu, link) = pods.first()?;
+    let first = pods.first()?;
+    let pod_names = names(pods.iter().map(|oversized| oversized.pod));
     Some(Finding {
+        check: "mtu",
+        what: summary(network, kind),
         evidence: format!(
-            "{} has the MTU {mtu}, and {} has {}",
-            first.name(),
-            link.name,
-            link.mtu
+            "{} has the MTU {}, and {} has {}",
+            first.pod.name(),
+            first.mtu,
+            first.bottleneck.name,
+            first.bottleneck.mtu
         ),
-        affected: format!("{LOSES}, of {}", names(pods.iter().map(|(pod, ..)| *pod))),
-        ..too_large_for(network, whose, link, from_list)
+        affected: format!("{LOST_TRAFFIC}, of {pod_names}"),
+        remedy: remedy(network, first.bottleneck.mtu, source),
+        ..Finding::default()
     })
 }
 
-fn too_large_for(network: &Network, whose: &str, link: &Link, from_list: bool) -> Finding<'static> {
-    let (file, mtu) = (network.file.display(), link.mtu);
-    let source = if from_list {
-        format!(r#"set "mtu": {mtu} in {file}"#)
-    } else {
-        format!("stop whatever raises it above {mtu}, such as the tuning plugin")
-    };
+/// No running pod is too large for the overlay, but the next one will be.
+fn oversized_list(network: &Network, mtu: u32, overlay: &Link) -> Finding<'static> {
     Finding {
         check: "mtu",
-        what: format!("A pod's MTU on {} is above {whose}", network.list.name),
-        remedy: format!("{source}; then recreate the pods"),
+        what: summary(network, Bottleneck::Overlay),
+        evidence: format!(
+            "the list gives pods the MTU {mtu}, and {} has {}",
+            overlay.name, overlay.mtu
+        ),
+        affected: format!("{LOST_TRAFFIC}, of {}", new_pods(network)),
+        remedy: remedy(network, overlay.mtu, MtuSource::List),
         ..Finding::default()
     }
 }
 
-fn above_underlay(survey: &Survey, overlay: &Link) -> Option<Finding<'static>> {
+fn summary(network: &Network, kind: Bottleneck) -> String {
+    let limit = match kind {
+        Bottleneck::Veth => "its veth's",
+        Bottleneck::Overlay => "the overlay's",
+    };
+    format!("A pod's MTU on {} is above {limit}", network.list.name)
+}
+
+fn remedy(network: &Network, largest_mtu: u32, source: MtuSource) -> String {
+    let change = match source {
+        MtuSource::List => format!("set \"mtu\": {largest_mtu} in {}", network.file.display()),
+        MtuSource::Other => {
+            format!("stop whatever raises it above {largest_mtu}, such as the tuning plugin")
+        }
+    };
+    format!("{change}; then recreate the pods")
+}
+
+fn overlay_above_underlay(survey: &Survey, overlay: &Link) -> Option<Finding<'static>> {
     let underlay = survey.link_at(overlay.underlay?)?;
-    let fitting = underlay.mtu.saturating_sub(VXLAN_HEADERS);
-    (overlay.mtu > fitting).then(|| Finding {
+    let largest_mtu = underlay.mtu.saturating_sub(VXLAN_HEADERS);
+    if overlay.mtu <= largest_mtu {
+        return None;
+    }
+    Some(Finding {
         check: "mtu",
         what: format!(
             "The overlay {} is too wide for {}",
@@ -119,9 +193,9 @@ fn above_underlay(survey: &Survey, overlay: &Link) -> Option<Finding<'static>> {
             "their MTUs are {} and {}, and vxlan adds {VXLAN_HEADERS} bytes",
             overlay.mtu, underlay.mtu
         ),
-        affected: format!("{LOSES}, between nodes"),
+        affected: format!("{LOST_TRAFFIC}, between nodes"),
         remedy: format!(
-            "ip link set {} mtu {fitting}, and give pods no more",
+            "ip link set {} mtu {largest_mtu}, and give pods no more",
             shell_word(&overlay.name)
         ),
         ..Finding::default()

@@ -1,228 +1,211 @@
-//! Plugin files that are missing, foreign or too old.
+//! Plugin files that are missing, broken, foreign or too old.
 
-use std::io::Write;
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::{Command, Output, Stdio};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use cleat_cni::{IoContext, Result, Version, exec, json, text};
+use cleat_cni::{IoContext, Result, exec, text};
 use cleat_plugins::{PLUGINS, suite};
-use wait_timeout::ChildExt;
 
-use super::finding::new_pods;
-use super::{Finding, Findings, spelling};
+use super::affected::new_pods;
+use super::finding::{Finding, Findings};
+use super::plugin_file::{self, THIS_RELEASE};
+use super::typo;
 use crate::output::{listed, shell_word};
 use crate::survey::{Network, Stage, Survey};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const DEFAULT_DIRECTORY: &str = "/opt/cni/bin";
+const PERMISSION_BITS: u32 = 0o777;
+const EXECUTE_BITS: u32 = 0o111;
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_effect() {
-        let mut foreign = Vec::new();
-        let runs_ours = |name: &str| {
-            let file = exec::find(name, &network.plugin_path);
-            cleat_plugins::plugin(name).is_some()
-                && file.is_none_or(|file| cleat_version(&file).is_some())
-        };
+        let mut foreign_files = Vec::new();
         for stage in &network.stages {
-            let in_suite = cleat_plugins::plugin(&stage.name).is_some();
-            match exec::find(&stage.name, &network.plugin_path) {
-                None if in_suite && stage.caller.as_deref().is_some_and(runs_ours) => {}
-                None => findings.push(missing(survey, network, stage)?),
-                Some(file) => {
-                    let fault = unfit(network, &file, in_suite)?;
-                    foreign.extend(
-                        (fault.is_none() && in_suite && !runs_ours(&stage.name)).then_some(file),
-                    );
-                    findings.extend(fault);
+            let Some(file) = exec::find(&stage.name, &network.plugin_path) else {
+                if !runs_inside_caller(network, stage) {
+                    findings.push(missing(survey, network, stage)?);
                 }
+                continue;
+            };
+            if let Some(finding) = unfit(network, stage, &file)? {
+                findings.push(finding);
+            } else if is_in_suite(&stage.name) && plugin_file::cleat_release(&file).is_none() {
+                foreign_files.push(file);
             }
         }
-        if let Some(first) = foreign.first() {
-            let banner = ask(first, None)
-                .map(|output| text::decode(&output.stderr))
-                .unwrap_or_default();
-            findings.push(Finding {
-                check: "foreign-plugin",
-                what: format!(
-                    "Not Cleat's: {}",
-                    listed(foreign.iter().map(|file| file.display()))
-                ),
-                evidence: format!(
-                    "{} calls itself {}",
-                    first.display(),
-                    text::quoted(banner.lines().next().unwrap_or_default())
-                ),
-                affected: format!(
-                    "{}, for which Cleat's guarantees do not hold",
-                    new_pods(network)
-                ),
-                remedy: install(first.parent()),
-                ..Finding::default()
-            });
+        if let Some(finding) = foreign(network, &foreign_files) {
+            findings.push(finding);
         }
     }
     Ok(())
 }
 
-fn install(directory: Option<&Path>) -> String {
-    format!(
-        "cleat install {}",
-        shell_word(directory.unwrap_or("/opt/cni/bin".as_ref()))
-    )
+/// Whether Cleat has a plugin of this name.
+fn is_in_suite(name: &str) -> bool {
+    cleat_plugins::plugin(name).is_some()
 }
 
-fn missing<'a>(survey: &'a Survey, network: &'a Network, stage: &'a Stage) -> Result<Finding<'a>> {
-    let (name, path) = (&stage.name, &network.plugin_path);
-    for directory in path {
-        directory
-            .join("bridge")
-            .try_exists()
-            .on("look into", directory)?;
-    }
-    let sibling = network
-        .stages
-        .iter()
-        .find_map(|stage| exec::find(&stage.name, path));
-    let home = sibling
-        .as_deref()
-        .and_then(Path::parent)
-        .or(path.first().map(|it| &**it))
-        .map(Path::to_owned);
-    let remedy = match (
-        cleat_plugins::plugin(name),
-        spelling::meant(name, PLUGINS.map(|plugin| plugin.name)),
-    ) {
-        (Some(_), _) => install(home.as_deref()),
-        (None, Some(meant)) => {
-            format!("did you mean \"{meant}\"? If not, install the plugin from its vendor")
-        }
-        (None, None) => "install it from its vendor, or take it out of the list".into(),
+/// Whether the stage needs no file, because one of Cleat's plugins runs it in its own process.
+fn runs_inside_caller(network: &Network, stage: &Stage) -> bool {
+    let Some(caller) = &stage.caller else {
+        return false;
     };
-    let home = home.filter(|home| home.is_dir() && cleat_plugins::plugin(name).is_some());
-    Ok(Finding {
-        check: "missing-plugin",
-        what: format!("The plugin {} is missing", text::quoted(name)),
-        evidence: format!(
-            "{} of {} needs it, and it is not in {}",
-            stage.key,
-            network.file.display(),
-            listed(path.iter().map(|directory| directory.display()))
+    if !is_in_suite(&stage.name) || !is_in_suite(caller) {
+        return false;
+    }
+    match exec::find(caller, &network.plugin_path) {
+        Some(file) => plugin_file::cleat_release(&file).is_some(),
+        // The caller's own stage answers for its missing file.
+        None => true,
+    }
+}
+
+fn install_command(directory: Option<&Path>) -> String {
+    let directory = directory.unwrap_or(Path::new(DEFAULT_DIRECTORY));
+    format!("cleat install {}", shell_word(directory))
+}
+
+/// Reports the files that have the name of a plugin of the suite, and are another vendor's.
+fn foreign(network: &Network, files: &[PathBuf]) -> Option<Finding<'static>> {
+    let first = files.first()?;
+    let banner = plugin_file::banner(first).unwrap_or_default();
+    let paths = listed(files.iter().map(|file| file.display()));
+    Some(Finding {
+        check: "foreign-plugin",
+        what: format!("Not Cleat's: {paths}"),
+        evidence: format!("{} calls itself {}", first.display(), text::quoted(&banner)),
+        affected: format!(
+            "{}, for which Cleat's guarantees do not hold",
+            new_pods(network)
         ),
-        affected: format!("{}; DEL fails too", new_pods(network)),
-        remedy,
-        ..home
-            .map(|home| Finding::repaired_by(move || suite::restore(&survey.node, &home, name)))
-            .unwrap_or_default()
+        remedy: install_command(first.parent()),
+        ..Finding::default()
     })
 }
 
-/// Why a file that is there cannot serve the list.
-fn unfit(network: &Network, file: &Path, in_suite: bool) -> Result<Option<Finding<'static>>> {
-    let (version, ours) = (network.list.version, env!("CARGO_PKG_VERSION"));
-    let replace = if in_suite {
-        install(file.parent())
-    } else {
-        "install a newer release from its vendor".into()
-    };
-    let fault = |check, what: &str, evidence: String, remedy: String| {
-        let (what, affected) = (
-            format!("The plugin {} {what}", file.display()),
-            new_pods(network),
-        );
-        Ok(Some(Finding {
-            check,
-            what,
-            evidence,
-            affected,
-            remedy,
-            ..Finding::default()
-        }))
-    };
-    let mode = file.metadata().on("read", file)?.permissions().mode() & 0o777;
-    if mode & 0o111 == 0 {
-        return fault(
-            "broken-plugin",
-            "cannot be run",
-            format!("its mode is {mode:o}"),
-            format!("chmod 755 {}", shell_word(file)),
-        );
+fn missing<'a>(survey: &'a Survey, network: &Network, stage: &'a Stage) -> Result<Finding<'a>> {
+    let name = &stage.name;
+    // A plugin is not known to be missing if one of the directories cannot be searched.
+    for directory in &network.plugin_path {
+        let any_plugin = directory.join("bridge");
+        any_plugin.try_exists().on("look into", directory)?;
     }
-    std::fs::File::open(file).on("read", file)?;
+    let directory = directory_for_plugins(network);
+    let remedy = if is_in_suite(name) {
+        install_command(directory.as_deref())
+    } else if let Some(meant) = typo::meant(name, PLUGINS.map(|plugin| plugin.name)) {
+        format!("did you mean \"{meant}\"? If not, install the plugin from its vendor")
+    } else {
+        "install it from its vendor, or take it out of the list".into()
+    };
+    let searched = listed(network.plugin_path.iter().map(|path| path.display()));
+    let mut finding = Finding {
+        check: "missing-plugin",
+        what: format!("The plugin {} is missing", text::quoted(name)),
+        evidence: format!(
+            "{} of {} needs it, and it is not in {searched}",
+            stage.key,
+            network.file.display()
+        ),
+        affected: format!("{}; DEL fails too", new_pods(network)),
+        remedy,
+        ..Finding::default()
+    };
+    if let Some(directory) = directory
+        && directory.is_dir()
+        && is_in_suite(name)
+    {
+        let restore = move || suite::restore(&survey.node, &directory, name);
+        finding.repair = Some(Box::new(restore));
+    }
+    Ok(finding)
+}
+
+/// Where a missing plugin belongs: beside the list's other plugins, or else first on the path.
+fn directory_for_plugins(network: &Network) -> Option<PathBuf> {
+    let mut stages = network.stages.iter();
+    let sibling = stages.find_map(|stage| exec::find(&stage.name, &network.plugin_path));
+    if let Some(sibling) = sibling
+        && let Some(directory) = sibling.parent()
+    {
+        return Some(directory.to_owned());
+    }
+    network.plugin_path.first().cloned()
+}
+
+/// Reports a file that is there, but cannot serve the list.
+fn unfit(network: &Network, stage: &Stage, file: &Path) -> Result<Option<Finding<'static>>> {
+    let path = file.display();
+    let mode = file.metadata().on("read", file)?.permissions().mode() & PERMISSION_BITS;
+    if mode & EXECUTE_BITS == 0 {
+        return Ok(Some(Finding {
+            check: "broken-plugin",
+            what: format!("The plugin {path} cannot be run"),
+            evidence: format!("its mode is {mode:o}"),
+            affected: new_pods(network),
+            remedy: format!("chmod 755 {}", shell_word(file)),
+            ..Finding::default()
+        }));
+    }
+    // A file that this user cannot read is not judged.
+    File::open(file).on("read", file)?;
     if suite::is_this_build(file) {
         return Ok(None);
     }
-    let answer = ask(file, Some("VERSION"))
-        .and_then(|output| json::parse(&text::decode(&output.stdout)).ok());
-    let spoken: Option<Vec<String>> =
-        answer.and_then(|answer| json::typed(json::get(&answer, "supportedVersions")?).ok());
-    let numbers = |version: &str| {
-        version
-            .split('.')
-            .map(|part| part.parse().unwrap_or(0))
-            .collect::<Vec<u64>>()
+    Ok(needs_replacing(network, stage, file))
+}
+
+/// Runs a file that is not this build, and reports it if it does not answer or is too old.
+fn needs_replacing(network: &Network, stage: &Stage, file: &Path) -> Option<Finding<'static>> {
+    let path = file.display();
+    let remedy = if is_in_suite(&stage.name) {
+        install_command(file.parent())
+    } else {
+        "install a newer release from its vendor".into()
     };
-    match (spoken, in_suite.then(|| cleat_version(file)).flatten()) {
-        (None, _) => fault(
-            "broken-plugin",
-            "does not work",
-            "it gives no answer to VERSION".into(),
-            replace,
-        ),
-        (Some(spoken), _) if !spoken.iter().any(|it| it == version.as_str()) => {
-            let evidence = format!(
-                "{} has cniVersion {version}, and it speaks {}",
+    let advice = Finding {
+        affected: new_pods(network),
+        remedy,
+        ..Finding::default()
+    };
+    let Some(supported) = plugin_file::supported_versions(file) else {
+        return Some(Finding {
+            check: "broken-plugin",
+            what: format!("The plugin {path} does not work"),
+            evidence: "it gives no answer to VERSION".into(),
+            ..advice
+        });
+    };
+    let needed = network.list.version;
+    if !supported.iter().any(|version| version == needed.as_str()) {
+        return Some(Finding {
+            check: "old-plugin",
+            what: format!("The plugin {path} is too old for its list"),
+            evidence: format!(
+                "{} has cniVersion {needed}, and it speaks {}",
                 network.file.display(),
-                spoken.join(", ")
-            );
-            fault("old-plugin", "is too old for its list", evidence, replace)
-        }
-        (_, Some(theirs)) if numbers(&theirs) < numbers(ours) => fault(
-            "old-plugin",
-            "is from an older Cleat",
-            format!("it is {theirs}, and this command is {ours}"),
-            replace,
-        ),
-        _ => Ok(None),
+                supported.join(", ")
+            ),
+            ..advice
+        });
     }
+    if is_in_suite(&stage.name)
+        && let Some(release) = plugin_file::cleat_release(file)
+        && release_numbers(&release) < release_numbers(THIS_RELEASE)
+    {
+        return Some(Finding {
+            check: "old-plugin",
+            what: format!("The plugin {path} is from an older Cleat"),
+            evidence: format!("it is {release}, and this command is {THIS_RELEASE}"),
+            ..advice
+        });
+    }
+    None
 }
 
-fn cleat_version(file: &Path) -> Option<String> {
-    if suite::is_this_build(file) {
-        return Some(env!("CARGO_PKG_VERSION").into());
-    }
-    Some(
-        text::decode(&ask(file, None)?.stderr)
-            .lines()
-            .next()?
-            .split_once("+cleat.")?
-            .1
-            .into(),
-    )
-}
-
-/// Runs a plugin with no `CNI_PATH`, so that it restores nothing, and ends it if it hangs.
-fn ask(file: &Path, verb: Option<&str>) -> Option<Output> {
-    let mut command = Command::new(file);
-    command
-        .env_remove("CNI_PATH")
-        .env_remove("CNI_COMMAND")
-        .envs(verb.map(|verb| ("CNI_COMMAND", verb)));
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .ok()?;
-    // A plugin may exit without reading.
-    let _ = write!(
-        child.stdin.take()?,
-        r#"{{"cniVersion":"{}"}}"#,
-        Version::V1_0_0
-    );
-    if child.wait_timeout(PATIENCE).ok()?.is_none() {
-        return child.kill().and_then(|()| child.wait()).ok().and(None);
-    }
-    child.wait_with_output().ok()
+/// The parts of a release such as `0.1.0`, for comparing. A part that is no number counts as zero.
+fn release_numbers(release: &str) -> Vec<u64> {
+    let parts = release.split('.');
+    parts.map(|part| part.parse().unwrap_or(0)).collect()
 }

@@ -1,4 +1,5 @@
-//! Live pods' rules that are lost, or that are in a backend which the node's other tools cannot see.
+//! Live pods' rules that are lost, or that are in a backend which the node's other tools cannot
+//! see.
 
 use cleat_cni::Result;
 use cleat_plugins::Node;
@@ -6,78 +7,107 @@ use cleat_plugins::attachment::{Record, Tag};
 use cleat_plugins::rules::{self, Backend, need};
 use cleat_plugins::settings::{self, Settings};
 
-use super::finding::names;
-use super::{Finding, Findings};
+use super::affected::names;
+use super::finding::{Finding, Findings};
 use crate::output::{counted, listed};
-use crate::survey::{Network, Survey};
+use crate::survey::{Entry, Network, Stage, Survey};
+
+/// A pod, and one of its rules that the firewall lacks.
+struct LostRule<'a> {
+    pod: &'a Entry,
+    rule: String,
+}
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    let (node, mut lost) = (&survey.node, Vec::new());
-    for entry in &survey.entries {
-        let Some((record, _)) = entry.record.as_ref().filter(|(_, life)| !life.is_dead()) else {
+    check_lost_rules(survey, findings)?;
+    check_backend(survey, findings)
+}
+
+fn check_lost_rules<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
+    let node = &survey.node;
+    let mut lost = Vec::new();
+    for pod in &survey.entries {
+        let Some((record, life)) = &pod.record else {
             continue;
         };
-        lost.extend(missing(node, &record.tag())?.map(|rule| (entry, rule)));
+        if life.is_dead() {
+            continue;
+        }
+        if let Some(rule) = missing_rule(node, &record.tag())? {
+            lost.push(LostRule { pod, rule });
+        }
     }
-    if let Some((first, rule)) = lost.first() {
-        let pods = counted(lost.len(), "running pod");
-        findings.push(Finding {
-            check: "lost-rules",
-            what: format!("The firewall has lost rules of {pods}"),
-            evidence: format!("for {}, {rule} is missing", first.name()),
-            affected: format!(
-                "the host ports and outgoing traffic of {}",
-                names(lost.iter().map(|(entry, _)| *entry))
-            ),
-            ..Finding::repaired_by(move || {
-                rules::restore_all(node)
-                    .map(|()| node.repaired(format!("put back the lost rules of {pods}")))
-            })
-        });
-    }
-    let undecided: Vec<&Network> = survey
-        .in_effect()
-        .filter(|network| takes_default_backend(network))
-        .collect();
-    if let Some(reason) = (!undecided.is_empty())
-        .then(need::for_iptables)
-        .transpose()?
-        .flatten()
-    {
-        findings.push(Finding {
-            check: "needs-iptables",
-            what: "The node needs the iptables backend, and Cleat uses nftables".into(),
-            evidence: reason,
-            affected: format!(
-                "the masquerading and host ports of {}",
-                listed(undecided.iter().map(|it| &it.list.name))
-            ),
-            remedy: format!(
-                r#"run `cleat install` again, or put {{"backend": "iptables"}} in {}; new pods then get it"#,
-                settings::FILE
-            ),
-            ..Finding::default()
-        });
-    }
+    let Some(first) = lost.first() else {
+        return Ok(());
+    };
+    let pods = counted(lost.len(), "running pod");
+    findings.push(Finding {
+        check: "lost-rules",
+        what: format!("The firewall has lost rules of {pods}"),
+        evidence: format!("for {}, {} is missing", first.pod.name(), first.rule),
+        affected: format!(
+            "the host ports and outgoing traffic of {}",
+            names(lost.iter().map(|lost| lost.pod))
+        ),
+        ..Finding::repaired_by(move || {
+            rules::restore_all(node)?;
+            node.repaired(format!("put back the lost rules of {pods}"));
+            Ok(())
+        })
+    });
     Ok(())
 }
 
-/// Under the attachment's lock, since a record is written before its rules.
-fn missing(node: &Node, tag: &Tag) -> Result<Option<String>> {
+/// Takes the attachment's lock, because an ADD writes the record before the rules.
+fn missing_rule(node: &Node, tag: &Tag) -> Result<Option<String>> {
     let _lock = node.lock_attachment(tag)?;
-    Record::load(node, tag)?.map_or(Ok(None), |record| rules::missing(node, &record))
+    match Record::load(node, tag)? {
+        Some(record) => rules::missing(node, &record),
+        None => Ok(None),
+    }
 }
 
-/// Whether the network has NAT rules for which nobody has chosen a backend.
-fn takes_default_backend(network: &Network) -> bool {
-    network.stages.iter().any(|stage| {
-        let key = match (&*stage.name, &network.wiring) {
-            ("portmap", _) => "backend",
-            ("bridge" | "ptp", Some(wiring)) if wiring.keys.ip_masq => "ipMasqBackend",
-            _ => return false,
-        };
-        stage.call.nested::<Backend>(&[key]) == Ok(None)
-            && Settings::for_config(&stage.call.config)
-                .is_ok_and(|settings| settings.backend.is_none())
-    })
+/// Reports the networks that default to nftables on a node that needs iptables.
+fn check_backend(survey: &Survey, findings: &mut Findings) -> Result<()> {
+    let mut on_default = Vec::new();
+    for network in survey.in_effect() {
+        let mut stages = network.stages.iter();
+        if stages.any(|stage| takes_default_backend(network, stage)) {
+            on_default.push(&network.list.name);
+        }
+    }
+    if on_default.is_empty() {
+        return Ok(());
+    }
+    let Some(reason) = need::for_iptables()? else {
+        return Ok(());
+    };
+    findings.push(Finding {
+        check: "needs-iptables",
+        what: "The node needs the iptables backend, and Cleat uses nftables".into(),
+        evidence: reason,
+        affected: format!("the masquerading and host ports of {}", listed(on_default)),
+        remedy: format!(
+            "run `cleat install` again, or put {{\"backend\": \"iptables\"}} in {}; \
+             new pods then get it",
+            settings::FILE
+        ),
+        ..Finding::default()
+    });
+    Ok(())
+}
+
+/// Whether the stage writes NAT rules for which nobody has chosen a backend.
+fn takes_default_backend(network: &Network, stage: &Stage) -> bool {
+    let wiring = network.wiring.as_ref();
+    let masquerades = wiring.is_some_and(|wiring| wiring.keys.ip_masq);
+    let backend_key = match stage.name.as_str() {
+        "portmap" => "backend",
+        "bridge" | "ptp" if masquerades => "ipMasqBackend",
+        _ => return false,
+    };
+    if stage.call.nested::<Backend>(&[backend_key]) != Ok(None) {
+        return false;
+    }
+    Settings::for_config(&stage.call.config).is_ok_and(|settings| settings.backend.is_none())
 }

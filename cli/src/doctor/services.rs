@@ -1,54 +1,51 @@
-//! Bridges behind which a service address, such as the cluster's DNS, works for some pods and not for others.
+//! Bridges behind which a service address, such as the cluster's DNS, works for some pods and
+//! not for others.
 
 use cleat_cni::Result;
 use cleat_net::nft::{Table, TableFamily};
 use cleat_net::rtnl::Link;
 use cleat_net::{Family, iptables, sysctl};
 
-use super::finding::{all_pods, names};
-use super::{Finding, Findings, Severity};
-use crate::output::shell_word;
+use super::affected::{all_pods, names};
+use super::finding::{FIX_COMMAND, Finding, Findings, Severity};
+use crate::output::{listed, shell_word};
 use crate::survey::{Chooser, Entry, Network, Survey};
+
+/// A pod, and its port on the bridge.
+struct PodPort<'a> {
+    pod: &'a Entry,
+    port: &'a Link,
+}
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_use().filter(|network| network.is_routed()) {
-        let Some((keys, bridge)) = network
-            .bridge()
-            .and_then(|keys| Some((keys, survey.link(keys.name())?)))
-        else {
+        let Some(keys) = network.bridge() else {
             continue;
         };
-        let in_cluster = network.has_plugin("flannel")
-            || (network.chooser == Chooser::FirstFile && has_kube_proxy(survey)?);
-        // podman gives its container's name as both the pod's and the namespace's.
-        let is_kubernetes = |pod: &Entry| {
-            pod.pod
-                .as_deref()
-                .and_then(|it| it.split_once('/'))
-                .is_some_and(|(a, b)| a != b)
+        let Some(bridge) = survey.link(keys.name()) else {
+            continue;
         };
-        let has_services = in_cluster || survey.pods_of(network).any(is_kubernetes);
+        let in_cluster = is_in_cluster(survey, network)?;
+        let has_services = in_cluster || survey.pods_of(network).any(is_kubernetes_pod);
         if has_services {
-            findings.extend(
-                Family::BOTH
-                    .into_iter()
-                    .find_map(|family| skips_nat(survey, network, bridge, family)),
-            );
+            for family in Family::BOTH {
+                if let Some(finding) = skips_nat(survey, network, bridge, family) {
+                    findings.push(finding);
+                    break;
+                }
+            }
         }
-        let lacks_hairpin = |pod: &&Entry| {
-            pod.link.as_ref().is_some_and(|port| {
-                port.master == Some(bridge.index) && !port.hairpin && port.forwarding
-            })
-        };
-        let pods: Vec<&Entry> = survey.pods_of(network).filter(lacks_hairpin).collect();
-        if pods.is_empty() || bridge.promiscuous || !(has_services || keys.hairpin_mode) {
+
+        let needs_hairpin = (has_services || keys.hairpin_mode) && !bridge.promiscuous;
+        let ports = ports_without_hairpin(survey, network, bridge);
+        if !needs_hairpin || ports.is_empty() {
             continue;
         }
-        let mut finding = hairpin_off(network, &pods);
+        let mut finding = hairpin_off(network, &ports);
         if keys.hairpin_mode {
-            let Finding { remedy, repair, .. } =
-                Finding::repaired_by(move || turn_hairpin_on(survey, &pods));
-            (finding.remedy, finding.repair) = (remedy, repair);
+            // The list asks for hairpin, so Cleat may turn it back on.
+            finding.remedy = FIX_COMMAND.into();
+            finding.repair = Some(Box::new(move || turn_hairpin_on(survey, &ports)));
         } else if !in_cluster {
             finding.severity = Severity::Note;
         }
@@ -57,74 +54,125 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     Ok(())
 }
 
-fn has_kube_proxy(survey: &Survey) -> Result<bool> {
-    let nft = survey.node.nft()?;
-    Family::BOTH.into_iter().try_fold(false, |found, family| {
-        Ok(found
-            || nft.has_table(Table {
-                family: TableFamily::Ip(family),
-                name: "kube-proxy",
-            })?
-            || !iptables::flavours_with_chain(nft, family, "nat", "KUBE-SERVICES")?.is_empty())
-    })
+/// Whether the network is the pod network of a Kubernetes cluster.
+fn is_in_cluster(survey: &Survey, network: &Network) -> Result<bool> {
+    if network.has_plugin("flannel") {
+        return Ok(true);
+    }
+    if network.chooser != Chooser::FirstFile {
+        return Ok(false);
+    }
+    has_kube_proxy(survey)
 }
 
-/// The reply from a pod on the same bridge must meet NAT, to get the service's address back.
+fn has_kube_proxy(survey: &Survey) -> Result<bool> {
+    let nft = survey.node.nft()?;
+    for family in Family::BOTH {
+        let native_table = Table {
+            family: TableFamily::Ip(family),
+            name: "kube-proxy",
+        };
+        if nft.has_table(native_table)? {
+            return Ok(true);
+        }
+        let flavours = iptables::flavours_with_chain(nft, family, "nat", "KUBE-SERVICES")?;
+        if !flavours.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn is_kubernetes_pod(entry: &Entry) -> bool {
+    let Some(pod) = &entry.pod else {
+        return false;
+    };
+    let Some((namespace, name)) = pod.split_once('/') else {
+        return false;
+    };
+    // podman gives its container's name as both the pod's and the namespace's.
+    namespace != name
+}
+
+fn uses_family(survey: &Survey, network: &Network, family: Family) -> bool {
+    let mut addresses = survey.pods_of(network).flat_map(Entry::addresses);
+    let mut ranges = network.ranges();
+    addresses.any(|ip| Family::of(ip) == family)
+        || ranges.any(|range| Family::of(range.start) == family)
+}
+
+/// Reports a bridge whose traffic bypasses netfilter. A reply from a pod on the same bridge must
+/// pass through NAT, to get the service's address back.
 fn skips_nat(
     survey: &Survey,
     network: &Network,
     bridge: &Link,
     family: Family,
 ) -> Option<Finding<'static>> {
-    let pods = survey.pods_of(network).flat_map(|pod| pod.addresses());
-    pods.chain(network.ranges().map(|range| range.start))
-        .find(|ip| Family::of(*ip) == family)?;
+    if !uses_family(survey, network, family) {
+        return None;
+    }
     let tables = family.pick("iptables", "ip6tables");
-    let name = format!("bridge/bridge-nf-call-{tables}");
-    let turn_on = format!("sysctl -w {}=1", sysctl::dotted(&name));
-    let (check, evidence, remedy) = match sysctl::read(&name).ok().as_deref() {
-        None => (
-            "br-netfilter",
-            "br_netfilter is not loaded: /proc/sys/net/bridge has no settings".into(),
-            format!(
-                "modprobe br_netfilter && {turn_on}; keep it in /etc/modules-load.d and /etc/sysctl.d"
-            ),
-        ),
-        Some("0") if !family.pick(bridge.calls_iptables, bridge.calls_ip6tables) => (
-            "bridge-nf-call",
-            format!(
-                "{} is 0, and so is the bridge's own nf_call_{tables}",
-                sysctl::dotted(&name)
-            ),
-            format!(
-                "{turn_on}, and keep it in /etc/sysctl.d; FORWARD must then accept the pods' traffic"
-            ),
-        ),
-        Some(_) => return None,
-    };
-    Some(Finding {
-        check,
+    let setting = format!("bridge/bridge-nf-call-{tables}");
+    let dotted = sysctl::dotted(&setting);
+    let description = Finding {
         what: format!("Traffic between the pods on {} skips NAT", bridge.name),
-        evidence,
         affected: format!(
             "calls to a service, such as DNS, whose pod is on this node, from {}",
             all_pods(survey, network)
         ),
-        remedy,
         ..Finding::default()
+    };
+    let Ok(value) = sysctl::read(&setting) else {
+        return Some(Finding {
+            check: "br-netfilter",
+            evidence: "br_netfilter is not loaded: /proc/sys/net/bridge has no settings".into(),
+            remedy: format!(
+                "modprobe br_netfilter && sysctl -w {dotted}=1; \
+                 keep it in /etc/modules-load.d and /etc/sysctl.d"
+            ),
+            ..description
+        });
+    };
+    let is_on_for_bridge = family.pick(bridge.calls_iptables, bridge.calls_ip6tables);
+    if value != "0" || is_on_for_bridge {
+        return None;
+    }
+    Some(Finding {
+        check: "bridge-nf-call",
+        evidence: format!("{dotted} is 0, and so is the bridge's own nf_call_{tables}"),
+        remedy: format!(
+            "sysctl -w {dotted}=1, and keep it in /etc/sysctl.d; \
+             FORWARD must then accept the pods' traffic"
+        ),
+        ..description
     })
 }
 
-fn hairpin_off(network: &Network, pods: &[&Entry]) -> Finding<'static> {
-    let ports = || {
-        pods.iter()
-            .filter_map(|pod| pod.link.as_ref())
-            .map(|port| &port.name)
+fn ports_without_hairpin<'a>(
+    survey: &'a Survey,
+    network: &Network,
+    bridge: &Link,
+) -> Vec<PodPort<'a>> {
+    let mut ports = Vec::new();
+    for pod in survey.pods_of(network) {
+        let Some(port) = &pod.link else {
+            continue;
+        };
+        if port.master == Some(bridge.index) && port.forwarding && !port.hairpin {
+            ports.push(PodPort { pod, port });
+        }
+    }
+    ports
+}
+
+fn hairpin_off(network: &Network, ports: &[PodPort]) -> Finding<'static> {
+    let port_names: Vec<&str> = ports.iter().map(|each| each.port.name.as_str()).collect();
+    let example_port = port_names.first().unwrap_or(&"PORT");
+    let key = match network.stage("bridge") {
+        Some(stage) => stage.key.as_str(),
+        None => "",
     };
-    let stage = network
-        .stage("bridge")
-        .map(|stage| &*stage.key)
-        .unwrap_or_default();
     Finding {
         check: "hairpin-off",
         what: format!(
@@ -133,27 +181,25 @@ fn hairpin_off(network: &Network, pods: &[&Entry]) -> Finding<'static> {
         ),
         evidence: format!(
             "hairpin is off on {}, and the bridge is not promiscuous",
-            crate::output::listed(ports())
+            listed(&port_names)
         ),
-        affected: names(pods.iter().copied()),
+        affected: names(ports.iter().map(|each| each.pod)),
         remedy: format!(
-            r#"set "hairpinMode": true in {stage} of {}; for each running pod: bridge link set dev {} hairpin on"#,
+            "set \"hairpinMode\": true in {key} of {}; \
+             for each running pod: bridge link set dev {} hairpin on",
             network.file.display(),
-            shell_word(ports().next().map_or("PORT", |name| name))
+            shell_word(example_port)
         ),
         ..Finding::default()
     }
 }
 
-fn turn_hairpin_on(survey: &Survey, pods: &[&Entry]) -> Result<()> {
-    for port in pods.iter().filter_map(|pod| pod.link.as_ref()) {
-        survey
-            .node
-            .rtnl()?
-            .set_port_modes(port, true, port.isolated)?;
-        survey
-            .node
-            .repaired(format!("turned hairpin on for {}", port.name));
+fn turn_hairpin_on(survey: &Survey, ports: &[PodPort]) -> Result<()> {
+    let node = &survey.node;
+    for PodPort { port, .. } in ports {
+        let hairpin = true;
+        node.rtnl()?.set_port_modes(port, hairpin, port.isolated)?;
+        node.repaired(format!("turned hairpin on for {}", port.name));
     }
     Ok(())
 }

@@ -7,10 +7,11 @@ use cleat_ipam::RangeConfig;
 use cleat_plugins::settings::{self, Settings};
 use serde_json::Value;
 
-use super::{Finding, Findings};
+use super::finding::{Finding, Findings};
+use super::typo;
 use crate::survey::Survey;
 
-const OF_LISTS: [&str; 7] = [
+const LIST_KEYS: [&str; 7] = [
     "name",
     "cniVersion",
     "cniVersions",
@@ -19,7 +20,8 @@ const OF_LISTS: [&str; 7] = [
     "disableGC",
     "loadOnlyInlinedPlugins",
 ];
-const OF_EVERY_PLUGIN: [&str; 9] = [
+/// The keys that any plugin's config may have.
+const PLUGIN_KEYS: [&str; 9] = [
     "type",
     "name",
     "cniVersion",
@@ -39,123 +41,98 @@ const CAPABILITIES: [&str; 7] = [
     "dns",
     "aliases",
 ];
+/// The keys that hold another plugin's config, each with the plugin to assume if it has no type.
+const DELEGATES: [(&str, &str); 2] = [("ipam", "host-local"), ("delegate", "bridge")];
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_effect() {
-        let mut reader = Reader {
+        let mut checker = SpellChecker {
             file: &network.file,
             findings,
         };
-        match json::get(&network.config, "plugins") {
-            None => reader.plugin("", &network.config, None),
-            Some(plugins) => {
-                reader.object("", &network.config, &OF_LISTS);
-                each(plugins, "plugins", &mut |path, plugin| {
-                    reader.plugin(path, plugin, None)
-                });
-            }
-        }
+        checker.check_list(&network.config);
     }
-    if let Ok(Some(file)) = Settings::file() {
-        Reader {
-            file: settings::FILE.as_ref(),
+    if let Ok(Some(node_settings)) = Settings::file() {
+        let mut checker = SpellChecker {
+            file: Path::new(settings::FILE),
             findings,
-        }
-        .object("", &file, &json::keys_of::<settings::Keys>());
+        };
+        checker.check_keys("", &node_settings, &json::keys_of::<settings::Keys>());
     }
     Ok(())
 }
 
-/// The known word that `given` is a slip for. Letter case is none, and short words must be closer.
-pub fn meant<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |word: &str| word.to_lowercase().replace(['_', '-', ' '], "");
-    let near = |word: &'a str| {
-        let (theirs, ours) = (plain(given), plain(word));
-        let allowed = if theirs.len().min(ours.len()) < 6 {
-            1
-        } else {
-            2
-        };
-        let distance = (theirs.len().abs_diff(ours.len()) <= allowed)
-            .then(|| strsim::osa_distance(&theirs, &ours))?;
-        (distance <= allowed).then_some((distance, word))
-    };
-    known
-        .into_iter()
-        .filter_map(near)
-        .min()
-        .map(|(_, word)| word)
-}
-
-/// Visits a value or, if it is a list, its items, each with its path.
-fn each(value: &Value, path: &str, visit: &mut dyn FnMut(&str, &Value)) {
-    match value.as_array() {
-        Some(items) => items
-            .iter()
-            .enumerate()
-            .for_each(|(index, item)| each(item, &format!("{path}[{index}]"), visit)),
-        None => visit(&format!("{path}."), value),
-    }
-}
-
-struct Reader<'a, 'b> {
+/// Checks one file. A `prefix` is the path to an object's keys, such as `plugins[0].ipam.`.
+struct SpellChecker<'a, 'survey> {
     file: &'a Path,
-    findings: &'a mut Findings<'b>,
+    findings: &'a mut Findings<'survey>,
 }
 
-impl Reader<'_, '_> {
-    /// Another vendor's keys are not known, so only the suite's plugins are read.
-    fn plugin(&mut self, path: &str, config: &Value, default: Option<&str>) {
-        let name = json::get(config, "type")
-            .and_then(Value::as_str)
-            .or(default);
-        let Some(plugin) = name.and_then(cleat_plugins::plugin) else {
+impl SpellChecker<'_, '_> {
+    fn check_list(&mut self, list: &Value) {
+        let Some(plugins) = json::get(list, "plugins") else {
+            // A .conf file is the config of one plugin.
+            self.check_plugin("", list, None);
             return;
         };
-        self.object(
-            path,
-            config,
-            &[&OF_EVERY_PLUGIN[..], &(plugin.keys)()].concat(),
-        );
-        let nested = [
-            ("capabilities", CAPABILITIES.into()),
+        self.check_keys("", list, &LIST_KEYS);
+        for (prefix, plugin) in items(plugins, "plugins") {
+            self.check_plugin(&prefix, plugin, None);
+        }
+    }
+
+    /// Another vendor's keys are not known, so only the suite's plugins are checked.
+    fn check_plugin(&mut self, prefix: &str, config: &Value, default_type: Option<&str>) {
+        let given_type = json::get(config, "type").and_then(Value::as_str);
+        let Some(plugin) = given_type.or(default_type).and_then(cleat_plugins::plugin) else {
+            return;
+        };
+        let mut known = PLUGIN_KEYS.to_vec();
+        known.extend((plugin.keys)());
+        self.check_keys(prefix, config, &known);
+
+        let nested_objects = [
+            ("capabilities", CAPABILITIES.to_vec()),
             ("dns", json::keys_of::<Dns>()),
             ("ranges", json::keys_of::<RangeConfig>()),
             ("routes", json::keys_of::<Route>()),
             (settings::CONFIG_KEY, json::keys_of::<settings::Keys>()),
         ];
-        for (key, known) in nested {
-            let value = json::get(config, key).unwrap_or(&Value::Null);
-            each(value, &format!("{path}{key}"), &mut |path, item| {
-                self.object(path, item, &known)
-            });
+        for (key, known) in nested_objects {
+            let Some(value) = json::get(config, key) else {
+                continue;
+            };
+            for (item_prefix, item) in items(value, &format!("{prefix}{key}")) {
+                self.check_keys(&item_prefix, item, &known);
+            }
         }
-        for (key, default) in [("ipam", "host-local"), ("delegate", "bridge")] {
+        for (key, default_type) in DELEGATES {
             if let Some(delegate) = json::get(config, key) {
-                self.plugin(&format!("{path}{key}."), delegate, Some(default));
+                self.check_plugin(&format!("{prefix}{key}."), delegate, Some(default_type));
             }
         }
     }
 
-    fn object(&mut self, path: &str, object: &Value, known: &[&str]) {
-        let absent: Vec<&str> = known
-            .iter()
-            .copied()
-            .filter(|key| json::get(object, key).is_none())
-            .collect();
-        let keys = object
-            .as_object()
-            .into_iter()
-            .flat_map(|object| object.keys());
-        for key in keys.filter(|key| !known.iter().any(|known| known.eq_ignore_ascii_case(key))) {
-            let Some(meant) = meant(key, absent.iter().copied()) else {
+    /// Reports each unknown key that is close to a known key which the object lacks.
+    fn check_keys(&mut self, prefix: &str, value: &Value, known: &[&str]) {
+        let Some(object) = value.as_object() else {
+            return;
+        };
+        let mut absent = known.to_vec();
+        absent.retain(|key| json::get(value, key).is_none());
+        for key in object.keys() {
+            if known.iter().any(|known| known.eq_ignore_ascii_case(key)) {
+                continue;
+            }
+            let Some(meant) = typo::meant(key, absent.iter().copied()) else {
                 continue;
             };
-            let (key, file) = (text::quoted(key), self.file.display());
+            let key = text::quoted(key);
+            let file = self.file.display();
             self.findings.push(Finding {
                 check: "misspelt-key",
                 what: format!("The key {key} is ignored; did you mean \"{meant}\"?"),
-                evidence: format!("{file} has {key} and no {path}{meant}"),
+                evidence: format!("{file} has {key} and no {prefix}{meant}"),
                 affected: format!("new pods, which get the default for {meant}"),
                 remedy: format!("rename {key} to \"{meant}\" in {file}"),
                 ..Finding::default()
@@ -164,15 +141,15 @@ impl Reader<'_, '_> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_slip_is_recognised_and_another_programs_key_is_not() {
-        let meant = |given| super::meant(given, ["ipMasq", "hairpinMode", "snat", "mtu"]);
-        assert_eq!(
-            ["ipMask", "hairpin_mode", "mut"].map(meant),
-            [Some("ipMasq"), Some("hairpinMode"), Some("mtu")]
-        );
-        assert_eq!(["addIf", "noSnat", "mac", ""].map(meant), [None; 4]);
+/// The items of an array, or of nested arrays, each after the prefix of its keys.
+/// A value that is not an array is its own only item.
+fn items<'a>(value: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
+    let Some(array) = value.as_array() else {
+        return vec![(format!("{path}."), value)];
+    };
+    let mut all = Vec::new();
+    for (index, item) in array.iter().enumerate() {
+        all.extend(items(item, &format!("{path}[{index}]")));
     }
+    all
 }

@@ -1,166 +1,228 @@
 //! Reads `nft --json list ruleset` into the rules that a packet is followed through.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use cleat_cni::{Result, json};
+use cleat_cni::{Cidr, Result, json};
 use cleat_net::{Family, tool};
 use serde_json::Value;
 
-use super::{Action, Base, Hook, Rule, Table, Test, iptables, network};
+use super::iptables;
+use super::ruleset::{
+    Action, BaseChain, Condition, Hook, Rule, Syntax, Table, Test, parse_network,
+};
 use crate::output::shell_word;
 
-/// A node without the `nft` program is taken to have no such firewall.
-pub(super) fn read() -> Result<Vec<Table>> {
+/// A node without the `nft` program is taken to have no nftables firewall.
+pub fn read() -> Result<Vec<Table>> {
     let Some(program) = tool::find("nft") else {
         return Ok(Vec::new());
     };
-    let ruleset = json::parse(&tool::run(
-        &program,
-        &["--json", "--terse", "list", "ruleset"],
-        "",
-    )?)?;
-    let mut tables: BTreeMap<(&str, &str), Table> = BTreeMap::new();
-    for object in ruleset["nftables"].as_array().into_iter().flatten() {
+    let listing = tool::run(&program, &["--json", "--terse", "list", "ruleset"], "")?;
+    let ruleset = json::parse(&listing)?;
+    let Some(objects) = ruleset["nftables"].as_array() else {
+        return Ok(Vec::new());
+    };
+    let mut tables = BTreeMap::new();
+    for object in objects {
         let Some(item) = object.get("chain").or(object.get("rule")) else {
             continue;
         };
-        let (kind, name) = (word(&item["family"]), word(&item["table"]));
-        let family = match kind {
+        let family_name = text(&item["family"]);
+        let family = match family_name {
             "inet" => None,
             "ip" => Some(Family::V4),
             "ip6" => Some(Family::V6),
             _ => continue,
         };
-        let fresh = || Table {
-            family,
-            is_iptables: false,
-            chains: Default::default(),
-            bases: Vec::new(),
-        };
-        let table = tables.entry((kind, name)).or_insert_with(fresh);
-        let chain = word(item.get("chain").unwrap_or(&item["name"]));
-        let place = format!("{kind} {} {}", shell_word(name), shell_word(chain));
-        let rules = table.chains.entry(chain.into()).or_default();
-        rules.extend(item["expr"].as_array().map(|it| {
-            rule(
-                it,
-                format!(
-                    "the rule with handle {} in `nft -a list chain {place}`",
-                    item["handle"]
-                ),
-            )
-        }));
-        // iptables reads its own chains better.
-        let is_iptables = family.is_some()
-            && iptables::TABLES.contains(&name)
-            && iptables::HOOKS.iter().any(|(it, _)| *it == chain);
-        let hooks = [
-            ("input", Hook::Input),
-            ("forward", Hook::Forward),
-            ("output", Hook::Output),
-        ];
-        table.bases.extend(
-            hooks
-                .into_iter()
-                .filter(|(hook, _)| item["hook"] == *hook && !is_iptables)
-                .map(|(_, hook)| Base {
-                    chain: chain.into(),
-                    hook,
-                    drop_policy: (item["policy"] == "drop")
-                        .then(|| format!("the policy of the nftables chain {place} is drop")),
-                    insert: format!("nft insert rule {place}"),
-                }),
-        );
+        let table_name = text(&item["table"]);
+        let table = tables
+            .entry((family_name, table_name))
+            .or_insert_with(|| Table::new(family, Syntax::Nftables));
+        add_chain_or_rule(table, item);
     }
     Ok(tables.into_values().collect())
 }
 
-fn word(value: &Value) -> &str {
+fn add_chain_or_rule(table: &mut Table, item: &Value) {
+    let table_name = text(&item["table"]);
+    // A rule names its chain under "chain", and a chain names itself under "name".
+    let chain = text(item.get("chain").unwrap_or(&item["name"]));
+    let chain_path = format!(
+        "{} {} {}",
+        text(&item["family"]),
+        shell_word(table_name),
+        shell_word(chain)
+    );
+    let rules = table.chains.entry(chain.into()).or_default();
+    if let Some(statements) = item["expr"].as_array() {
+        let description = format!(
+            "the rule with handle {} in `nft -a list chain {chain_path}`",
+            item["handle"]
+        );
+        rules.push(parse_rule(statements, description));
+    }
+
+    let hook = match text(&item["hook"]) {
+        "input" => Hook::Input,
+        "forward" => Hook::Forward,
+        "output" => Hook::Output,
+        _ => return,
+    };
+    // iptables-save shows the chains of iptables better than nft does.
+    if table.family.is_some() && iptables::is_base_chain(table_name, chain) {
+        return;
+    }
+    let drop_policy = if item["policy"] == "drop" {
+        Some(format!(
+            "the policy of the nftables chain {chain_path} is drop"
+        ))
+    } else {
+        None
+    };
+    table.base_chains.push(BaseChain {
+        name: chain.into(),
+        hook,
+        drop_policy,
+        insert_command: format!("nft insert rule {chain_path}"),
+    });
+}
+
+/// The string in a value. Any other value, or a missing one, gives the empty string.
+fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn rule(statements: &[Value], text: String) -> Rule {
-    let (mut tests, mut action) = (Vec::new(), Action::Continue);
-    for (kind, body) in statements
-        .iter()
-        .filter_map(|statement| statement.as_object()?.iter().next())
-    {
+fn parse_rule(statements: &[Value], description: String) -> Rule {
+    let mut conditions = Vec::new();
+    let mut action = Action::Continue;
+    for statement in statements {
+        // A statement is an object with one key, which is its kind.
+        let Some(object) = statement.as_object() else {
+            continue;
+        };
+        let Some((kind, body)) = object.iter().next() else {
+            continue;
+        };
         match kind.as_str() {
-            "match" => tests.push((test(body).unwrap_or(Test::Unknown), body["op"] == "!=")),
-            "limit" => tests.push((Test::Unknown, false)),
+            "match" => conditions.push(Condition {
+                test: parse_test(body).unwrap_or(Test::Unknown),
+                negated: body["op"] == "!=",
+            }),
+            "limit" => conditions.push(Condition {
+                test: Test::Unknown,
+                negated: false,
+            }),
             "counter" | "log" | "mangle" => {}
             "accept" => action = Action::Accept,
             "drop" | "reject" => action = Action::Drop,
             "return" => action = Action::Return,
-            "jump" => action = Action::Jump(word(&body["target"]).into()),
-            "goto" => action = Action::Goto(word(&body["target"]).into()),
+            "jump" => action = Action::Jump(text(&body["target"]).into()),
+            "goto" => action = Action::Goto(text(&body["target"]).into()),
             _ => {
-                return Rule {
-                    tests,
-                    action: Action::Unknown,
-                    text,
-                };
+                action = Action::Unknown;
+                break;
             }
         }
     }
     Rule {
-        tests,
+        conditions,
         action,
-        text,
+        description,
     }
 }
 
-fn test(comparison: &Value) -> Option<Test> {
-    let (left, right) = (&comparison["left"], &comparison["right"]);
-    let values = right["set"]
-        .as_array()
-        .or(right.as_array())
-        .map_or(std::slice::from_ref(right), Vec::as_slice);
-    if !matches!(word(&comparison["op"]), "==" | "!=" | "in") || word(right).starts_with('@') {
+/// It is `None` for a comparison that is not understood.
+fn parse_test(comparison: &Value) -> Option<Test> {
+    let operator = text(&comparison["op"]);
+    let left = &comparison["left"];
+    let right = &comparison["right"];
+    let is_named_set = text(right).starts_with('@');
+    if is_named_set || !matches!(operator, "==" | "!=" | "in") {
         return None;
     }
-    let networks = || {
-        let cidr = |value: &Value| {
-            network(&value.get("prefix").map_or(word(value).into(), |it| {
-                format!("{}/{}", word(&it["addr"]), it["len"])
-            }))
-        };
-        values.iter().map(cidr).collect::<Option<Vec<_>>>()
-    };
-    let ports = |value: &Value| {
-        let port = |value: &Value| u16::try_from(value.as_u64()?).ok();
-        let (low, high) = value
-            .get("range")
-            .map_or((value, value), |range| (&range[0], &range[1]));
-        Some(port(low)?..=port(high)?)
-    };
-    let names = || {
-        values
-            .iter()
-            .map(|value| value.as_str().map(String::from))
-            .collect::<Option<Vec<_>>>()
-    };
-    let includes = |wanted: &str| Some(Test::Settled(names()?.iter().any(|name| name == wanted)));
-    let header = &left["payload"];
-    match (
-        word(&header["protocol"]),
-        word(&header["field"]),
-        word(&left["meta"]["key"]),
-        word(&left["ct"]["key"]),
-    ) {
-        ("ip" | "ip6", "saddr", ..) => networks().map(Test::Source),
-        ("ip" | "ip6", "daddr", ..) => networks().map(Test::Destination),
-        ("ip", "protocol", ..) | ("ip6", "nexthdr", ..) | (_, _, "l4proto", _) => includes("udp"),
-        ("udp" | "th", "dport", ..) => values
-            .iter()
-            .map(ports)
-            .collect::<Option<_>>()
-            .map(Test::Port),
-        // Another protocol's header fails the comparison, whichever way that goes.
-        ("tcp" | "sctp" | "icmp" | "icmpv6", ..) => Some(Test::Settled(comparison["op"] == "!=")),
-        (_, _, "iifname" | "iif", _) => names().map(Test::From),
-        (_, _, "oifname" | "oif", _) => names().map(Test::To),
-        (.., "state") => includes("new"),
+    let values = alternatives(right);
+    if let Some(header) = left.get("payload") {
+        return parse_header_test(header, operator, values);
+    }
+    if left["ct"]["key"] == "state" {
+        return includes(values, "new");
+    }
+    match text(&left["meta"]["key"]) {
+        "l4proto" => includes(values, "udp"),
+        "iifname" | "iif" => Some(Test::InLink(parse_names(values)?)),
+        "oifname" | "oif" => Some(Test::OutLink(parse_names(values)?)),
         _ => None,
     }
+}
+
+fn parse_header_test(header: &Value, operator: &str, values: &[Value]) -> Option<Test> {
+    let protocol = text(&header["protocol"]);
+    let field = text(&header["field"]);
+    match (protocol, field) {
+        ("ip" | "ip6", "saddr") => Some(Test::Source(parse_networks(values)?)),
+        ("ip" | "ip6", "daddr") => Some(Test::Destination(parse_networks(values)?)),
+        ("ip", "protocol") | ("ip6", "nexthdr") => includes(values, "udp"),
+        ("udp" | "th", "dport") => Some(Test::Port(parse_ports(values)?)),
+        // A UDP packet fails a comparison of another protocol's header, even one with `!=`.
+        // That operator negates the test, so there the test must pass.
+        ("tcp" | "sctp" | "icmp" | "icmpv6", _) => Some(Test::Constant(operator == "!=")),
+        _ => None,
+    }
+}
+
+/// The right side of a comparison is an anonymous set, a list or a single value.
+fn alternatives(right: &Value) -> &[Value] {
+    if let Some(set) = right["set"].as_array() {
+        return set;
+    }
+    if let Some(list) = right.as_array() {
+        return list;
+    }
+    std::slice::from_ref(right)
+}
+
+/// The test of a protocol or a flow's state, for a packet that has the one named `actual`.
+fn includes(values: &[Value], actual: &str) -> Option<Test> {
+    let names = parse_names(values)?;
+    Some(Test::Constant(names.iter().any(|name| name == actual)))
+}
+
+fn parse_names(values: &[Value]) -> Option<Vec<String>> {
+    let mut names = Vec::new();
+    for value in values {
+        names.push(value.as_str()?.to_owned());
+    }
+    Some(names)
+}
+
+fn parse_networks(values: &[Value]) -> Option<Vec<Cidr>> {
+    let mut networks = Vec::new();
+    for value in values {
+        let written = match value.get("prefix") {
+            Some(prefix) => format!("{}/{}", text(&prefix["addr"]), prefix["len"]),
+            None => text(value).to_owned(),
+        };
+        networks.push(parse_network(&written)?);
+    }
+    Some(networks)
+}
+
+fn parse_ports(values: &[Value]) -> Option<Vec<RangeInclusive<u16>>> {
+    let mut ranges = Vec::new();
+    for value in values {
+        if let Some(range) = value.get("range") {
+            let low = parse_port(&range[0])?;
+            let high = parse_port(&range[1])?;
+            ranges.push(low..=high);
+        } else {
+            let port = parse_port(value)?;
+            ranges.push(port..=port);
+        }
+    }
+    Some(ranges)
+}
+
+fn parse_port(value: &Value) -> Option<u16> {
+    u16::try_from(value.as_u64()?).ok()
 }

@@ -1,0 +1,67 @@
+//! Running a plugin file, to learn whose it is and which CNI versions it speaks.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
+
+use cleat_cni::{Version, json, text};
+use cleat_plugins::suite;
+use wait_timeout::ChildExt;
+
+pub const THIS_RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The first line that the plugin prints when it is run with no command.
+pub fn banner(file: &Path) -> Option<String> {
+    let output = run(file, None)?;
+    let stderr = text::decode(&output.stderr);
+    stderr.lines().next().map(String::from)
+}
+
+/// The release of Cleat that the file is from. It is `None` for another vendor's plugin.
+pub fn cleat_release(file: &Path) -> Option<String> {
+    if suite::is_this_build(file) {
+        return Some(THIS_RELEASE.into());
+    }
+    let banner = banner(file)?;
+    let (_, release) = banner.split_once("+cleat.")?;
+    Some(release.into())
+}
+
+/// The CNI versions in the plugin's answer to VERSION.
+pub fn supported_versions(file: &Path) -> Option<Vec<String>> {
+    let output = run(file, Some("VERSION"))?;
+    let answer = json::parse(&text::decode(&output.stdout)).ok()?;
+    let versions = json::get(&answer, "supportedVersions")?;
+    json::typed(versions).ok()
+}
+
+/// Runs a plugin, and kills it if it hangs. It gets no `CNI_PATH`, so that it restores no files.
+fn run(file: &Path, verb: Option<&str>) -> Option<Output> {
+    let mut command = Command::new(file);
+    command.env_remove("CNI_PATH");
+    match verb {
+        Some(verb) => command.env("CNI_COMMAND", verb),
+        None => command.env_remove("CNI_COMMAND"),
+    };
+    command.stdin(Stdio::piped());
+    command.stdout(Stdio::piped());
+    command.stderr(Stdio::piped());
+    let mut child = command.spawn().ok()?;
+
+    let mut stdin = child.stdin.take()?;
+    // A plugin may exit without reading, so a failed write is no fault.
+    let _ = write!(stdin, r#"{{"cniVersion":"{}"}}"#, Version::V1_0_0);
+    // The plugin reads until its input is closed.
+    drop(stdin);
+
+    let exit_status = child.wait_timeout(TIMEOUT).ok()?;
+    if exit_status.is_none() {
+        child.kill().ok()?;
+        child.wait().ok()?;
+        return None;
+    }
+    child.wait_with_output().ok()
+}

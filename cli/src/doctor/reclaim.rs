@@ -1,0 +1,72 @@
+//! Reclaiming what dead pods have left, for `cleat gc` and `cleat doctor --fix`.
+
+use cleat_cni::{Errors, Result};
+use cleat_plugins::attachment::life::Judge;
+use cleat_plugins::attachment::{Tag, reclaim};
+use cleat_plugins::portmap::inherited;
+use cleat_plugins::rules::{self, native};
+use cleat_plugins::{Node, flannel};
+
+use crate::output::listed;
+use crate::survey::{Pool, Survey};
+
+/// Tears down the survey's dead attachments. Each is judged again under its lock.
+pub fn reclaim_dead(survey: &Survey) -> Result<()> {
+    let node = &survey.node;
+    let mut errors = Errors::default();
+    for entry in &survey.entries {
+        if let Some((record, life)) = &entry.record
+            && life.is_dead()
+        {
+            errors.note(reclaim::record(node, &record.tag()));
+        }
+    }
+    for pool in &survey.pools {
+        // A `Node` remembers only one directory of flannel files, so each pool gets its own.
+        let pool_node = Node::for_command();
+        errors.note(reclaim_leases(&pool_node, pool));
+        for repair in pool_node.repairs() {
+            node.repaired(repair);
+        }
+    }
+    for entry in &survey.entries {
+        if !entry.inherited.is_empty() && entry.reclaimable().is_some() {
+            errors.note(inherited::remove_dead(node, &entry.container));
+        }
+    }
+    errors.finish()
+}
+
+fn reclaim_leases(node: &Node, pool: &Pool) -> Result<()> {
+    if let Some(call) = &pool.flannel {
+        // This tells the node where flannel's files are, so that they are removed with the leases.
+        flannel::saved_configs(node, call)?;
+    }
+    let leases = reclaim::locked_listing(node, &pool.directory)?;
+    let judge = Judge::new(node, &pool.network, pool.wired);
+    reclaim::leases(node, &judge, &pool.directory, &leases, None)?;
+    Ok(())
+}
+
+/// The dead attachments that have nftables elements and no record.
+pub fn dead_orphans(node: &Node) -> Result<Vec<Tag>> {
+    let mut dead = Vec::new();
+    for (tag, is_dead) in native::orphans(node)? {
+        if is_dead {
+            dead.push(tag);
+        }
+    }
+    Ok(dead)
+}
+
+/// Removes the elements of the dead orphans, by rewriting the rules of the pods that live.
+pub fn reclaim_orphans(node: &Node) -> Result<()> {
+    let orphans = dead_orphans(node)?;
+    if orphans.is_empty() {
+        return Ok(());
+    }
+    rules::restore_all(node)?;
+    let tags = listed(orphans);
+    node.repaired(format!("removed the orphaned rules tagged {tags}"));
+    Ok(())
+}
