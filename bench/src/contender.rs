@@ -10,9 +10,13 @@ use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::{Pod, paths};
 use serde_json::{Value, json};
 
-/// Holds a full bridge of pods.
+use crate::step::{Step, Verb};
+
+/// The subnet is large enough for a full bridge of pods.
 const SUBNET: &str = "10.1.0.0/22";
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);
+/// podman's network IDs have this many hex digits.
+const NETWORK_ID_DIGITS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Kind {
@@ -31,40 +35,6 @@ pub struct Contender {
     pub name: String,
 }
 
-/// One run of a program, with its input ready so that the driver does no work on the clock.
-pub struct Step {
-    pub program: PathBuf,
-    pub args: Vec<String>,
-    pub env: Vec<(&'static str, String)>,
-    pub input: String,
-}
-
-impl Step {
-    pub fn plugin(plugins: &Path, verb: &str, pod: &Pod, config: Value) -> Step {
-        let env = vec![
-            ("CNI_COMMAND", verb.into()),
-            ("CNI_CONTAINERID", pod.container_id.clone()),
-            ("CNI_NETNS", pod.cni_netns.clone()),
-            ("CNI_IFNAME", pod.ifname.clone()),
-            (
-                "CNI_ARGS",
-                format!(
-                    "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={}",
-                    pod.name()
-                ),
-            ),
-            ("CNI_PATH", plugins.display().to_string()),
-        ];
-        let program = plugins.join(config["type"].as_str().expect("a plugin has a type"));
-        Step {
-            program,
-            args: vec![],
-            env,
-            input: lists::single(config).to_string(),
-        }
-    }
-}
-
 impl Contender {
     pub fn cleat() -> Contender {
         Contender {
@@ -75,64 +45,53 @@ impl Contender {
 
     /// Cleat, and then the peers among `kinds` that this machine has.
     pub fn available(kinds: &[Kind]) -> Vec<Contender> {
-        let peers = kinds.iter().filter_map(|&kind| {
+        let mut contenders = vec![Contender::cleat()];
+        for &kind in kinds {
             let name = match kind {
-                Kind::Cleat => return None,
-                Kind::Nftables if !reference_has_nftables() => return None,
+                Kind::Cleat => continue,
+                Kind::Nftables if !reference_has_nftables() => continue,
                 Kind::Iptables => format!("{}, iptables", reference_name()),
                 Kind::Nftables => format!("{}, nftables", reference_name()),
                 Kind::Netavark => first_line(Command::new(netavark()).arg("--version")),
             };
-            Some(Contender { kind, name })
-        });
-        [Contender::cleat()].into_iter().chain(peers).collect()
+            contenders.push(Contender { kind, name });
+        }
+        contenders
     }
 
-    /// The programs that attach pod number `index` (ADD) or detach it (DEL), in order.
-    pub fn steps(&self, verb: &str, index: u16, pod: &Pod, cleat_dir: &Path) -> Vec<Step> {
-        let mappings = &pod.capabilities["portMappings"];
-        let (plugins, backend) = match self.kind {
-            Kind::Cleat => (cleat_dir.into(), None),
-            Kind::Iptables => (paths::reference_dir(), Some("iptables")),
-            Kind::Nftables => (paths::reference_dir(), Some("nftables")),
-            Kind::Netavark => return vec![netavark_step(verb, index, pod, mappings)],
-        };
-        let mut configs = vec![
-            lists::bridge(SUBNET).with(json!({"ipMasqBackend": backend})),
-            lists::portmap()
-                .with(json!({"backend": backend, "runtimeConfig": {"portMappings": mappings}})),
-        ];
-        if verb == "DEL" {
-            configs.reverse();
+    /// The calls that attach or detach pod number `index`, in order.
+    pub fn steps(&self, verb: Verb, index: u16, pod: &Pod, cleat_dir: &Path) -> Vec<Step> {
+        match self.kind {
+            Kind::Cleat => plugin_steps(verb, pod, cleat_dir, None),
+            Kind::Iptables => plugin_steps(verb, pod, &paths::reference_dir(), Some("iptables")),
+            Kind::Nftables => plugin_steps(verb, pod, &paths::reference_dir(), Some("nftables")),
+            Kind::Netavark => vec![netavark_step(verb, index, pod)],
         }
-        configs
-            .into_iter()
-            .map(|config| Step::plugin(&plugins, verb, pod, config))
-            .collect()
     }
 }
 
-/// netavark leaves the choice of an address to podman, so that work is not in its figures.
-fn netavark_step(verb: &str, index: u16, pod: &Pod, mappings: &Value) -> Step {
-    let address = Ipv4Addr::from_bits(GATEWAY.to_bits() + 1 + u32::from(index));
-    let ports = mappings.as_array().into_iter().flatten().map(|mapping| {
-        json!({
-            "host_ip": "", "host_port": mapping["hostPort"], "container_port": mapping["containerPort"],
-            "protocol": mapping["protocol"], "range": 1,
-        })
-    });
-    let input = json!({
-        "container_id": pod.container_id, "container_name": pod.name(),
-        "port_mappings": ports.collect::<Value>(),
-        "networks": {"testnet": {"interface_name": pod.ifname, "static_ips": [address]}},
-        "network_info": {"testnet": {
-            "name": "testnet", "id": "ab".repeat(32), "driver": "bridge", "network_interface": "cni0",
-            "subnets": [{"subnet": SUBNET, "gateway": GATEWAY}],
-            "ipv6_enabled": false, "internal": false, "dns_enabled": false,
-            "ipam_options": {"driver": "host-local"},
-        }},
-    });
-    let action = if verb == "ADD" { "setup" } else { "teardown" };
+/// The calls of bridge and portmap. With no `backend`, the plugins use their default.
+fn plugin_steps(verb: Verb, pod: &Pod, plugin_dir: &Path, backend: Option<&str>) -> Vec<Step> {
+    let bridge = lists::bridge(SUBNET).with(json!({"ipMasqBackend": backend}));
+    let portmap = lists::portmap().with(json!({
+        "backend": backend,
+        "runtimeConfig": {"portMappings": pod.capabilities["portMappings"]},
+    }));
+    let mut steps = vec![
+        Step::plugin(plugin_dir, verb, pod, bridge),
+        Step::plugin(plugin_dir, verb, pod, portmap),
+    ];
+    if verb == Verb::Del {
+        steps.reverse();
+    }
+    steps
+}
+
+fn netavark_step(verb: Verb, index: u16, pod: &Pod) -> Step {
+    let action = match verb {
+        Verb::Add => "setup",
+        Verb::Del => "teardown",
+    };
     let args = [
         "--firewall-driver",
         "nftables",
@@ -144,40 +103,78 @@ fn netavark_step(verb: &str, index: u16, pod: &Pod, mappings: &Value) -> Step {
     Step {
         program: netavark(),
         args: args.map(String::from).into(),
-        env: vec![],
-        input: input.to_string(),
+        env: Vec::new(),
+        input: netavark_input(index, pod).to_string(),
     }
+}
+
+/// netavark leaves the choice of an address to podman, so that work is not in its figures.
+fn netavark_input(index: u16, pod: &Pod) -> Value {
+    let first_address = GATEWAY.to_bits() + 1;
+    let address = Ipv4Addr::from_bits(first_address + u32::from(index));
+    let mut port_mappings = Vec::new();
+    if let Some(mappings) = pod.capabilities["portMappings"].as_array() {
+        for mapping in mappings {
+            port_mappings.push(json!({
+                "host_ip": "",
+                "host_port": mapping["hostPort"],
+                "container_port": mapping["containerPort"],
+                "protocol": mapping["protocol"],
+                "range": 1,
+            }));
+        }
+    }
+    let network = json!({
+        "name": "testnet",
+        "id": "ab".repeat(NETWORK_ID_DIGITS / 2),
+        "driver": "bridge",
+        "network_interface": "cni0",
+        "subnets": [{"subnet": SUBNET, "gateway": GATEWAY}],
+        "ipv6_enabled": false,
+        "internal": false,
+        "dns_enabled": false,
+        "ipam_options": {"driver": "host-local"},
+    });
+    json!({
+        "container_id": pod.container_id,
+        "container_name": pod.name(),
+        "port_mappings": port_mappings,
+        "networks": {"testnet": {"interface_name": pod.ifname, "static_ips": [address]}},
+        "network_info": {"testnet": network},
+    })
 }
 
 fn netavark() -> PathBuf {
     paths::peer("lib/podman/netavark")
 }
 
-/// Debian's build does not know its version.
-fn reference_name() -> String {
-    let about = first_line(&mut Command::new(paths::reference_dir().join("bridge")));
-    match about.rsplit_once(" v") {
-        Some((_, version)) if version.starts_with(char::is_numeric) => {
-            format!("reference {version}")
-        }
-        _ => "reference".into(),
-    }
+fn reference_bridge() -> PathBuf {
+    paths::reference_dir().join("bridge")
 }
 
-/// An older reference would ignore the key and use iptables.
+/// The name includes the version, unless the build does not know it. Debian's does not.
+fn reference_name() -> String {
+    let banner = first_line(&mut Command::new(reference_bridge()));
+    if let Some((_, version)) = banner.rsplit_once(" v")
+        && version.starts_with(char::is_numeric)
+    {
+        return format!("reference {version}");
+    }
+    "reference".into()
+}
+
+/// Looks for the key in the binary, because an older reference would ignore it and use iptables.
 fn reference_has_nftables() -> bool {
-    let binary =
-        fs::read(paths::reference_dir().join("bridge")).expect("the reference has a bridge plugin");
+    let binary = fs::read(reference_bridge()).expect("the reference has a bridge plugin");
     String::from_utf8_lossy(&binary).contains("ipMasqBackend")
 }
 
+/// The first line that the command prints, on standard output or else on standard error.
 fn first_line(command: &mut Command) -> String {
     let output = command
         .output()
         .unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-        .lines()
-        .next()
-        .unwrap_or("")
-        .into()
+    let printed = [output.stdout, output.stderr].concat();
+    let text = String::from_utf8_lossy(&printed);
+    text.lines().next().unwrap_or_default().into()
 }

@@ -3,17 +3,29 @@
 mod chart;
 mod contender;
 mod cost;
+mod job;
+mod machine;
+mod markdown;
 mod parts;
+mod publish;
 mod report;
 mod rig;
+mod statistics;
+mod step;
+mod turns;
+mod units;
 
 use std::path::PathBuf;
 use std::time::Instant;
+use std::{fs, io};
 
 use clap::{Parser, ValueEnum};
 
 use crate::contender::{Contender, Kind};
 use crate::report::Report;
+use crate::turns::Lineup;
+
+const FEWEST_PUBLISHED_RUNS: usize = 5;
 
 /// Measures Cleat beside the reference plugins (CLEAT_REFERENCE_DIR) and netavark (CLEAT_PEERS), and prints
 /// Markdown. CLEAT_BIN names the binary to measure.
@@ -26,6 +38,9 @@ struct Options {
     /// The contenders, beside Cleat [default: all]
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<Kind>,
+    /// How often to run the parts. Each figure is the median of the runs, with their spread
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
     /// The number of pods in the parts chain and burst
     #[arg(long, default_value_t = 110, value_parser = clap::value_parser!(u16).range(2..=1000))]
     pods: u16,
@@ -38,7 +53,7 @@ struct Options {
     /// Draw the chart into this file
     #[arg(long)]
     chart: Option<PathBuf>,
-    /// Rewrite the figures of docs/performance.md, and its chart
+    /// Rewrite the figures of docs/performance.md, and its chart, from at least 5 runs
     #[arg(long, conflicts_with_all = ["parts", "contenders", "chart"])]
     publish: bool,
 }
@@ -63,35 +78,64 @@ enum Part {
     Size,
 }
 
-fn main() -> std::io::Result<()> {
-    let options = Options::parse();
-    let contenders = Contender::available(or_all(&options.contenders));
-    let (disk, mut report) = (&options.disk, Report::new(&options.disk));
-    for part in or_all(&options.parts) {
-        let started = Instant::now();
-        match part {
-            Part::Chain => parts::chain::run(&mut report, &contenders, disk, options.pods),
-            Part::Burst => parts::burst::run(&mut report, &contenders, disk, options.pods),
-            Part::Floor => parts::floor::run(&mut report),
-            Part::Leases => parts::leases::run(&mut report, disk),
-            Part::Ports => parts::ports::run(&mut report, disk),
-            Part::Traffic => parts::traffic::run(&mut report, &contenders, disk),
-            Part::Growth => parts::growth::run(&mut report, disk, options.growth_pods),
-            Part::Size => parts::size::run(&mut report)?,
+impl Options {
+    fn run_count(&self) -> usize {
+        let asked = usize::from(self.runs);
+        if self.publish {
+            return asked.max(FEWEST_PUBLISHED_RUNS);
         }
-        eprintln!("{part:?} took {:.0} s", started.elapsed().as_secs_f64());
+        asked
     }
-    print!("{}", report.markdown());
+}
+
+fn main() -> io::Result<()> {
+    let options = Options::parse();
+    let contenders = Contender::available(chosen_or_all(&options.contenders));
+    let runs = options.run_count();
+    let names = contenders.iter().map(|each| each.name.clone()).collect();
+    let mut report = Report::new(machine::describe(&options.disk), names, runs);
+    // Each run goes through all parts, so that a slow minute spoils only one value of a figure.
+    for run in 0..runs {
+        let lineup = Lineup {
+            contenders: &contenders,
+            run,
+        };
+        for &part in chosen_or_all(&options.parts) {
+            let started = Instant::now();
+            run_part(part, &options, &lineup, &mut report)?;
+            let seconds = started.elapsed().as_secs_f64();
+            if runs > 1 {
+                eprint!("Run {} of {runs}: ", run + 1);
+            }
+            eprintln!("{part:?} took {seconds:.0} s");
+        }
+    }
+    print!("{}", markdown::render(&report));
     if let Some(path) = &options.chart {
-        std::fs::write(path, report.chart())?;
+        fs::write(path, chart::draw(&report))?;
     }
     if options.publish {
-        report.publish()?;
+        publish::rewrite_docs(&report)?;
     }
     Ok(())
 }
 
-fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+fn run_part(part: Part, options: &Options, lineup: &Lineup, report: &mut Report) -> io::Result<()> {
+    let disk = &options.disk;
+    match part {
+        Part::Chain => parts::chain::run(report, lineup, disk, options.pods),
+        Part::Burst => parts::burst::run(report, lineup, disk, options.pods),
+        Part::Floor => parts::floor::run(report),
+        Part::Leases => parts::leases::run(report, disk),
+        Part::Ports => parts::ports::run(report, disk),
+        Part::Traffic => parts::traffic::run(report, lineup.contenders, disk),
+        Part::Growth => parts::growth::run(report, disk, options.growth_pods),
+        Part::Size => parts::size::run(report)?,
+    }
+    Ok(())
+}
+
+fn chosen_or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
     if chosen.is_empty() {
         T::value_variants()
     } else {

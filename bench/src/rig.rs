@@ -1,116 +1,102 @@
-//! A fresh node for one contender, with its state on a real disk, and a runtime that adds little cost.
+//! A fresh node for one contender, with its state on a real disk.
 
-use std::fs;
-use std::ops::Range;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
+use std::{fs, process};
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::{Host, Node, Pod, paths};
+use cleat_conformance::{Host, Node};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use serde_json::{Value, json};
 
-use crate::contender::{Contender, Step};
-use crate::cost::{Cost, execute};
+use crate::contender::Contender;
+use crate::cost::Cost;
+use crate::job::Job;
+use crate::step::Verb;
 
-/// Below the ephemeral ports, with room for 10,000 more.
+/// This is below the ephemeral ports, with room for 10,000 more.
 const FIRST_HOST_PORT: u16 = 10_000;
 pub const POD_PORT: u16 = 80;
 
-/// The kernel takes the previous rig's namespaces apart in the background.
-const SETTLING: Duration = Duration::from_millis(700);
+/// A new rig waits this long, because the kernel takes the previous rig's namespaces apart in the
+/// background.
+const SETTLING_TIME: Duration = Duration::from_millis(700);
 
 pub struct Rig<'a> {
     contender: &'a Contender,
     pub node: Node,
+    /// Another machine on the node's network.
     pub outside: Host,
-    disk: PathBuf,
-}
-
-/// A pod, with the runs that attach and detach it.
-pub struct Job {
-    pub pod: Pod,
-    pub host_ports: Range<u16>,
-    add: Vec<Step>,
-    del: Vec<Step>,
-    result: Vec<u8>,
+    /// The rig's own directory on the disk, which is removed with it.
+    directory: PathBuf,
 }
 
 impl<'a> Rig<'a> {
     pub fn new(contender: &'a Contender, disk: &Path) -> Rig<'a> {
-        static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let kind = statfs(disk).unwrap_or_else(|error| panic!("{}: {error}", disk.display()));
-        assert!(
-            kind.filesystem_type() != TMPFS_MAGIC,
-            "{} is in memory: give --disk",
-            disk.display()
-        );
-        let name = format!(
-            "cleat-bench-{}-{}",
-            process::id(),
-            SERIAL.fetch_add(1, Ordering::Relaxed)
-        );
+        assert_real_disk(disk);
         let node = Node::another("node");
         let rig = Rig {
             contender,
             outside: node.outside(),
             node,
-            disk: disk.join(name),
+            directory: disk.join(unique_name()),
         };
         rig.node.enter(|| {
-            for (name, target) in [("state", "/var/lib/cni"), ("log", "/var/log")] {
-                let source = rig.disk.join(name);
-                fs::create_dir_all(&source)
-                    .and_then(|()| fs::create_dir_all(target))
-                    .expect("room on disk");
-                mount(
-                    Some(&source),
-                    target,
-                    None::<&str>,
-                    MsFlags::MS_BIND,
-                    None::<&str>,
-                )
-                .expect("a mount");
-            }
+            bind_mount(&rig.directory.join("state"), "/var/lib/cni");
+            bind_mount(&rig.directory.join("log"), "/var/log");
         });
         rig.node
             .cleat(["install"])
             .arg(rig.cleat_dir())
             .run()
             .success();
-        // podman makes this for netavark.
+        // netavark expects podman to have made this directory.
         rig.node.write("/run/netavark/.keep", "");
-        sleep(SETTLING);
+        sleep(SETTLING_TIME);
         rig
     }
 
+    /// Where Cleat's plugins are installed.
     pub fn cleat_dir(&self) -> PathBuf {
-        self.disk.join("bin")
+        self.directory.join("bin")
     }
 
-    /// Pods with one host port each.
+    /// Pods with one host port each, numbered from zero.
     pub fn jobs(&self, count: u16) -> Vec<Job> {
-        (0..count).map(|index| self.job(index, 1)).collect()
+        (0..count).map(|index| self.job(index)).collect()
     }
 
-    pub fn job(&self, index: u16, ports: u16) -> Job {
-        let host_ports = FIRST_HOST_PORT + index..FIRST_HOST_PORT + index + ports;
-        let mapping = |port| serde_json::json!({"hostPort": port, "containerPort": POD_PORT, "protocol": "tcp"});
+    /// Pod number `index`, with one host port.
+    pub fn job(&self, index: u16) -> Job {
+        self.job_with_ports(index, 1)
+    }
+
+    /// The first pod of the node, with any number of host ports.
+    pub fn only_job(&self, port_count: u16) -> Job {
+        self.job_with_ports(0, port_count)
+    }
+
+    fn job_with_ports(&self, index: u16, port_count: u16) -> Job {
+        let first_port = FIRST_HOST_PORT + index;
+        let host_ports = first_port..first_port + port_count;
+        let mappings = host_ports.clone().map(port_mapping).collect();
+        // A runtime's container IDs have 64 hex digits.
+        let container_id = format!("{index:04x}").repeat(16);
         let pod = self
             .node
             .pod(&format!("pod-{index}"))
-            .with_id(&format!("{index:04x}").repeat(16));
-        let pod = pod.with_capability("portMappings", host_ports.clone().map(mapping).collect());
-        let [add, del] =
-            ["ADD", "DEL"].map(|verb| self.contender.steps(verb, index, &pod, &self.cleat_dir()));
+            .with_id(&container_id)
+            .with_capability("portMappings", mappings);
+        let cleat_dir = self.cleat_dir();
         Job {
+            add_steps: self.contender.steps(Verb::Add, index, &pod, &cleat_dir),
+            del_steps: self.contender.steps(Verb::Del, index, &pod, &cleat_dir),
             pod,
             host_ports,
-            add,
-            del,
             result: Vec::new(),
         }
     }
@@ -123,29 +109,31 @@ impl<'a> Rig<'a> {
     /// Asserts that the pod's first and last host ports lead to it, and that it is masqueraded.
     pub fn assert_attached(&self, job: &Job) {
         job.pod.serve(Tcp, POD_PORT);
-        for port in [job.host_ports.start, job.host_ports.end - 1] {
+        for port in [job.host_ports.start, job.last_host_port()] {
             self.outside.assert_reaches(Node::V4, port, &job.pod);
         }
         job.pod.stop_serving();
+
         self.outside.serve(Tcp, POD_PORT);
-        let seen = job
+        let source_seen = job
             .pod
             .assert_reaches(Node::OUTSIDE_V4, POD_PORT, &self.outside);
         self.outside.stop_serving();
         assert_eq!(
-            seen.to_string(),
+            source_seen.to_string(),
             Node::V4,
             "{} does not masquerade",
             self.contender.name
         );
     }
 
-    /// Asserts that the node itself refuses the pod's host port. A rule left behind would swallow the packet.
+    /// Asserts that the node itself refuses the pod's host port. A rule that was left behind would
+    /// swallow the packet.
     pub fn assert_detached(&self, job: &Job) {
         let answer = self.outside.ask(Tcp, Node::V4, job.host_ports.start);
         let refused = answer
             .as_ref()
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused);
+            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
         assert!(
             refused,
             "{} left a host port behind: {answer:?}",
@@ -156,66 +144,36 @@ impl<'a> Rig<'a> {
 
 impl Drop for Rig<'_> {
     fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.disk) {
-            eprintln!("cannot remove {}: {error}", self.disk.display());
+        if let Err(error) = fs::remove_dir_all(&self.directory) {
+            eprintln!("cannot remove {}: {error}", self.directory.display());
         }
     }
 }
 
-impl Job {
-    /// Runs on the calling thread, which must be on the node.
-    pub fn add(&mut self) {
-        self.result = self
-            .add
-            .iter()
-            .fold(Vec::new(), |previous, step| run(step, &previous));
-    }
-
-    pub fn del(&self) {
-        self.del
-            .iter()
-            .for_each(|step| drop(run(step, &self.result)));
-    }
-
-    /// Adds and deletes the pod, and returns the peak resident size of the largest process, in bytes.
-    ///
-    /// A child's peak starts at its parent's size, so each step is started by GNU time, which is small.
-    pub fn peak_memory(&self) -> f64 {
-        let (mut peak, mut result) = (0.0, Vec::new());
-        for step in self.add.iter().chain(&self.del) {
-            let mut time = Command::new(paths::tool("time"));
-            time.arg("--format=%M").arg(&step.program);
-            let (stdout, stderr) = run_through(time, step, &result);
-            let kibibytes: f64 = stderr
-                .lines()
-                .last()
-                .and_then(|line| line.parse().ok())
-                .expect("a size");
-            peak = f64::max(peak, kibibytes * 1024.0);
-            if !stdout.is_empty() {
-                result = stdout;
-            }
-        }
-        peak
-    }
+fn assert_real_disk(disk: &Path) {
+    let status = statfs(disk).unwrap_or_else(|error| panic!("{}: {error}", disk.display()));
+    assert!(
+        status.filesystem_type() != TMPFS_MAGIC,
+        "{} is in memory: give --disk",
+        disk.display()
+    );
 }
 
-pub fn run(step: &Step, previous: &[u8]) -> Vec<u8> {
-    run_through(Command::new(&step.program), step, previous).0
+fn unique_name() -> String {
+    static NEXT_SERIAL: AtomicU32 = AtomicU32::new(0);
+    let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+    format!("cleat-bench-{}-{serial}", process::id())
 }
 
-fn run_through(mut command: Command, step: &Step, previous: &[u8]) -> (Vec<u8>, String) {
-    command
-        .args(&step.args)
-        .env_clear()
-        .env("PATH", paths::TOOLS)
-        .envs(step.env.iter().cloned());
-    let input = step.input.as_bytes();
-    if previous.is_empty() {
-        return execute(&mut command, input);
-    }
-    execute(
-        &mut command,
-        &[br#"{"prevResult":"#, previous, b",", &input[1..]].concat(),
-    )
+/// Creates both directories, and mounts the first on the second.
+fn bind_mount(source: &Path, target: &str) {
+    fs::create_dir_all(source).expect("room on disk");
+    fs::create_dir_all(target).expect("room on disk");
+    let file_system: Option<&str> = None;
+    let options: Option<&str> = None;
+    mount(Some(source), target, file_system, MsFlags::MS_BIND, options).expect("a mount");
+}
+
+fn port_mapping(host_port: u16) -> Value {
+    json!({"hostPort": host_port, "containerPort": POD_PORT, "protocol": "tcp"})
 }

@@ -1,4 +1,4 @@
-//! The measurements. Each makes its own nodes and adds its figures to the report.
+//! The measurements. Each makes its own nodes, and adds the values of one run to the report.
 
 pub mod burst;
 pub mod chain;
