@@ -7,24 +7,26 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
+/// The shared libraries that rustc asks the linker for.
+const SHARED_LIBRARIES: [&str; 7] = ["c", "m", "dl", "pthread", "rt", "util", "gcc_s"];
+/// The static libraries that stand in for each of them.
+const ARCHIVES: &str =
+    "-l:libc.a -l:libm.a -l:libdl.a -l:libpthread.a -l:librt.a -l:libutil.a -lgcc_eh -lgcc";
+
 fn main() -> io::Result<()> {
     // A plugin knows its own copies by the build id.
     println!("cargo::rustc-link-arg-bins=-Wl,--build-id");
     println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).unwrap_or_default();
-    if variable("CARGO_CFG_TARGET_ENV") != "gnu"
-        || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")
-    {
+    let uses_glibc = variable("CARGO_CFG_TARGET_ENV") == "gnu";
+    let is_static_already = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    if !uses_glibc || is_static_already {
         return Ok(());
     }
     let directory = PathBuf::from(variable("OUT_DIR"));
-    for library in ["c", "m", "dl", "pthread", "rt", "util", "gcc_s"] {
-        let archives =
-            "-l:libc.a -l:libm.a -l:libdl.a -l:libpthread.a -l:librt.a -l:libutil.a -lgcc_eh -lgcc";
-        fs::write(
-            directory.join(format!("lib{library}.so")),
-            format!("GROUP({archives})\n"),
-        )?;
+    for library in SHARED_LIBRARIES {
+        let script = directory.join(format!("lib{library}.so"));
+        fs::write(script, format!("GROUP({ARCHIVES})\n"))?;
     }
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
     println!("cargo::rustc-link-arg-bins=-no-pie");

@@ -17,23 +17,19 @@ use std::{env, io};
 
 fn main() -> ExitCode {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
-    match program
-        .file_name()
-        .and_then(|name| cleat_plugins::plugin(name.to_str()?))
-    {
-        Some(plugin) => {
-            let served = cleat_plugins::dispatch::serve(
-                plugin,
-                |name| env::var_os(name),
-                io::stdin().lock(),
-                io::stdout().lock(),
-            );
-            if served {
-                ExitCode::SUCCESS
-            } else {
-                ExitCode::FAILURE
-            }
-        }
-        None => commands::run(),
+    let name = program.file_name().and_then(|name| name.to_str());
+    let Some(plugin) = name.and_then(cleat_plugins::plugin) else {
+        return commands::run();
+    };
+    let succeeded = cleat_plugins::dispatch::serve(
+        plugin,
+        |name| env::var_os(name),
+        io::stdin().lock(),
+        io::stdout().lock(),
+    );
+    if succeeded {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
     }
 }

@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use cleat_cni::Errors;
+use cleat_cni::{Errors, Result};
 use serde_json::{Value, json};
 
+use super::logged::logged;
 use crate::doctor::{self, Finding, Severity};
 use crate::output::{self, Style, announce, counted, say};
 use crate::probe::{Probe, Report, Verdict};
@@ -12,6 +13,7 @@ use crate::survey::{Places, Survey};
 
 /// One repair can bring another to light, as when a dead pod's leaving frees its gateway.
 const REPAIR_ROUNDS: usize = 3;
+const EXIT_INCOMPLETE: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -33,6 +35,40 @@ struct Repairs {
     failed: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+enum Status {
+    Healthy,
+    /// No problem was found, but part of the node could not be seen.
+    Incomplete,
+    Problems(usize),
+}
+
+impl Status {
+    fn word(self) -> &'static str {
+        match self {
+            Status::Healthy => "healthy",
+            Status::Incomplete => "incomplete",
+            Status::Problems(_) => "problems",
+        }
+    }
+
+    fn exit_code(self) -> ExitCode {
+        match self {
+            Status::Healthy => ExitCode::SUCCESS,
+            Status::Incomplete => ExitCode::from(EXIT_INCOMPLETE),
+            Status::Problems(_) => ExitCode::FAILURE,
+        }
+    }
+}
+
+/// All that one run of the doctor has to say.
+struct Examination<'a> {
+    survey: &'a Survey,
+    repairs: Repairs,
+    findings: Vec<Finding<'a>>,
+    probe: Option<Report>,
+}
+
 impl Doctor {
     pub fn run(&self) -> ExitCode {
         let repairs = if self.fix {
@@ -42,60 +78,41 @@ impl Doctor {
         };
         let survey = Survey::take(&self.places);
         let findings = doctor::examine(&survey);
-        let probe = self
-            .probe
-            .is_wanted()
-            .then(|| survey.look("a probe's pod", self.probe.run(&survey)))
-            .flatten();
-        let problems = findings
-            .iter()
-            .filter(|finding| finding.severity == Severity::Problem)
-            .count()
-            + usize::from(probe.as_ref().is_some_and(Report::has_failed));
-        let (status, code) = match (problems, survey.unseen().len()) {
-            (0, 0) => ("healthy", 0),
-            (0, _) => ("incomplete", 2),
-            _ => ("problems", 1),
+        let probe = if self.probe.is_wanted() {
+            survey.look("a probe's pod", self.probe.run(&survey))
+        } else {
+            None
+        };
+        let examination = Examination {
+            survey: &survey,
+            repairs,
+            findings,
+            probe,
         };
         if self.json {
-            let networks = survey.in_effect().map(|network| {
-                let pods = survey.pods_of(network).count();
-                json!({ "name": network.list.name, "list": network.file.to_string_lossy(), "attachments": pods })
-            });
-            output::document(json!({
-                "status": status,
-                "fingerprint": doctor::fingerprint(&survey),
-                "networks": networks.collect::<Value>(),
-                "findings": findings.iter().map(Finding::to_json).collect::<Value>(),
-                "repairs": repairs.made,
-                "failedRepairs": repairs.failed,
-                "probe": probe,
-                "unseen": survey.unseen(),
-            }));
+            output::document(examination.to_json());
         } else {
-            print_report(&survey, &repairs, &findings, probe.as_ref());
-            print_verdict(&survey, &findings, problems);
+            examination.print();
         }
-        ExitCode::from(code)
+        examination.status().exit_code()
     }
 
     fn repair(&self) -> Repairs {
         let mut repairs = Repairs::default();
         for _ in 0..REPAIR_ROUNDS {
-            let (survey, before) = (Survey::take(&self.places), repairs.made.len());
-            let done = super::logged("doctor --fix", &survey.node, || {
-                let mut errors = Errors::default();
-                for repair in doctor::examine(&survey)
-                    .iter()
-                    .filter_map(|finding| finding.repair.as_ref())
-                {
-                    errors.note(repair());
-                }
+            let survey = Survey::take(&self.places);
+            let made_before = repairs.made.len();
+            let result = logged("doctor --fix", &survey.node, || {
+                let result = repair_findings(&survey);
                 repairs.made.extend(survey.node.repairs());
-                errors.finish()
+                result
             });
-            repairs.failed = done.err().map(|error| error.message).into_iter().collect();
-            if repairs.made.len() == before {
+            // Each round tries again what the one before could not do, so only the last failure counts.
+            repairs.failed = match result {
+                Ok(()) => Vec::new(),
+                Err(error) => vec![error.message],
+            };
+            if repairs.made.len() == made_before {
                 break;
             }
         }
@@ -103,85 +120,142 @@ impl Doctor {
     }
 }
 
-fn print_report(survey: &Survey, repairs: &Repairs, findings: &[Finding], probe: Option<&Report>) {
-    for network in survey.in_effect() {
-        let pods = counted(survey.pods_of(network).count(), "attachment");
-        say(format_args!(
-            "Network {} ({}): {pods}",
-            network.list.name,
-            network.file.display()
-        ));
-    }
-    say(format_args!(
-        "Config fingerprint: {}",
-        doctor::fingerprint(survey)
-    ));
-    repairs
-        .made
-        .iter()
-        .for_each(|repair| announce(Style::Green, "FIXED", format_args!("  {repair}")));
-    repairs
-        .failed
-        .iter()
-        .for_each(|error| announce(Style::Red, "NOT FIXED", format_args!("  {error}")));
-    for finding in findings {
-        let style = if finding.severity == Severity::Problem {
-            Style::Red
-        } else {
-            Style::Yellow
-        };
-        say("");
-        announce(
-            style,
-            &finding.severity.word().to_uppercase(),
-            format_args!("  {} [{}]", finding.what, finding.check),
-        );
-        say(format_args!("  Evidence: {}", finding.evidence));
-        say(format_args!("  Affected: {}", finding.affected));
-        say(format_args!("  Remedy:   {}", finding.remedy));
-    }
-    if let Some(report) = probe {
-        say("");
-        say(format_args!("Probe of {}:", report.network));
-        for step in &report.steps {
-            let (style, word) = match step.result {
-                Verdict::Passed => (Style::Green, "  ok     "),
-                Verdict::Skipped => (Style::Yellow, "  skipped"),
-                Verdict::Failed => (Style::Red, "  FAILED "),
-            };
-            announce(style, word, format_args!(" {}: {}", step.step, step.detail));
+/// Makes every repair that the findings offer, and goes on after an error.
+fn repair_findings(survey: &Survey) -> Result<()> {
+    let mut errors = Errors::default();
+    for finding in &doctor::examine(survey) {
+        if let Some(repair) = &finding.repair {
+            errors.note(repair());
         }
     }
-    if !findings.is_empty() || probe.is_some() {
-        say("");
+    errors.finish()
+}
+
+impl Examination<'_> {
+    fn status(&self) -> Status {
+        let mut problems = self
+            .findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Problem)
+            .count();
+        if self.probe.as_ref().is_some_and(Report::has_failed) {
+            problems += 1;
+        }
+        if problems > 0 {
+            Status::Problems(problems)
+        } else if self.survey.unseen().is_empty() {
+            Status::Healthy
+        } else {
+            Status::Incomplete
+        }
+    }
+
+    fn to_json(&self) -> Value {
+        let mut networks = Vec::new();
+        for network in self.survey.in_effect() {
+            networks.push(json!({
+                "name": network.list.name,
+                "list": network.file.to_string_lossy(),
+                "attachments": self.survey.pods_of(network).count(),
+            }));
+        }
+        let findings: Vec<Value> = self.findings.iter().map(Finding::to_json).collect();
+        json!({
+            "status": self.status().word(),
+            "fingerprint": doctor::fingerprint(self.survey),
+            "networks": networks,
+            "findings": findings,
+            "repairs": self.repairs.made,
+            "failedRepairs": self.repairs.failed,
+            "probe": self.probe,
+            "unseen": self.survey.unseen(),
+        })
+    }
+
+    fn print(&self) {
+        print_networks(self.survey);
+        for repair in &self.repairs.made {
+            announce(Style::Green, "FIXED", format_args!("  {repair}"));
+        }
+        for error in &self.repairs.failed {
+            announce(Style::Red, "NOT FIXED", format_args!("  {error}"));
+        }
+        for finding in &self.findings {
+            print_finding(finding);
+        }
+        if let Some(report) = &self.probe {
+            print_probe(report);
+        }
+        if !self.findings.is_empty() || self.probe.is_some() {
+            say("");
+        }
+        for unseen in self.survey.unseen() {
+            say(format_args!("Could not see {unseen}"));
+        }
+        self.print_status();
+    }
+
+    fn print_status(&self) {
+        match self.status() {
+            Status::Healthy => announce(Style::Green, "Healthy.", ""),
+            Status::Incomplete => announce(
+                Style::Yellow,
+                "Incomplete.",
+                " No problem was found in what could be seen.",
+            ),
+            Status::Problems(count) => {
+                let problems = format!("{}.", counted(count, "problem"));
+                let fixable = self
+                    .findings
+                    .iter()
+                    .filter(|finding| finding.repair.is_some());
+                let offer = match fixable.count() {
+                    0 => String::new(),
+                    count => format!(" `cleat doctor --fix` repairs {count}."),
+                };
+                announce(Style::Red, &problems, offer);
+            }
+        }
     }
 }
 
-fn print_verdict(survey: &Survey, findings: &[Finding], problems: usize) {
-    survey
-        .unseen()
-        .iter()
-        .for_each(|unseen| say(format_args!("Could not see {unseen}")));
-    let fixable = findings
-        .iter()
-        .filter(|finding| finding.repair.is_some())
-        .count();
-    let offer = if fixable == 0 {
-        String::new()
-    } else {
-        format!(" `cleat doctor --fix` repairs {fixable}.")
+fn print_networks(survey: &Survey) {
+    for network in survey.in_effect() {
+        let name = &network.list.name;
+        let file = network.file.display();
+        let pods = counted(survey.pods_of(network).count(), "attachment");
+        say(format_args!("Network {name} ({file}): {pods}"));
+    }
+    let fingerprint = doctor::fingerprint(survey);
+    say(format_args!("Config fingerprint: {fingerprint}"));
+}
+
+fn print_finding(finding: &Finding) {
+    let style = match finding.severity {
+        Severity::Problem => Style::Red,
+        Severity::Note => Style::Yellow,
     };
-    match (problems, survey.unseen().is_empty()) {
-        (0, true) => announce(Style::Green, "Healthy.", ""),
-        (0, false) => announce(
-            Style::Yellow,
-            "Incomplete.",
-            " No problem was found in what could be seen.",
-        ),
-        _ => announce(
-            Style::Red,
-            &format!("{}.", counted(problems, "problem")),
-            offer,
-        ),
+    let severity = finding.severity.word().to_uppercase();
+    say("");
+    announce(
+        style,
+        &severity,
+        format_args!("  {} [{}]", finding.what, finding.check),
+    );
+    say(format_args!("  Evidence: {}", finding.evidence));
+    say(format_args!("  Affected: {}", finding.affected));
+    say(format_args!("  Remedy:   {}", finding.remedy));
+}
+
+fn print_probe(report: &Report) {
+    say("");
+    say(format_args!("Probe of {}:", report.network));
+    for step in &report.steps {
+        let rest = format!(" {}: {}", step.step, step.detail);
+        match step.result {
+            Verdict::Passed => announce(Style::Green, "  ok     ", rest),
+            Verdict::Skipped => announce(Style::Yellow, "  skipped", rest),
+            Verdict::Failed => announce(Style::Red, "  FAILED ", rest),
+        }
     }
 }

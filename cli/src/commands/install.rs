@@ -1,13 +1,14 @@
 //! `cleat install`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use cleat_cni::{IoContext, Result, json};
 use cleat_plugins::rules::need;
 use cleat_plugins::settings::{self, Settings};
 use cleat_plugins::{PLUGINS, suite};
 use nix::sys::signal::{SigSet, Signal};
+use serde_json::Value;
 
 use crate::output::say;
 
@@ -25,10 +26,11 @@ impl Install {
         // Plugins that cannot read the settings would fail every ADD.
         let settings =
             Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
-        // Chosen first, so that the first pod already gets it.
-        let backend = choose_backend(&settings)
+        // The backend is chosen first, so that the first pod already gets it.
+        let backend_message = choose_backend(&settings)
             .unwrap_or_else(|error| format!("Could not choose the firewall backend: {error}"));
-        let (changed, directory) = (suite::install(&self.directory)?, self.directory.display());
+        let changed = suite::install(&self.directory)?;
+        let directory = self.directory.display();
         match changed.len() {
             0 => say(format_args!(
                 "All {} plugins in {directory} are up to date.",
@@ -39,25 +41,28 @@ impl Install {
                 changed.join(", ")
             )),
         }
-        say(backend);
+        say(backend_message);
         if self.wait {
-            let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
-            signals
-                .thread_block()
-                .and_then(|()| signals.wait())
-                .map_err(std::io::Error::from)?;
+            wait_for_signal_to_stop()?;
         }
         Ok(())
     }
 }
 
-/// Writes the iptables backend into the node's settings if the node needs it, and says what holds.
+fn wait_for_signal_to_stop() -> io::Result<()> {
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
+    signals.thread_block()?;
+    signals.wait()?;
+    Ok(())
+}
+
+/// Writes the iptables backend into the node's settings if the node needs it. Returns a line that names the backend.
 fn choose_backend(settings: &Settings) -> Result<String> {
     let file = Path::new(settings::FILE);
     if let Some(backend) = settings.backend {
+        let backend = format!("{backend:?}").to_lowercase();
         return Ok(format!(
-            "Firewall backend: {}, as {} says.",
-            format!("{backend:?}").to_lowercase(),
+            "Firewall backend: {backend}, as {} says.",
             file.display()
         ));
     }
@@ -68,18 +73,21 @@ fn choose_backend(settings: &Settings) -> Result<String> {
         .and_then(|keys| keys.as_object().cloned())
         .unwrap_or_default();
     json::set(&mut keys, "backend", "iptables");
-    let (fresh, contents) = (
-        file.with_extension("new"),
-        format!("{:#}\n", serde_json::Value::from(keys)),
-    );
-    let written = fs::create_dir_all(file.parent().unwrap_or(file))
-        .and_then(|()| fs::write(&fresh, contents));
-    written
-        .and_then(|()| fs::File::open(&fresh)?.sync_all())
-        .and_then(|()| fs::rename(&fresh, file))
-        .on("write", file)?;
+    let contents = format!("{:#}\n", Value::from(keys));
+    replace_file(file, &contents).on("write", file)?;
     Ok(format!(
         "Firewall backend: iptables, because {reason}. Written to {}.",
         file.display()
     ))
+}
+
+/// Writes a file in such a way that a reader sees either the old contents or the new.
+fn replace_file(file: &Path, contents: &str) -> io::Result<()> {
+    if let Some(directory) = file.parent() {
+        fs::create_dir_all(directory)?;
+    }
+    let temporary = file.with_extension("new");
+    fs::write(&temporary, contents)?;
+    fs::File::open(&temporary)?.sync_all()?;
+    fs::rename(&temporary, file)
 }

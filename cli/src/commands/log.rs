@@ -6,10 +6,12 @@ use cleat_cni::Result;
 use cleat_plugins::journal::{self, Entry};
 use serde_json::json;
 
+use super::owner_filter::OwnerFilter;
 use crate::output::{self, Style, Table, listed, say};
 
 /// The last millisecond of the year 9999, after which a time cannot be written.
 const LATEST: u64 = 253_402_300_799_999;
+const MICROSECONDS_PER_MILLISECOND: f64 = 1000.0;
 
 #[derive(clap::Args)]
 pub struct Log {
@@ -20,7 +22,7 @@ pub struct Log {
     #[arg(long)]
     failed: bool,
     #[command(flatten)]
-    owner: super::OwnerFilter,
+    owner: OwnerFilter,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,47 +31,67 @@ pub struct Log {
 impl Log {
     pub fn run(&self) -> Result<()> {
         let mut entries = journal::read()?;
-        entries.retain(|entry| {
-            (!self.failed || entry.code != 0)
-                && self.owner.passes(entry.pod.as_deref(), &entry.container)
-        });
-        let entries = &entries[self
-            .lines
-            .map_or(0, |lines| entries.len().saturating_sub(lines))..];
+        entries.retain(|entry| self.shows(entry));
+        if let Some(lines) = self.lines {
+            let surplus = entries.len().saturating_sub(lines);
+            entries.drain(..surplus);
+        }
         if self.json {
             output::document(json!({ "entries": entries }));
         } else if entries.is_empty() {
             say(format_args!("No such call is logged in {}.", journal::FILE));
         } else {
-            let mut table =
-                Table::new(["TIME", "VERB", "PLUGIN", "NETWORK", "POD", "TOOK", "RESULT"]);
-            entries
-                .iter()
-                .for_each(|entry| table.row(cells(entry), (entry.code != 0).then_some(Style::Red)));
-            table.print();
+            print_table(&entries);
         }
         Ok(())
     }
+
+    fn shows(&self, entry: &Entry) -> bool {
+        if self.failed && !has_failed(entry) {
+            return false;
+        }
+        self.owner.passes(entry.pod.as_deref(), &entry.container)
+    }
+}
+
+fn has_failed(entry: &Entry) -> bool {
+    entry.code != 0
+}
+
+fn print_table(entries: &[Entry]) {
+    let mut table = Table::new(["TIME", "VERB", "PLUGIN", "NETWORK", "POD", "TOOK", "RESULT"]);
+    for entry in entries {
+        let style = if has_failed(entry) {
+            Some(Style::Red)
+        } else {
+            None
+        };
+        table.row(cells(entry), style);
+    }
+    table.print();
 }
 
 fn cells(entry: &Entry) -> [String; 7] {
-    let result = match &entry.error {
+    let time = UNIX_EPOCH + Duration::from_millis(entry.time.min(LATEST));
+    let pod = match &entry.pod {
+        Some(pod) => pod.clone(),
+        None => format!("{:.12}", entry.container),
+    };
+    let milliseconds = entry.microseconds as f64 / MICROSECONDS_PER_MILLISECOND;
+    let mut result = match &entry.error {
         Some(error) => format!("error {}: {error}", entry.code),
         None => format!("ok {}", listed(&entry.addresses)).trim_end().into(),
     };
+    for repair in &entry.repairs {
+        result += &format!("; {repair}");
+    }
     [
-        humantime::format_rfc3339_millis(
-            UNIX_EPOCH + Duration::from_millis(entry.time.min(LATEST)),
-        )
-        .to_string(),
+        humantime::format_rfc3339_millis(time).to_string(),
         entry.verb.clone(),
         entry.plugin.clone(),
         entry.network.clone(),
-        entry
-            .pod
-            .clone()
-            .unwrap_or_else(|| format!("{:.12}", entry.container)),
-        format!("{:.1} ms", entry.microseconds as f64 / 1000.0),
-        [&[result], &entry.repairs[..]].concat().join("; "),
+        pod,
+        format!("{milliseconds:.1} ms"),
+        result,
     ]
 }

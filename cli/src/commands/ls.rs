@@ -1,12 +1,17 @@
 //! `cleat ls`.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
-use cleat_ipam::{Life, RangeSet};
+use cleat_ipam::{Life, Range, RangeSet};
 use serde_json::{Value, json};
 
+use super::owner_filter::OwnerFilter;
 use crate::output::{self, Style, Table, listed, say};
 use crate::survey::{Entry, HostPort, Places, Pool, Survey, state};
+
+/// The units of an age above seconds, each with its length in seconds, from the longest.
+const AGE_UNITS: [(char, u64); 3] = [('d', 86_400), ('h', 3_600), ('m', 60)];
 
 #[derive(clap::Args)]
 pub struct Ls {
@@ -19,7 +24,7 @@ pub struct Ls {
     #[arg(long)]
     port: Option<HostPort>,
     #[command(flatten)]
-    owner: super::OwnerFilter,
+    owner: OwnerFilter,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -29,17 +34,12 @@ pub struct Ls {
 
 impl Ls {
     fn shows(&self, entry: &Entry) -> bool {
-        let has_address = |ip: IpAddr| entry.addresses().contains(&ip.to_canonical());
-        let has_port = |port: HostPort| entry.ports().iter().any(|mapping| port.names(mapping));
-        let matches = |word: &str| {
-            word.parse().is_ok_and(has_address)
-                || word.parse().is_ok_and(has_port)
-                || entry.pod.as_ref().is_some_and(|pod| pod.contains(word))
-                || entry.container.starts_with(word)
-        };
-        self.address.is_none_or(has_address)
-            && self.port.is_none_or(has_port)
-            && self.filter.as_deref().is_none_or(matches)
+        self.address.is_none_or(|ip| has_address(entry, ip))
+            && self.port.is_none_or(|port| has_port(entry, port))
+            && self
+                .filter
+                .as_deref()
+                .is_none_or(|word| matches_word(entry, word))
             && self.owner.passes(entry.pod.as_deref(), &entry.container)
     }
 
@@ -60,10 +60,12 @@ impl Ls {
         let networks = networks(&survey);
         if self.json {
             let attachments: Vec<Value> = entries.iter().map(|entry| entry.to_json()).collect();
-            let networks: Vec<Value> = networks.iter().map(Listed::to_json).collect();
-            output::document(
-                json!({ "networks": networks, "attachments": attachments, "unseen": survey.unseen() }),
-            );
+            let networks: Vec<Value> = networks.iter().map(ListedNetwork::to_json).collect();
+            output::document(json!({
+                "networks": networks,
+                "attachments": attachments,
+                "unseen": survey.unseen(),
+            }));
         } else if self.is_filtered() {
             print_entries(&entries, "No attachment matches.");
         } else {
@@ -74,39 +76,53 @@ impl Ls {
     }
 }
 
+fn has_address(entry: &Entry, ip: IpAddr) -> bool {
+    entry.addresses().contains(&ip.to_canonical())
+}
+
+fn has_port(entry: &Entry, port: HostPort) -> bool {
+    entry.ports().iter().any(|mapping| port.names(mapping))
+}
+
+/// Whether the word is the entry's address, its host port, part of its pod's name, or the start of its ID.
+fn matches_word(entry: &Entry, word: &str) -> bool {
+    word.parse().is_ok_and(|ip| has_address(entry, ip))
+        || word.parse().is_ok_and(|port| has_port(entry, port))
+        || entry.pod.as_ref().is_some_and(|pod| pod.contains(word))
+        || entry.container.starts_with(word)
+}
+
 /// A network that has a list, leases, or both.
-struct Listed<'a> {
+struct ListedNetwork<'a> {
     name: &'a str,
     file: Option<String>,
     pool: Option<&'a Pool>,
 }
 
-fn networks(survey: &Survey) -> Vec<Listed<'_>> {
-    let mut all: Vec<Listed> = Vec::new();
+fn networks(survey: &Survey) -> Vec<ListedNetwork<'_>> {
+    let mut all: Vec<ListedNetwork> = Vec::new();
     for network in &survey.networks {
-        if !all.iter().any(|listed| listed.name == &*network.list.name) {
-            let pool = survey
+        let name: &str = &network.list.name;
+        if all.iter().any(|known| known.name == name) {
+            continue;
+        }
+        let store = network.store.as_ref();
+        all.push(ListedNetwork {
+            name,
+            file: Some(network.file.display().to_string()),
+            pool: survey
                 .pools
                 .iter()
-                .find(|pool| Some(&pool.directory) == network.store.as_ref());
-            all.push(Listed {
-                name: &network.list.name,
-                file: Some(network.file.display().to_string()),
-                pool,
-            });
-        }
+                .find(|pool| Some(&pool.directory) == store),
+        });
     }
-    for pool in survey
-        .pools
-        .iter()
-        .filter(|pool| pool.used(None) != Some(0))
-    {
-        if !all.iter().any(|listed| {
-            listed
-                .pool
-                .is_some_and(|known| known.directory == pool.directory)
-        }) {
-            all.push(Listed {
+    for pool in &survey.pools {
+        let is_empty = pool.used(None) == Some(0);
+        let is_listed = all
+            .iter()
+            .any(|known| known.store() == Some(&pool.directory));
+        if !is_empty && !is_listed {
+            all.push(ListedNetwork {
                 name: &pool.network,
                 file: None,
                 pool: Some(pool),
@@ -116,87 +132,87 @@ fn networks(survey: &Survey) -> Vec<Listed<'_>> {
     all
 }
 
-impl Listed<'_> {
-    fn sets(&self) -> impl Iterator<Item = (&RangeSet, Option<usize>)> {
-        self.pool
-            .into_iter()
-            .flat_map(|pool| pool.sets.iter().map(|set| (set, pool.used(Some(set)))))
+impl ListedNetwork<'_> {
+    fn store(&self) -> Option<&PathBuf> {
+        Some(&self.pool?.directory)
     }
 
-    fn leases(&self) -> Option<usize> {
-        self.pool?.used(None)
+    fn sets(&self) -> &[RangeSet] {
+        match self.pool {
+            Some(pool) => &pool.sets,
+            None => &[],
+        }
+    }
+
+    /// How many addresses are leased, if that is known: of one range set, or in all.
+    fn used(&self, set: Option<&RangeSet>) -> Option<usize> {
+        self.pool?.used(set)
     }
 
     fn to_json(&self) -> Value {
-        let ranges = self.sets().map(|(set, used)| {
+        let mut ranges = Vec::new();
+        for set in self.sets() {
             let subnets: Vec<_> = set.0.iter().map(|range| range.subnet).collect();
-            let capacity = u64::try_from(set.capacity()).unwrap_or(u64::MAX);
-            json!({ "range": set.to_string(), "subnets": subnets, "used": used, "capacity": capacity })
-        });
+            ranges.push(json!({
+                "range": set.to_string(),
+                "subnets": subnets,
+                "used": self.used(Some(set)),
+                "capacity": u64::try_from(set.capacity()).unwrap_or(u64::MAX),
+            }));
+        }
         json!({
             "name": self.name,
             "list": self.file,
-            "store": self.pool.map(|pool| pool.directory.to_string_lossy()),
-            "leases": self.leases(),
-            "ranges": ranges.collect::<Value>(),
+            "store": self.store().map(|directory| directory.to_string_lossy()),
+            "leases": self.used(None),
+            "ranges": ranges,
         })
+    }
+
+    fn cells(&self, range: String, used: Option<String>) -> [String; 4] {
+        let file = self.file.clone().unwrap_or_default();
+        [self.name.into(), range, used.unwrap_or_default(), file]
     }
 }
 
-fn print_networks(survey: &Survey, networks: &[Listed]) {
+fn print_networks(survey: &Survey, networks: &[ListedNetwork]) {
     if networks.is_empty() {
-        return say(format_args!(
-            "No lists in {}.",
-            listed(survey.directories.iter().map(|it| it.display()))
-        ));
+        let directories = listed(survey.directories.iter().map(|path| path.display()));
+        say(format_args!("No lists in {directories}."));
+        return;
     }
     let mut table = Table::new(["NETWORK", "RANGE", "USED", "LIST"]);
     for network in networks {
-        let mut row = |range, used| {
-            table.row(
-                [
-                    network.name.into(),
-                    range,
-                    used,
-                    network.file.clone().unwrap_or_default(),
-                ],
-                None,
-            )
-        };
-        for (set, used) in network.sets() {
-            row(
-                listed(set.0.iter().map(cleat_ipam::Range::brief)),
-                used.map(|used| usage(used, set.capacity()))
-                    .unwrap_or_default(),
-            );
+        for set in network.sets() {
+            let range = listed(set.0.iter().map(Range::brief));
+            let used = network
+                .used(Some(set))
+                .map(|used| usage(used, set.capacity()));
+            table.row(network.cells(range, used), None);
         }
-        if network.sets().next().is_none() {
-            row(
-                String::new(),
-                network
-                    .leases()
-                    .map(|count| count.to_string())
-                    .unwrap_or_default(),
-            );
+        if network.sets().is_empty() {
+            let used = network.used(None).map(|used| used.to_string());
+            table.row(network.cells(String::new(), used), None);
         }
     }
     table.print();
     say("");
 }
 
+/// `2 of 253 (0%)`, or `2 of 1.8e19` for a large IPv6 range.
 fn usage(used: usize, capacity: u128) -> String {
-    let percent = (100 * used as u128).checked_div(capacity).unwrap_or(100);
-    match u32::try_from(capacity) {
-        Ok(capacity) => format!("{used} of {capacity} ({percent}%)"),
-        Err(_) => format!("{used} of {:.1e}", capacity as f64),
+    if capacity > u32::MAX.into() {
+        return format!("{used} of {:.1e}", capacity as f64);
     }
+    let percent = (100 * used as u128).checked_div(capacity).unwrap_or(100);
+    format!("{used} of {capacity} ({percent}%)")
 }
 
-fn print_entries(entries: &[&Entry], none: &str) {
+fn print_entries(entries: &[&Entry], message_if_none: &str) {
     if entries.is_empty() {
-        return say(none);
+        say(message_if_none);
+        return;
     }
-
     let mut table = Table::new([
         "POD",
         "CONTAINER",
@@ -208,43 +224,45 @@ fn print_entries(entries: &[&Entry], none: &str) {
         "STATE",
     ]);
     for entry in entries {
-        let (life, ports) = (entry.life(), entry.ports());
-        let (word, reason) = state(life);
-        let cells = [
-            entry.pod.clone().unwrap_or_default(),
-            format!("{:.12}", entry.container),
-            entry.network.clone(),
-            listed(entry.addresses()),
-            entry
-                .link
-                .as_ref()
-                .map(|link| link.name.clone())
-                .unwrap_or_default(),
-            listed(
-                ports
-                    .iter()
-                    .map(|mapping| format!("{mapping}->{}", mapping.container_port)),
-            ),
-            entry.age().map(age).unwrap_or_default(),
-            reason.map_or(word.into(), |reason| format!("{word}: {reason}")),
-        ];
-        table.row(
-            cells,
-            (life != Life::Alive).then_some(if life.is_dead() {
-                Style::Red
-            } else {
-                Style::Yellow
-            }),
-        );
+        let style = match entry.life() {
+            Life::Alive => None,
+            Life::Unknown(_) => Some(Style::Yellow),
+            Life::Dead(_) => Some(Style::Red),
+        };
+        table.row(entry_cells(entry), style);
     }
     table.print();
 }
 
+fn entry_cells(entry: &Entry) -> [String; 8] {
+    let host_link = entry.link.as_ref().map(|link| link.name.clone());
+    let mappings = entry.ports();
+    let ports = mappings
+        .iter()
+        .map(|mapping| format!("{mapping}->{}", mapping.container_port));
+    let state = match state(entry.life()) {
+        (word, Some(reason)) => format!("{word}: {reason}"),
+        (word, None) => word.into(),
+    };
+    [
+        entry.pod.clone().unwrap_or_default(),
+        format!("{:.12}", entry.container),
+        entry.network.clone(),
+        listed(entry.addresses()),
+        host_link.unwrap_or_default(),
+        listed(ports),
+        entry.age().map(age).unwrap_or_default(),
+        state,
+    ]
+}
+
+/// An age in the longest unit of which it has at least two.
 fn age(seconds: u64) -> String {
-    let units = [(86_400, 'd'), (3_600, 'h'), (60, 'm')];
-    let (length, unit) = units
-        .into_iter()
-        .find(|(length, _)| seconds >= 2 * length)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / length)
+    for (unit, length) in AGE_UNITS {
+        let count = seconds / length;
+        if count >= 2 {
+            return format!("{count}{unit}");
+        }
+    }
+    format!("{seconds}s")
 }

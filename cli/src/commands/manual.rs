@@ -31,47 +31,49 @@ pub fn completions(shell: Shell, mut command: Command) -> Result<()> {
 
 /// One page, with a section for each command.
 pub fn man(command: Command) -> Result<()> {
-    let (mut command, mut page) = (command.disable_help_subcommand(true), Vec::new());
+    let mut command = command.disable_help_subcommand(true);
     command.build();
+    let mut page = Vec::new();
     let top = Man::new(command.clone());
     top.render_title(&mut page)?;
     top.render_name_section(&mut page)?;
     top.render_synopsis_section(&mut page)?;
     top.render_description_section(&mut page)?;
-    examples(&command, &mut page)?;
+    write_examples(&command, &mut page)?;
     for subcommand in command.get_subcommands() {
-        let (section, mut parts) = (Man::new(subcommand.clone()), Vec::new());
-        section.render_synopsis_section(&mut parts)?;
-        section.render_description_section(&mut parts)?;
-        section.render_options_section(&mut parts)?;
-        writeln!(
-            page,
-            ".SH \"CLEAT {}\"",
-            subcommand.get_name().to_uppercase()
-        )?;
-        for line in String::from_utf8_lossy(&parts).lines() {
-            writeln!(
-                page,
-                "{}",
-                if line.starts_with(".SH") { ".PP" } else { line }
-            )?;
-        }
-        examples(subcommand, &mut page)?;
+        write_section(subcommand, &mut page)?;
     }
     print(&page);
     Ok(())
 }
 
-fn examples(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
+fn write_section(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
+    let manual = Man::new(command.clone());
+    let mut parts = Vec::new();
+    manual.render_synopsis_section(&mut parts)?;
+    manual.render_description_section(&mut parts)?;
+    manual.render_options_section(&mut parts)?;
+
+    writeln!(page, ".SH \"CLEAT {}\"", command.get_name().to_uppercase())?;
+    for line in String::from_utf8_lossy(&parts).lines() {
+        // The parts share one section, so each one's heading becomes a paragraph break.
+        if line.starts_with(".SH") {
+            writeln!(page, ".PP")?;
+        } else {
+            writeln!(page, "{line}")?;
+        }
+    }
+    write_examples(command, page)
+}
+
+fn write_examples(command: &Command, page: &mut Vec<u8>) -> io::Result<()> {
     let Some(examples) = command.get_after_help() else {
         return Ok(());
     };
-    writeln!(
-        page,
-        ".PP\n.nf\n{}\n.fi",
-        examples
-            .to_string()
-            .replace('\\', "\\e")
-            .replace('-', "\\-")
-    )
+    let escaped = examples
+        .to_string()
+        .replace('\\', "\\e")
+        .replace('-', "\\-");
+    // Between .nf and .fi, roff keeps the lines as they are.
+    writeln!(page, ".PP\n.nf\n{escaped}\n.fi")
 }

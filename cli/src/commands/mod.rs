@@ -4,21 +4,21 @@ mod doctor;
 mod gc;
 mod install;
 mod log;
+mod logged;
 mod ls;
 mod manual;
 mod metrics;
 mod network;
+mod owner_filter;
 mod release;
+mod rollback;
 
 use std::process::ExitCode;
-use std::time::Instant;
 
 use clap::{CommandFactory, Parser};
 use cleat_cni::Result;
-use cleat_plugins::settings::Settings;
-use cleat_plugins::{Node, journal, rollback};
 
-use crate::output::{complain, counted, say};
+use crate::output::complain;
 use crate::survey::Places;
 
 /// CNI plugins that never leak an address, and the commands to operate them.
@@ -89,37 +89,14 @@ Examples:
     Man,
 }
 
-#[derive(clap::Args)]
-struct OwnerFilter {
-    /// Only pods whose namespace/name contains this
-    #[arg(long, value_name = "TEXT")]
-    pod: Option<String>,
-    /// Only containers whose ID starts with this
-    #[arg(long, value_name = "ID")]
-    container: Option<String>,
-}
-
-impl OwnerFilter {
-    fn is_set(&self) -> bool {
-        self.pod.is_some() || self.container.is_some()
-    }
-
-    fn passes(&self, pod: Option<&str>, container: &str) -> bool {
-        self.pod
-            .as_deref()
-            .is_none_or(|part| pod.is_some_and(|pod| pod.contains(part)))
-            && self
-                .container
-                .as_deref()
-                .is_none_or(|start| container.starts_with(start))
-    }
-}
-
 pub fn run() -> ExitCode {
-    Command::parse().run().unwrap_or_else(|error| {
-        complain(error);
-        ExitCode::FAILURE
-    })
+    match Command::parse().run() {
+        Ok(code) => code,
+        Err(error) => {
+            complain(error);
+            ExitCode::FAILURE
+        }
+    }
 }
 
 impl Command {
@@ -131,33 +108,15 @@ impl Command {
             Command::Gc(gc) => return gc.run(),
             Command::Release(release) => release.run()?,
             Command::Log(log) => log.run()?,
-            Command::Metrics(places) => metrics::run(&places),
+            Command::Metrics(places) => metrics::run(&places)?,
             Command::Add(attachment) => attachment.add()?,
             Command::Check(attachment) => attachment.check()?,
             Command::Del(attachment) => attachment.del()?,
             Command::Status(network) => network.status()?,
-            Command::Rollback => roll_back()?,
+            Command::Rollback => rollback::run()?,
             Command::Completions { shell } => manual::completions(shell, Command::command())?,
             Command::Man => manual::man(Command::command())?,
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Runs work that changes the node, and logs it beside the plugins' calls.
-fn logged(command: &str, node: &Node, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (started, done) = (Instant::now(), work());
-    journal::record_command(node, command, &done, started.elapsed());
-    done
-}
-
-fn roll_back() -> Result<()> {
-    let handed = counted(
-        rollback::prepare(&Node::new(Settings::cautious()))?.len(),
-        "running attachment",
-    );
-    say(format_args!(
-        "Handed {handed} over. Now copy the reference's plugins over ours."
-    ));
-    Ok(())
 }

@@ -2,12 +2,17 @@
 
 use std::path::PathBuf;
 
-use cleat_cni::{Args, Code, Error, IfName, Result, json};
+use cleat_cni::{Args, Code, Error, Result, json};
 use cleat_ipam::digest;
 use serde_json::Value;
 
 use crate::output;
 use crate::runtime::{List, Runtime, Target};
+use crate::survey::{USUAL_LISTS, USUAL_PLUGINS};
+
+const DEFAULT_IFNAME: &str = "eth0";
+/// How many hexadecimal digits of a digest cnitool puts in a container ID.
+const CNITOOL_ID_DIGITS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Network {
@@ -17,7 +22,7 @@ pub struct Network {
     #[arg(
         long,
         env = "NETCONFPATH",
-        default_value = "/etc/cni/net.d",
+        default_value = USUAL_LISTS,
         value_name = "DIR"
     )]
     conf_dir: PathBuf,
@@ -25,7 +30,7 @@ pub struct Network {
     #[arg(
         long,
         env = "CNI_PATH",
-        default_value = "/opt/cni/bin",
+        default_value = USUAL_PLUGINS,
         value_delimiter = ':',
         value_name = "DIRS"
     )]
@@ -56,58 +61,64 @@ pub struct Attachment {
 }
 
 impl Network {
-    fn run<T>(&self, verb: impl FnOnce(&Runtime) -> Result<T>) -> Result<T> {
-        verb(&Runtime {
-            list: &List::find(&self.conf_dir, &self.network)?,
-            path: &self.plugin_dir,
-        })
+    pub fn status(&self) -> Result<()> {
+        let list = self.list()?;
+        self.runtime(&list).status()
     }
 
-    pub fn status(&self) -> Result<()> {
-        self.run(|runtime| runtime.status())
+    fn list(&self) -> Result<List> {
+        List::find(&self.conf_dir, &self.network)
+    }
+
+    fn runtime<'a>(&'a self, list: &'a List) -> Runtime<'a> {
+        Runtime {
+            list,
+            path: &self.plugin_dir,
+        }
     }
 }
 
 impl Attachment {
-    fn target(&self) -> Result<Target> {
-        let netns = std::path::absolute(&self.netns)?;
-        let invalid = |problem: String| Error::new(Code::ENVIRONMENT, problem);
-        // The ID that cnitool derives, so that either tool can delete what the other added.
-        let container = format!("cnitool-{}", digest::hex(&[&netns.to_string_lossy()], 20))
-            .parse()
-            .map_err(invalid)?;
-        let ifname = self
-            .ifname
-            .as_deref()
-            .filter(|name| !name.is_empty())
-            .unwrap_or("eth0")
-            .parse::<IfName>()
-            .map_err(invalid)?;
-        let capability_args = if self.cap_args.is_empty() {
-            Value::Null
-        } else {
-            json::parse(&self.cap_args).map_err(|error| error.within("CAP_ARGS"))?
-        };
-        Ok(Target {
-            container,
-            ifname,
-            netns,
-            args: Args(self.args.clone()),
-            capability_args,
-        })
-    }
-
     pub fn add(&self) -> Result<()> {
-        self.network
-            .run(|runtime| runtime.add(&self.target()?))
-            .map(|result| output::json(&result))
+        let list = self.network.list()?;
+        let result = self.network.runtime(&list).add(&self.target()?)?;
+        output::json(&result);
+        Ok(())
     }
 
     pub fn check(&self) -> Result<()> {
-        self.network.run(|runtime| runtime.check(&self.target()?))
+        let list = self.network.list()?;
+        self.network.runtime(&list).check(&self.target()?)
     }
 
     pub fn del(&self) -> Result<()> {
-        self.network.run(|runtime| runtime.del(&self.target()?))
+        let list = self.network.list()?;
+        self.network.runtime(&list).del(&self.target()?)
+    }
+
+    fn target(&self) -> Result<Target> {
+        let netns = std::path::absolute(&self.netns)?;
+        // The ID is the one that cnitool derives, so that either tool can delete what the other added.
+        let digest = digest::hex(&[&netns.to_string_lossy()], CNITOOL_ID_DIGITS);
+        let container = format!("cnitool-{digest}");
+        let ifname = match self.ifname.as_deref() {
+            None | Some("") => DEFAULT_IFNAME,
+            Some(given) => given,
+        };
+        let invalid = |problem: String| Error::new(Code::ENVIRONMENT, problem);
+        Ok(Target {
+            container: container.parse().map_err(invalid)?,
+            ifname: ifname.parse().map_err(invalid)?,
+            netns,
+            args: Args(self.args.clone()),
+            capability_args: self.capability_args()?,
+        })
+    }
+
+    fn capability_args(&self) -> Result<Value> {
+        if self.cap_args.is_empty() {
+            return Ok(Value::Null);
+        }
+        json::parse(&self.cap_args).map_err(|error| error.within("CAP_ARGS"))
     }
 }

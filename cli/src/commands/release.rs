@@ -14,6 +14,7 @@ use cleat_plugins::node::census::Census;
 use cleat_plugins::portmap::inherited;
 use cleat_plugins::rules::{Parts, flows};
 
+use super::logged::logged;
 use crate::output::{listed, say};
 use crate::survey::{Entry, Held, HostPort, Places, Survey};
 
@@ -39,15 +40,16 @@ impl FromStr for Wanted {
     type Err = String;
 
     fn from_str(given: &str) -> Result<Wanted, String> {
-        let address = given
-            .parse()
-            .map(|ip: IpAddr| Wanted::Address(ip.to_canonical()));
-        address.or(given.parse().map(Wanted::Port)).map_err(|_| {
-            format!(
-                "{} is no address or host port; write one like 10.1.0.5, 8080 or 53/udp",
-                text::quoted(given)
-            )
-        })
+        if let Ok(ip) = given.parse::<IpAddr>() {
+            return Ok(Wanted::Address(ip.to_canonical()));
+        }
+        if let Ok(port) = given.parse() {
+            return Ok(Wanted::Port(port));
+        }
+        Err(format!(
+            "{} is no address or host port; write one like 10.1.0.5, 8080 or 53/udp",
+            text::quoted(given)
+        ))
     }
 }
 
@@ -65,34 +67,32 @@ impl Release {
         let first = Survey::take(&self.places);
         let owner = self.holder(&first)?.owner();
         // A call for the attachment may be running. Once it has ended, look again.
-        let _lock = owner
-            .as_ref()
-            .map(|owner| first.node.lock_attachment(&Tag::of(owner)))
-            .transpose()?;
+        let _lock = match &owner {
+            Some(owner) => Some(first.node.lock_attachment(&Tag::of(owner))?),
+            None => None,
+        };
         let survey = Survey::take(&self.places);
-        let (node, entry) = (&survey.node, self.holder(&survey)?);
+        let entry = self.holder(&survey)?;
         if entry.owner() != owner {
-            return Err(Error::new(
-                Code::TRY_AGAIN,
-                format!("{} has just changed hands; try again", self.wanted),
-            ));
+            let problem = format!("{} has just changed hands; try again", self.wanted);
+            return Err(Error::new(Code::TRY_AGAIN, problem));
         }
-        super::logged("release", node, || {
-            let released = match self.wanted {
-                Wanted::Address(ip) if entry.life() == Life::Alive => {
-                    self.surplus_lease(&survey, entry, ip)?
-                }
-                Wanted::Port(_) if entry.life() == Life::Alive => return Err(self.refusal(entry)),
-                Wanted::Address(_) => attachment(&survey, entry)?,
-                Wanted::Port(_) => ports(node, entry)?,
-            };
-            say(format_args!("Released {released} ({}).", entry.name()));
-            node.repaired(format!(
-                "released {released} ({}) on the operator's word",
-                entry.name()
-            ));
-            Ok(())
-        })
+        logged("release", &survey.node, || self.release(&survey, entry))
+    }
+
+    fn release(&self, survey: &Survey, entry: &Entry) -> Result<()> {
+        let is_alive = entry.life() == Life::Alive;
+        let released = match self.wanted {
+            Wanted::Address(ip) if is_alive => self.release_second_lease(survey, entry, ip)?,
+            Wanted::Address(_) => release_attachment(survey, entry)?,
+            Wanted::Port(_) if is_alive => return Err(self.refusal(entry)),
+            Wanted::Port(_) => release_ports(&survey.node, entry)?,
+        };
+        let holder = entry.name();
+        say(format_args!("Released {released} ({holder})."));
+        let repair = format!("released {released} ({holder}) on the operator's word");
+        survey.node.repaired(repair);
+        Ok(())
     }
 
     /// The one attachment that has what is wanted. Of several, a live one is never meant.
@@ -103,44 +103,48 @@ impl Release {
                 format!("nothing is released, as this could not see {unseen}"),
             ));
         }
-        let holds = |entry: &&Entry| match self.wanted {
-            Wanted::Address(ip) => entry.addresses().contains(&ip),
-            Wanted::Port(port) => entry.ports().iter().any(|mapping| port.names(mapping)),
-        };
-        let in_network = |entry: &&Entry| {
-            self.network
-                .as_ref()
-                .is_none_or(|network| entry.network == *network)
-        };
-        let (alive, others): (Vec<_>, Vec<_>) = survey
+        let (alive, others): (Vec<&Entry>, Vec<&Entry>) = survey
             .entries
             .iter()
-            .filter(holds)
-            .filter(in_network)
+            .filter(|entry| self.matches(entry))
             .partition(|entry| entry.life() == Life::Alive);
-        match (&others[..], alive.first()) {
-            ([first, rest @ ..], _) if rest.iter().all(|other| other.network == first.network) => {
-                Ok(first)
+        if let Some(first) = others.first() {
+            if others.iter().any(|other| other.network != first.network) {
+                return Err(Error::conflict(format!(
+                    "{} is held on {}; choose one with --network",
+                    self.wanted,
+                    listed(others.iter().map(|entry| &entry.network))
+                )));
             }
-            ([], Some(alive)) => Ok(alive),
-            ([], None) => Err(Error::conflict(format!(
+            return Ok(first);
+        }
+        match alive.first() {
+            Some(entry) => Ok(entry),
+            None => Err(Error::conflict(format!(
                 "no attachment has {}; see `cleat ls`",
                 self.wanted
-            ))),
-            _ => Err(Error::conflict(format!(
-                "{} is held on {}; choose one with --network",
-                self.wanted,
-                listed(others.iter().map(|entry| &entry.network))
             ))),
         }
     }
 
+    /// Whether the entry has what is wanted, on the network that was named.
+    fn matches(&self, entry: &Entry) -> bool {
+        if let Some(network) = &self.network
+            && entry.network != *network
+        {
+            return false;
+        }
+        match self.wanted {
+            Wanted::Address(ip) => entry.addresses().contains(&ip),
+            Wanted::Port(port) => entry.ports().iter().any(|mapping| port.names(mapping)),
+        }
+    }
+
     fn refusal(&self, entry: &Entry) -> Error {
-        let link = entry
-            .link
-            .as_ref()
-            .map(|link| format!(" behind {}", link.name))
-            .unwrap_or_default();
+        let link = match &entry.link {
+            Some(link) => format!(" behind {}", link.name),
+            None => String::new(),
+        };
         Error::conflict(format!(
             "{} belongs to {}, which is alive{link}; stop it, or end whatever holds its namespace",
             self.wanted,
@@ -149,62 +153,63 @@ impl Release {
     }
 
     /// Of a live pod's leases, only a second one can go, whose address no namespace holds.
-    fn surplus_lease(&self, survey: &Survey, entry: &Entry, ip: IpAddr) -> Result<String> {
+    fn release_second_lease(&self, survey: &Survey, entry: &Entry, ip: IpAddr) -> Result<String> {
         let (named, others): (Vec<&Held>, Vec<&Held>) =
             entry.leases.iter().partition(|held| held.lease.ip == ip);
-        let doubled = others
+        let has_another = others
             .iter()
             .any(|other| other.lease.ip.is_ipv4() == ip.is_ipv4());
-        if !doubled || named.is_empty() || !Census::take(&survey.node)?.judge(ip).is_dead() {
+        if named.is_empty() || !has_another {
             return Err(self.refusal(entry));
         }
-        named
-            .into_iter()
-            .try_for_each(|held| release_lease(survey, held))
-            .map(|()| format!("the second lease {ip}"))
+        let census = Census::take(&survey.node)?;
+        if !census.judge(ip).is_dead() {
+            return Err(self.refusal(entry));
+        }
+        for held in named {
+            release_lease(survey, held)?;
+        }
+        Ok(format!("the second lease {ip}"))
     }
 }
 
 fn release_lease(survey: &Survey, held: &Held) -> Result<()> {
-    let store = Store::open(&survey.pools[held.pool].directory, survey.node.boot()?)?;
-    store.map_or(Ok(()), |mut store| {
-        store.release(std::slice::from_ref(&held.lease))
-    })
+    let directory = &survey.pools[held.pool].directory;
+    if let Some(mut store) = Store::open(directory, survey.node.boot()?)? {
+        store.release(std::slice::from_ref(&held.lease))?;
+    }
+    Ok(())
 }
 
-/// No address is free while something points at it, so the whole attachment goes.
-fn attachment(survey: &Survey, entry: &Entry) -> Result<String> {
+/// No address is free while something points at it, so the whole attachment goes. Returns what was released.
+fn release_attachment(survey: &Survey, entry: &Entry) -> Result<String> {
     let node = &survey.node;
-    ports(node, entry)?;
+    release_ports(node, entry)?;
     let census = Census::take(node)?;
+    let addresses = entry.addresses();
     // Another attachment may be using an address. Then the rules and flows that name it are that one's.
-    let unused: Vec<IpAddr> = entry
-        .addresses()
-        .into_iter()
-        .filter(|ip| census.judge(*ip) != Life::Alive)
-        .collect();
+    let mut unused = addresses.clone();
+    unused.retain(|ip| census.judge(*ip) != Life::Alive);
     if let Some(owner) = entry.owner() {
-        let store = entry
-            .leases
-            .first()
-            .map(|held| &*survey.pools[held.pool].directory);
-        let store = store.filter(|_| unused == entry.addresses());
-        Teardown {
+        let store = match entry.leases.first() {
+            Some(held) if unused == addresses => Some(survey.pools[held.pool].directory.as_path()),
+            _ => None,
+        };
+        let teardown = Teardown {
             store,
             ..Teardown::new(node, &owner, Reason::Asked)
-        }
-        .all()?;
+        };
+        teardown.all()?;
     }
     flows::forget_addresses(unused)?;
-    entry
-        .leases
-        .iter()
-        .try_for_each(|held| release_lease(survey, held))?;
-    Ok(listed(entry.addresses()))
+    for held in &entry.leases {
+        release_lease(survey, held)?;
+    }
+    Ok(listed(addresses))
 }
 
-/// An attachment's host ports are made and removed together.
-fn ports(node: &Node, entry: &Entry) -> Result<String> {
+/// An attachment's host ports are made and removed together. Returns what was released.
+fn release_ports(node: &Node, entry: &Entry) -> Result<String> {
     if let Some((record, _)) = &entry.record {
         Teardown::new(node, &record.owner, Reason::Asked).part(Parts::PORTS)?;
     }

@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Error, NetworkName, Result, Version, json, text};
+use cleat_cni::{Code, Error, NetworkName, Result, Version, json, text};
 use cleat_ipam::store;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+
+/// The endings of the files that runtimes read.
+const EXTENSIONS: [&str; 3] = ["conflist", "conf", "json"];
 
 #[derive(Clone, Debug)]
 pub struct List {
@@ -25,32 +28,55 @@ struct Keys {
     disable_check: Value,
 }
 
+impl Keys {
+    /// The newest version that we know, of all that the list offers.
+    fn version(&self) -> Result<Version> {
+        let offered: Vec<&String> = self.cni_version.iter().chain(&self.cni_versions).collect();
+        let known = offered.iter().filter_map(|version| version.parse().ok());
+        if let Some(newest) = known.max() {
+            return Ok(newest);
+        }
+        match offered.first() {
+            // Parsing it again gives the error.
+            Some(unknown) => unknown.parse(),
+            None => Ok(Version::V0_1_0),
+        }
+    }
+
+    fn disables_check(&self) -> bool {
+        match &self.disable_check {
+            Value::Bool(disabled) => *disabled,
+            Value::String(quoted) => quoted.eq_ignore_ascii_case("true"),
+            _ => false,
+        }
+    }
+}
+
 impl List {
     /// The directory's config files, in the order in which runtimes try them.
     pub fn files(directory: &Path) -> Result<Vec<PathBuf>> {
-        let mut files: Vec<PathBuf> = store::names(directory)?
-            .iter()
-            .map(|name| directory.join(name))
-            .collect();
-        files.retain(|file| {
-            file.extension().is_some_and(|ending| {
-                ["conflist", "conf", "json"]
-                    .iter()
-                    .any(|known| ending == *known)
-            }) && file.is_file()
-        });
+        let mut files = Vec::new();
+        for name in store::names(directory)? {
+            let file = directory.join(name);
+            let is_config = EXTENSIONS.iter().any(|known| has_extension(&file, known));
+            if is_config && file.is_file() {
+                files.push(file);
+            }
+        }
         files.sort();
         Ok(files)
     }
 
     /// The network called `name`. As in libcni, a list wins over a single plugin's config.
     pub fn find(directory: &Path, name: &str) -> Result<List> {
-        let (mut files, mut unreadable) = (List::files(directory)?, None);
-        files.sort_by_key(|file| file.extension().is_none_or(|ending| ending != "conflist"));
+        let mut files = List::files(directory)?;
+        files.sort_by_key(|file| !has_extension(file, "conflist"));
+        let mut errors = Vec::new();
         for file in files {
             match List::load(&file) {
                 Ok(list) if *list.name == *name => return Ok(list),
-                loaded => unreadable = unreadable.or(loaded.err()),
+                Ok(_) => {}
+                Err(error) => errors.push(error),
             }
         }
         let absent = format!(
@@ -58,10 +84,11 @@ impl List {
             text::quoted(name),
             directory.display()
         );
-        let cause = unreadable
-            .map(|error| format!("{error}. Without that file there is "))
-            .unwrap_or_default();
-        Err(Error::new(cleat_cni::Code::CONFIG, cause + &absent))
+        let problem = match errors.first() {
+            Some(error) => format!("{error}. Without that file there is {absent}"),
+            None => absent,
+        };
+        Err(Error::new(Code::CONFIG, problem))
     }
 
     fn load(file: &Path) -> Result<List> {
@@ -79,51 +106,24 @@ impl List {
         let keys: Keys = json::typed(config)?;
         let plugins = match json::get(config, "plugins") {
             None => std::slice::from_ref(config),
-            Some(plugins) => plugins
-                .as_array()
-                .filter(|all| !all.is_empty())
-                .ok_or_else(|| {
-                    Error::config("plugins", "expected a list of at least one plugin")
-                })?,
+            Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
+            Some(_) => {
+                return Err(Error::config(
+                    "plugins",
+                    "expected a list of at least one plugin",
+                ));
+            }
         };
-        let plugin = |(index, plugin): (usize, &Value)| {
-            let typed = plugin
-                .as_object()
-                .filter(|_| json::get(plugin, "type").is_some_and(Value::is_string));
-            typed.cloned().ok_or_else(|| {
-                Error::config(
-                    &format!("plugins[{index}].type"),
-                    "missing; name the plugin to run",
-                )
-            })
-        };
-        // The newest that we know, of all that the list offers.
-        let offered = keys.cni_version.iter().chain(&keys.cni_versions);
-        let version = match (
-            offered
-                .clone()
-                .filter_map(|version| version.parse().ok())
-                .max(),
-            offered.clone().next(),
-        ) {
-            (Some(version), _) => version,
-            (None, first) => first.map_or(Ok(Version::V0_1_0), |unknown| unknown.parse())?,
+        let version = keys.version()?;
+        let disable_check = keys.disables_check();
+        let Some(name) = keys.name else {
+            return Err(Error::config("name", "missing; give the network one"));
         };
         Ok(List {
-            name: keys
-                .name
-                .ok_or_else(|| Error::config("name", "missing; give the network one"))?,
+            name,
             version,
-            disable_check: keys.disable_check == true
-                || keys
-                    .disable_check
-                    .as_str()
-                    .is_some_and(|text| text.eq_ignore_ascii_case("true")),
-            plugins: plugins
-                .iter()
-                .enumerate()
-                .map(plugin)
-                .collect::<Result<_>>()?,
+            disable_check,
+            plugins: plugin_configs(plugins)?,
         })
     }
 
@@ -137,22 +137,50 @@ impl List {
         let mut config = plugin.clone();
         json::set(&mut config, "name", &*self.name);
         json::set(&mut config, "cniVersion", self.version.as_str());
-        let capabilities = plugin
-            .iter()
-            .filter(|(key, _)| key.eq_ignore_ascii_case("capabilities"))
-            .filter_map(|(_, value)| value.as_object());
-        let asked = capabilities
-            .flatten()
-            .filter(|(_, wanted)| **wanted == true);
-        let given: Map<String, Value> = asked
-            .filter_map(|(name, _)| Some((name.clone(), json::get(capability_args, name)?.clone())))
-            .collect();
-        if !given.is_empty() {
-            json::set(&mut config, "runtimeConfig", given);
+        let runtime_config = runtime_config(plugin, capability_args);
+        if !runtime_config.is_empty() {
+            json::set(&mut config, "runtimeConfig", runtime_config);
         }
-        previous
-            .into_iter()
-            .for_each(|previous| json::set(&mut config, "prevResult", previous.clone()));
+        if let Some(previous) = previous {
+            json::set(&mut config, "prevResult", previous.clone());
+        }
         config.into()
     }
+}
+
+fn has_extension(file: &Path, extension: &str) -> bool {
+    file.extension().is_some_and(|found| found == extension)
+}
+
+/// Checks that each plugin's config is an object that names its type.
+fn plugin_configs(plugins: &[Value]) -> Result<Vec<Map<String, Value>>> {
+    let mut configs = Vec::new();
+    for (index, plugin) in plugins.iter().enumerate() {
+        let has_type = json::get(plugin, "type").is_some_and(Value::is_string);
+        match plugin.as_object() {
+            Some(config) if has_type => configs.push(config.clone()),
+            _ => {
+                let key = format!("plugins[{index}].type");
+                return Err(Error::config(&key, "missing; name the plugin to run"));
+            }
+        }
+    }
+    Ok(configs)
+}
+
+/// The capability arguments that a plugin's config asks for.
+fn runtime_config(plugin: &Map<String, Value>, capability_args: &Value) -> Map<String, Value> {
+    let declarations = plugin
+        .iter()
+        .filter(|(key, _)| key.eq_ignore_ascii_case("capabilities"))
+        .filter_map(|(_, value)| value.as_object());
+    let mut given = Map::new();
+    for (name, wanted) in declarations.flatten() {
+        if *wanted == true
+            && let Some(argument) = json::get(capability_args, name)
+        {
+            given.insert(name.clone(), argument.clone());
+        }
+    }
+    given
 }

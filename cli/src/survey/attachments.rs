@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
-use cleat_cni::{Attachment, Result};
+use cleat_cni::{Attachment, NetworkName, Result};
 use cleat_ipam::Life;
 use cleat_ipam::store::Lease;
 use cleat_net::rtnl::Link;
@@ -14,35 +14,70 @@ use cleat_plugins::portmap::inherited;
 use cleat_plugins::rules::reference::ports::Published;
 use cleat_plugins::wire;
 
-use super::{Entry, Held, Survey};
+use super::entry::{Entry, Held};
+use super::snapshot::Survey;
 use crate::runtime;
 
+/// The subject under which a failure to judge a pod is noted.
 const LIFE: &str = "which pods are alive";
 
-/// By network, container and interface name. A lease that names nobody goes by its address.
-#[derive(Default)]
-struct Entries(BTreeMap<([String; 3], Option<IpAddr>), Entry>);
+/// What tells one entry from another. A name that is not known is empty.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    network: String,
+    container: String,
+    ifname: String,
+    /// Present only for a lease that names nobody, which goes by its address.
+    address: Option<IpAddr>,
+}
 
-impl Entries {
-    fn named(&mut self, names: [&str; 3], nameless: Option<IpAddr>) -> &mut Entry {
-        let names = names.map(String::from);
-        let [network, container, ifname] = names.clone();
-        self.0.entry((names, nameless)).or_insert(Entry {
-            network,
-            container,
-            ifname,
-            ..Entry::default()
-        })
+impl Key {
+    fn of_owner(owner: &Attachment) -> Key {
+        Key {
+            network: owner.network.to_string(),
+            container: owner.container.to_string(),
+            ifname: owner.ifname.to_string(),
+            address: None,
+        }
     }
 
-    fn of(&mut self, owner: &Attachment) -> &mut Entry {
-        self.named([&owner.network, &owner.container, &owner.ifname], None)
+    fn of_lease(network: &NetworkName, lease: &Lease) -> Key {
+        let Some(holder) = &lease.holder else {
+            return Key {
+                network: network.to_string(),
+                address: Some(lease.ip),
+                ..Key::default()
+            };
+        };
+        match holder.attachment(network) {
+            Some(owner) => Key::of_owner(&owner),
+            None => Key {
+                network: network.to_string(),
+                container: holder.container.to_string(),
+                ifname: holder.ifname.to_string(),
+                address: None,
+            },
+        }
     }
 }
 
-/// The pools have been read already: a census says nothing about a lease written after it.
+#[derive(Default)]
+struct Entries(BTreeMap<Key, Entry>);
+
+impl Entries {
+    fn get_or_add(&mut self, key: Key) -> &mut Entry {
+        self.0.entry(key).or_insert_with_key(|key| Entry {
+            network: key.network.clone(),
+            container: key.container.clone(),
+            ifname: key.ifname.clone(),
+            ..Entry::default()
+        })
+    }
+}
+
+/// The pools must have been read already, because a census says nothing about a lease written after it.
 pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
-    let (node, mut entries) = (&survey.node, Entries::default());
+    let node = &survey.node;
     let published = survey
         .look(
             "the reference's host ports",
@@ -50,22 +85,27 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
         )
         .unwrap_or_default();
     let census = survey.look(LIFE, Census::take(node));
+
+    let mut entries = Entries::default();
     for record in records {
-        let entry = entries.of(&record.owner);
         let life = life::of_record(node, &record);
-        (entry.pod, entry.record) = (record.pod.clone(), Some((record, life)));
+        let entry = entries.get_or_add(Key::of_owner(&record.owner));
+        entry.pod = record.pod.clone();
+        entry.record = Some((record, life));
     }
     add_leases(survey, &mut entries);
     for owner in survey.links.iter().filter_map(wire::owner_of) {
-        entries.of(&owner);
+        entries.get_or_add(Key::of_owner(&owner));
     }
+
     let mut entries: Vec<Entry> = entries.0.into_values().collect();
     if let Some(census) = &census {
-        see_the_doubtful(census, &mut entries);
+        mark_leases_seen_alive(census, &mut entries);
     }
     add_ports(survey, &published, census.as_ref(), &mut entries);
     entries.retain(|entry| {
-        entry.reclaimable().is_none() || !has_just_left(survey, entry).unwrap_or(false)
+        let looks_dead = entry.reclaimable().is_some();
+        !(looks_dead && has_just_left(survey, entry).unwrap_or(false))
     });
     add_links(survey, &mut entries);
     for entry in entries.iter_mut().filter(|entry| entry.pod.is_none()) {
@@ -82,17 +122,7 @@ fn add_leases(survey: &Survey, entries: &mut Entries) {
             let life = survey
                 .look(LIFE, judge.life(lease))
                 .unwrap_or(Life::UNASKED);
-            let entry = match lease
-                .holder
-                .as_ref()
-                .map(|holder| (holder, holder.attachment(&pool.network)))
-            {
-                Some((_, Some(owner))) => entries.of(&owner),
-                Some((holder, None)) => {
-                    entries.named([&pool.network, &holder.container, &holder.ifname], None)
-                }
-                None => entries.named([&pool.network, "", ""], Some(lease.ip)),
-            };
+            let entry = entries.get_or_add(Key::of_lease(&pool.network, lease));
             entry.leases.push(Held {
                 lease: lease.clone(),
                 life,
@@ -104,60 +134,80 @@ fn add_leases(survey: &Survey, entries: &mut Entries) {
 
 /// No proof of a doubtful lease's death may ever come, but its life can be seen: some namespace holds its
 /// address, and no attachment that is known to live accounts for that.
-fn see_the_doubtful(census: &Census, entries: &mut [Entry]) {
+fn mark_leases_seen_alive(census: &Census, entries: &mut [Entry]) {
     let living = entries.iter().filter(|entry| entry.life() == Life::Alive);
     let accounted: HashSet<IpAddr> = living.flat_map(Entry::addresses).collect();
     for held in entries.iter_mut().flat_map(|entry| &mut entry.leases) {
-        let (ip, is_doubtful) = (held.lease.ip, matches!(held.life, Life::Unknown(_)));
+        let ip = held.lease.ip;
+        let is_doubtful = matches!(held.life, Life::Unknown(_));
         if is_doubtful && census.judge(ip) == Life::Alive && !accounted.contains(&ip) {
             held.life = Life::Alive;
         }
     }
 }
 
+/// Gives each of the reference's host ports to the entry that it leads to.
 fn add_ports(
     survey: &Survey,
     published: &[Published],
     census: Option<&Census>,
     entries: &mut Vec<Entry>,
 ) {
+    // All the ports of one container and address share an entry and a life, so those are found once.
     let mut judged = HashMap::new();
     for port in published {
-        let (index, life) = *judged
-            .entry((&port.container, port.target))
-            .or_insert_with(|| {
-                let holds = |entry: &Entry| {
-                    entry.container == *port.container && entry.addresses().contains(&port.target)
-                };
-                let index = entries.iter().position(holds).unwrap_or_else(|| {
-                    let network = port.network.as_deref().unwrap_or_default().into();
-                    entries.push(Entry {
-                        network,
-                        container: port.container.to_string(),
-                        ..Entry::default()
-                    });
-                    entries.len() - 1
-                });
-                let life = census.and_then(|census| {
-                    survey.look(LIFE, inherited::life(&survey.node, port, published, census))
-                });
-                (index, life.unwrap_or(Life::UNASKED))
-            });
+        let key = (&port.container, port.target);
+        let (index, life) = *judged.entry(key).or_insert_with(|| {
+            let index = find_or_add_holder(entries, port);
+            let life = life_of_port(survey, port, published, census);
+            (index, life)
+        });
         entries[index].inherited.push((port.clone(), life));
     }
 }
 
+/// The index of the entry that a port leads to.
+fn find_or_add_holder(entries: &mut Vec<Entry>, port: &Published) -> usize {
+    let holds = |entry: &Entry| {
+        entry.container == *port.container && entry.addresses().contains(&port.target)
+    };
+    if let Some(index) = entries.iter().position(holds) {
+        return index;
+    }
+    entries.push(Entry {
+        network: port.network.as_deref().unwrap_or_default().into(),
+        container: port.container.to_string(),
+        ..Entry::default()
+    });
+    entries.len() - 1
+}
+
+fn life_of_port(
+    survey: &Survey,
+    port: &Published,
+    published: &[Published],
+    census: Option<&Census>,
+) -> Life {
+    let Some(census) = census else {
+        return Life::UNASKED;
+    };
+    let life = inherited::life(&survey.node, port, published, census);
+    survey.look(LIFE, life).unwrap_or(Life::UNASKED)
+}
+
 /// Whether a pod looks dead only because its DEL came between the reading and the judging.
 fn has_just_left(survey: &Survey, entry: &Entry) -> Result<bool> {
-    for Held { lease, pool, .. } in &entry.leases {
-        if Lease::read(&survey.pools[*pool].directory, lease.ip)?.as_ref() != Some(lease) {
+    for held in &entry.leases {
+        let current = Lease::read(&survey.pools[held.pool].directory, held.lease.ip)?;
+        if current.as_ref() != Some(&held.lease) {
             return Ok(true);
         }
     }
     let Some((record, _)) = &entry.record else {
         return Ok(false);
     };
-    Ok(Record::load(&survey.node, &record.tag())?.as_ref() != Some(record))
+    let current = Record::load(&survey.node, &record.tag())?;
+    Ok(current.as_ref() != Some(record))
 }
 
 /// A link of ours names its owner. Another plugin's is known by the address at its far end.
@@ -169,25 +219,21 @@ fn add_links(survey: &Survey, entries: &mut [Entry]) {
         .collect();
     let theirs = survey.look(LIFE, foreign_links(survey)).unwrap_or_default();
     for entry in entries {
-        let by_tag = entry.owner().and_then(|owner| ours.get(&Tag::of(&owner)));
-        let by_address = || {
-            entry
-                .addresses()
-                .iter()
-                .find_map(|ip| theirs.get(ip))
-                .filter(|_| entry.life() == Life::Alive)
-        };
-        entry.link = by_tag.or_else(by_address).map(|link| (*link).clone());
+        let mut link = entry.owner().and_then(|owner| ours.get(&Tag::of(&owner)));
+        if link.is_none() && entry.life() == Life::Alive {
+            link = entry.addresses().iter().find_map(|ip| theirs.get(ip));
+        }
+        entry.link = link.copied().cloned();
     }
 }
 
+/// The links of other plugins' pods, by the pods' addresses.
 fn foreign_links(survey: &Survey) -> Result<HashMap<IpAddr, &Link>> {
     let mut by_address = HashMap::new();
-    for link in survey
-        .links
-        .iter()
-        .filter(|link| Tag::of_link(link).is_none())
-    {
+    for link in &survey.links {
+        if Tag::of_link(link).is_some() {
+            continue;
+        }
         if let FarEnd::Pod(addresses) = FarEnd::of(&survey.node, link)? {
             by_address.extend(addresses.iter().map(|address| (address.ip(), link)));
         }

@@ -1,20 +1,22 @@
 //! One attachment, with all that the node knows of it.
 
-use std::fmt::{self, Display};
+use std::collections::HashSet;
 use std::net::IpAddr;
-use std::str::FromStr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cleat_cni::{Attachment, text};
+use cleat_cni::Attachment;
 use cleat_ipam::Life;
 use cleat_ipam::store::Lease;
 use cleat_net::rtnl::Link;
 use cleat_plugins::attachment::{Record, claim};
+use cleat_plugins::rules::Mapping;
 use cleat_plugins::rules::reference::ports::Published;
-use cleat_plugins::rules::{Mapping, Protocol};
 use serde_json::{Value, json};
 
-/// A name that is not known is empty.
+/// For this many seconds after an attachment is made, the later plugins of its list may be yet to run.
+const STARTING_SECONDS: u64 = 2;
+
+/// An attachment. A name that is not known is empty.
 #[derive(Default)]
 pub struct Entry {
     pub network: String,
@@ -28,10 +30,11 @@ pub struct Entry {
     pub inherited: Vec<(Published, Life)>,
 }
 
+/// A lease that an attachment holds.
 pub struct Held {
     pub lease: Lease,
     pub life: Life,
-    /// Its store's place among the survey's pools.
+    /// The index of its store in the survey's pools.
     pub pool: usize,
 }
 
@@ -53,103 +56,101 @@ impl Entry {
         })
     }
 
-    /// Alive if any part is, and dead only if all are. With no witness at all, a link speaks for it.
+    /// Alive if any part is, and dead only if all are. If no part could be read, a host link shows it alive.
     pub fn life(&self) -> Life {
-        let (recorded, leased) = (
-            self.record.iter().map(|(_, life)| *life),
-            self.leases.iter().map(|it| it.life),
-        );
-        let lives = recorded
-            .chain(leased)
-            .chain(self.inherited.iter().map(|(_, life)| *life));
-        let strength = |life: &Life| match life {
-            Life::Alive => 0,
-            Life::Unknown(_) => 1,
-            Life::Dead(_) => 2,
-        };
-        let unread = if self.link.is_some() {
-            Life::Alive
-        } else {
-            Life::Unknown("its lease cannot be read")
-        };
-        lives.min_by_key(strength).unwrap_or(unread)
+        let mut lives = Vec::new();
+        if let Some((_, life)) = &self.record {
+            lives.push(*life);
+        }
+        lives.extend(self.leases.iter().map(|held| held.life));
+        lives.extend(self.inherited.iter().map(|(_, life)| *life));
+
+        if lives.contains(&Life::Alive) {
+            return Life::Alive;
+        }
+        if let Some(unknown) = lives.iter().find(|life| !life.is_dead()) {
+            return *unknown;
+        }
+        match lives.first() {
+            Some(dead) => *dead,
+            None if self.link.is_some() => Life::Alive,
+            None => Life::Unknown("its lease cannot be read"),
+        }
     }
 
     /// The proof that all of it is dead or, behind another vendor's plugin, that its rules are.
     pub fn reclaimable(&self) -> Option<&'static str> {
-        let recorded = self.record.iter().map(|(_, life)| *life);
-        let lives = [self.life()]
-            .into_iter()
-            .chain(recorded)
-            .chain(self.inherited.iter().map(|(_, life)| *life));
-        lives
-            .filter(|life| life.is_dead() && self.life() != Life::Alive)
-            .find_map(|life| state(life).1)
+        match self.life() {
+            Life::Alive => None,
+            Life::Dead(proof) => Some(proof),
+            Life::Unknown(_) => self.proof_that_rules_are_dead(),
+        }
     }
 
+    fn proof_that_rules_are_dead(&self) -> Option<&'static str> {
+        if let Some((_, Life::Dead(proof))) = &self.record {
+            return Some(proof);
+        }
+        for (_, life) in &self.inherited {
+            if let Life::Dead(proof) = life {
+                return Some(proof);
+            }
+        }
+        None
+    }
+
+    /// Every address that some part names, sorted.
     pub fn addresses(&self) -> Vec<IpAddr> {
-        let recorded = self.record.iter().flat_map(|(record, _)| record.ips());
-        let mut all: Vec<IpAddr> = recorded
-            .chain(self.leases.iter().map(|held| held.lease.ip))
-            .chain(self.link.iter().flat_map(claim::held_by))
-            .chain(self.inherited.iter().map(|(port, _)| port.target))
-            .collect();
-        all.sort();
-        all.dedup();
-        all
+        let mut addresses = Vec::new();
+        if let Some((record, _)) = &self.record {
+            addresses.extend(record.ips());
+        }
+        addresses.extend(self.leases.iter().map(|held| held.lease.ip));
+        if let Some(link) = &self.link {
+            addresses.extend(claim::held_by(link));
+        }
+        addresses.extend(self.inherited.iter().map(|(port, _)| port.target));
+        addresses.sort();
+        addresses.dedup();
+        addresses
     }
 
     pub fn ports(&self) -> Vec<Mapping> {
-        let recorded = self
-            .record
-            .iter()
-            .flat_map(|(record, _)| &record.ports)
-            .flat_map(|ports| &ports.mappings);
-        // The reference has a rule for each family.
-        let inherited = self.inherited.iter().map(|(port, _)| Mapping {
-            host_ip: port.mapping.only_on(),
-            ..port.mapping
-        });
-        let mut seen = std::collections::HashSet::new();
-        recorded
-            .copied()
-            .chain(inherited)
-            .filter(|mapping| seen.insert(*mapping))
-            .collect()
+        let mut mappings: Vec<Mapping> = Vec::new();
+        if let Some((record, _)) = &self.record
+            && let Some(ports) = &record.ports
+        {
+            mappings.extend(&ports.mappings);
+        }
+        for (port, _) in &self.inherited {
+            mappings.push(Mapping {
+                host_ip: port.mapping.only_on(),
+                ..port.mapping
+            });
+        }
+        // The reference has a rule for each family, so one mapping can appear twice.
+        let mut seen = HashSet::new();
+        mappings.retain(|mapping| seen.insert(*mapping));
+        mappings
     }
 
-    /// Seconds since 1970.
+    /// When it was made, in seconds since 1970.
     pub fn created(&self) -> Option<u64> {
-        let leased = || {
-            Some(
-                self.leases
-                    .first()?
-                    .lease
-                    .written
-                    .duration_since(UNIX_EPOCH)
-                    .ok()?
-                    .as_secs(),
-            )
-        };
-        self.record
-            .as_ref()
-            .map(|(record, _)| record.created)
-            .or_else(leased)
+        if let Some((record, _)) = &self.record {
+            return Some(record.created);
+        }
+        seconds_since_1970(self.leases.first()?.lease.written)
     }
 
+    /// How long ago it was made, in seconds.
     pub fn age(&self) -> Option<u64> {
-        Some(
-            SystemTime::now()
-                .duration_since(UNIX_EPOCH)
-                .ok()?
-                .as_secs()
-                .saturating_sub(self.created()?),
-        )
+        let now = seconds_since_1970(SystemTime::now())?;
+        Some(now.saturating_sub(self.created()?))
     }
 
     /// Whether the later plugins of its list may be yet to run.
     pub fn is_starting(&self) -> bool {
-        self.age().is_some_and(|seconds| seconds < 2)
+        self.age().is_some_and(|seconds| seconds < STARTING_SECONDS)
     }
 
     /// The pod, or failing that whatever identifies the entry.
@@ -162,7 +163,6 @@ impl Entry {
     }
 
     pub fn to_json(&self) -> Value {
-        let known = |name: &str| (!name.is_empty()).then(|| name.to_owned());
         let (state, reason) = state(self.life());
         json!({
             "network": known(&self.network),
@@ -179,42 +179,11 @@ impl Entry {
     }
 }
 
-/// A host port as an operator names one: `8080`, or `8080/udp`.
-#[derive(Clone, Copy)]
-pub struct HostPort(u16, Option<Protocol>);
-
-impl HostPort {
-    pub fn names(self, mapping: &Mapping) -> bool {
-        self.0 == mapping.host_port && self.1.is_none_or(|protocol| protocol == mapping.protocol)
-    }
+/// The name, unless it is empty.
+fn known(name: &str) -> Option<&str> {
+    if name.is_empty() { None } else { Some(name) }
 }
 
-impl FromStr for HostPort {
-    type Err = String;
-
-    fn from_str(given: &str) -> Result<HostPort, String> {
-        let read = || {
-            let Some((port, protocol)) = given.split_once('/') else {
-                return Some(HostPort(given.parse().ok()?, None));
-            };
-            let protocol = Protocol::ALL
-                .into_iter()
-                .find(|known| known.name().eq_ignore_ascii_case(protocol))?;
-            Some(HostPort(port.parse().ok()?, Some(protocol)))
-        };
-        read().ok_or_else(|| {
-            format!(
-                "{} is no host port; write one like 8080 or 53/udp",
-                text::quoted(given)
-            )
-        })
-    }
-}
-
-impl Display for HostPort {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)?;
-        self.1
-            .map_or(Ok(()), |protocol| write!(f, "/{}", protocol.name()))
-    }
+fn seconds_since_1970(time: SystemTime) -> Option<u64> {
+    Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }

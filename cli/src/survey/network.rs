@@ -4,17 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use cleat_cni::{Args, Call, Cidr, Environment, IoContext, Result, Verb, json};
+use cleat_cni::{Cidr, IoContext, Result};
 use cleat_ipam::{HostLocal, Range, config};
-use cleat_plugins::{bridge, flannel, wire};
+use cleat_plugins::{bridge, wire};
 use serde_json::Value;
 
-use super::{Chooser, Places};
+use super::places::{Chooser, Places};
+use super::stage::Stage;
 use crate::runtime::List;
 
 pub struct Network {
     pub file: PathBuf,
-    /// Seconds since 1970.
+    /// When the file was last changed, in seconds since 1970.
     pub written: u64,
     pub config: Value,
     pub list: List,
@@ -26,19 +27,11 @@ pub struct Network {
     pub wiring: Option<Wiring>,
     /// Present if host-local's ranges are known before a call.
     pub ipam: Option<HostLocal>,
+    /// The directory of host-local's leases.
     pub store: Option<PathBuf>,
 }
 
-/// One plugin's part in an ADD.
-pub struct Stage {
-    /// Where the list names it, such as `plugins[0].ipam`.
-    pub key: String,
-    pub name: String,
-    /// The plugin that runs it, if the runtime does not.
-    pub caller: Option<String>,
-    pub call: Call,
-}
-
+/// How the suite's bridge or ptp connects a pod.
 pub struct Wiring {
     /// `None` for ptp.
     pub bridge: Option<bridge::config::Keys>,
@@ -46,6 +39,20 @@ pub struct Wiring {
 }
 
 impl Wiring {
+    fn of(stages: &[Stage]) -> Option<Wiring> {
+        if let Some(stage) = Stage::find(stages, "bridge") {
+            return Some(Wiring {
+                bridge: Some(bridge::config::Keys::read(&stage.call).ok()?),
+                keys: stage.call.typed().unwrap_or_default(),
+            });
+        }
+        let stage = Stage::find(stages, "ptp")?;
+        Some(Wiring {
+            bridge: None,
+            keys: stage.call.typed().unwrap_or_default(),
+        })
+    }
+
     /// Whether the node is the pods' router.
     pub fn is_routed(&self) -> bool {
         self.bridge
@@ -58,97 +65,20 @@ impl Wiring {
     }
 }
 
-impl Stage {
-    fn new(key: String, caller: Option<&str>, call: Call) -> Stage {
-        let name = json::get(&call.config, "type")
-            .and_then(Value::as_str)
-            .unwrap_or_default()
-            .into();
-        Stage {
-            key,
-            name,
-            caller: caller.map(Into::into),
-            call,
-        }
-    }
-
-    fn with_delegates(self) -> Vec<Stage> {
-        let (key, name, call) = (&self.key, &*self.name, self.call.clone());
-        let delegates = if name == flannel::PLUGIN.name && self.caller.is_none() {
-            let call = Call {
-                config: flannel::best_known_config(&call),
-                ..call
-            };
-            Stage::new(format!("{key}.delegate"), Some(name), call).with_delegates()
-        } else {
-            let ipam = call.nested(&["ipam", "type"]).ok().flatten();
-            let stage = |ipam| Stage {
-                key: format!("{key}.ipam"),
-                name: ipam,
-                caller: Some(name.into()),
-                call,
-            };
-            ipam.map(stage).into_iter().collect()
-        };
-        [self].into_iter().chain(delegates).collect()
-    }
-
-    pub fn has_capability(&self, name: &str) -> bool {
-        self.call.nested(&["capabilities", name]) == Ok(Some(true))
-    }
-}
-
 impl Network {
     pub fn load(file: &Path, places: &Places) -> Result<Network> {
         let config = List::read(file)?;
         let list = List::from_json(&config)?;
         let chooser = Chooser::of(file, &config, &list);
         let plugin_path = places.plugin_path(file, chooser);
-        let env = Environment {
-            verb: Verb::Status,
-            interface: None,
-            netns: None,
-            args: Args::default(),
-            path: plugin_path.clone(),
-            netns_override: false,
-        };
-        let stages = list.plugins.iter().enumerate().flat_map(|(index, plugin)| {
-            let config = list.config_for(plugin, &Value::Null, None);
-            let call = Call {
-                env: env.clone(),
-                version: list.version,
-                network: list.name.clone(),
-                config,
-            };
-            Stage::new(format!("plugins[{index}]"), None, call).with_delegates()
-        });
-        let stages: Vec<Stage> = stages.collect();
-        let named = |name: &str| {
-            stages
-                .iter()
-                .find(|stage| stage.name == name)
-                .map(|stage| &stage.call)
-        };
-        let wiring = match (named("bridge"), named("ptp")) {
-            (Some(call), _) => bridge::config::Keys::read(call)
-                .ok()
-                .map(|keys| (Some(keys), call)),
-            (None, ptp) => ptp.map(|call| (None, call)),
-        };
-        let written = fs::metadata(file)
-            .and_then(|file| file.modified())
-            .on("read", file)?;
+        let stages = Stage::all_of(&list, &plugin_path);
+        let host_local = Stage::find(&stages, "host-local").map(|stage| &stage.call);
         Ok(Network {
             file: file.into(),
-            written: written
-                .duration_since(UNIX_EPOCH)
-                .map_or(0, |time| time.as_secs()),
-            wiring: wiring.map(|(bridge, call)| Wiring {
-                bridge,
-                keys: call.typed().unwrap_or_default(),
-            }),
-            ipam: named("host-local").and_then(|call| HostLocal::read_ahead(call).ok()?),
-            store: named("host-local").and_then(|call| config::directory(call).ok()),
+            written: modification_time(file)?,
+            wiring: Wiring::of(&stages),
+            ipam: host_local.and_then(|call| HostLocal::read_ahead(call).ok()?),
+            store: host_local.and_then(|call| config::directory(call).ok()),
             config,
             list,
             chooser,
@@ -158,7 +88,7 @@ impl Network {
     }
 
     pub fn stage(&self, name: &str) -> Option<&Stage> {
-        self.stages.iter().find(|stage| stage.name == name)
+        Stage::find(&self.stages, name)
     }
 
     pub fn has_plugin(&self, name: &str) -> bool {
@@ -183,10 +113,22 @@ impl Network {
 
     /// The cluster's networks: the routes that pods get, other than the default.
     pub fn cluster(&self) -> Vec<Cidr> {
-        let routes = self.ipam.iter().flat_map(|ipam| &ipam.routes);
-        routes
-            .map(|route| route.dst)
+        let Some(ipam) = &self.ipam else {
+            return Vec::new();
+        };
+        let destinations = ipam.routes.iter().map(|route| route.dst);
+        destinations
             .filter(|network| network.prefix() > 0)
             .collect()
     }
+}
+
+/// In seconds since 1970.
+fn modification_time(file: &Path) -> Result<u64> {
+    let metadata = fs::metadata(file).on("read", file)?;
+    let modified = metadata.modified().on("read", file)?;
+    Ok(modified
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs())
 }

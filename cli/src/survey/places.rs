@@ -4,19 +4,25 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use cleat_cni::{json, text};
+use cleat_cni::json;
 use serde_json::Value;
 
+use super::runtime_config;
 use crate::runtime::List;
 
-const USUAL_LISTS: &str = "/etc/cni/net.d";
-const USUAL_PLUGINS: &str = "/opt/cni/bin";
+pub const USUAL_LISTS: &str = "/etc/cni/net.d";
+pub const USUAL_PLUGINS: &str = "/opt/cni/bin";
 const K3S_LISTS: &str = "/var/lib/rancher/k3s/agent/etc/cni/net.d";
 const K3S_PLUGINS: [&str; 2] = [
     "/var/lib/rancher/k3s/data/cni",
     "/var/lib/rancher/k3s/data/current/bin",
 ];
-const CONTAINERD: &str = "/run/containerd/containerd.sock";
+const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+const CRIO_SOCKET: &str = "/run/crio/crio.sock";
+const PODMAN_CONFIG: &str = "/etc/containers/containers.conf";
+/// Relative to the user's home.
+const ROOTLESS_LISTS: &str = ".config/cni/net.d";
 const NOMAD_LISTS: &str = "/opt/cni/config";
 /// In podman's order. Distributions install into the first four.
 const PODMAN_PLUGINS: [&str; 5] = [
@@ -37,7 +43,7 @@ pub struct Places {
     plugin_dir: Vec<PathBuf>,
 }
 
-/// An empty variable is an unset one, where clap's own parser would refuse it.
+/// Accepts an empty variable, which counts as unset. clap's own parser would refuse it.
 fn path_or_nothing() -> impl TypedValueParser<Value = PathBuf> {
     OsStringValueParser::new().map(PathBuf::from)
 }
@@ -47,6 +53,7 @@ fn path_or_nothing() -> impl TypedValueParser<Value = PathBuf> {
 pub enum Chooser {
     /// containerd and CRI-O take a directory's first file.
     FirstFile,
+    /// podman made the list.
     Podman,
     /// Another runtime asks for it by name.
     ByName,
@@ -54,17 +61,13 @@ pub enum Chooser {
 
 impl Chooser {
     pub fn of(file: &Path, config: &Value, list: &List) -> Chooser {
-        let any = |key: &str, holds: fn(&str) -> bool| {
-            list.plugins
-                .iter()
-                .any(|plugin| plugin.get(key).and_then(Value::as_str).is_some_and(holds))
-        };
-        if any("bridge", |name| name.starts_with("cni-podman")) {
+        let is_podmans = strings_under(list, "bridge").any(|name| name.starts_with("cni-podman"));
+        let is_nerdctls = json::get(config, "nerdctlID").is_some();
+        let is_nomads = file.starts_with(NOMAD_LISTS);
+        let is_only_loopback = strings_under(list, "type").all(|name| name == "loopback");
+        if is_podmans {
             Chooser::Podman
-        } else if json::get(config, "nerdctlID").is_some()
-            || file.starts_with(NOMAD_LISTS)
-            || !any("type", |name| name != "loopback")
-        {
+        } else if is_nerdctls || is_nomads || is_only_loopback {
             Chooser::ByName
         } else {
             Chooser::FirstFile
@@ -72,32 +75,25 @@ impl Chooser {
     }
 }
 
+/// The strings that the list's plugins give to `key`.
+fn strings_under<'a>(list: &'a List, key: &'a str) -> impl Iterator<Item = &'a str> {
+    list.plugins
+        .iter()
+        .filter_map(move |plugin| plugin.get(key)?.as_str())
+}
+
 impl Places {
+    /// The directories in which to look for lists.
     pub fn list_directories(&self) -> Vec<PathBuf> {
-        if let Some(given) = self
-            .conf_dir
-            .clone()
-            .filter(|given| !given.as_os_str().is_empty())
+        if let Some(given) = &self.conf_dir
+            && !given.as_os_str().is_empty()
         {
-            return vec![given];
+            return vec![given.clone()];
         }
-        let rootless = std::env::home_dir()
-            .map(|home| home.join(".config/cni/net.d"))
-            .filter(|it| it.exists());
-        let others = from_containerd(&["conf_dir"])
-            .into_iter()
-            .chain([K3S_LISTS, NOMAD_LISTS].map(Into::into));
         let mut found = vec![PathBuf::from(USUAL_LISTS)];
-        for directory in others
-            .filter(|directory| directory.try_exists().unwrap_or(true))
-            .chain(rootless)
-        {
-            // One is often a link to another. k3s's own place says more about its plugins.
-            found.retain(|known| {
-                fs::canonicalize(known)
-                    .ok()
-                    .is_none_or(|it| fs::canonicalize(&directory).ok() != Some(it))
-            });
+        for directory in other_list_directories() {
+            // One is often a link to another. The later one is kept, as k3s's own place says more about its plugins.
+            found.retain(|known| !is_same_directory(known, &directory));
             found.push(directory);
         }
         found
@@ -105,93 +101,72 @@ impl Places {
 
     /// The `CNI_PATH` of the runtime that uses the list in `file`.
     pub fn plugin_path(&self, file: &Path, chooser: Chooser) -> Vec<PathBuf> {
-        let mut path = self.plugin_dir.clone();
-        path.retain(|directory| !directory.as_os_str().is_empty());
-        let first_in_use = |directories: &[&str]| {
-            let in_use = |directory: &&&str| {
-                fs::read_dir(directory).is_ok_and(|mut names| names.next().is_some())
-            };
-            directories
-                .iter()
-                .find(in_use)
-                .or(directories.first())
-                .map(PathBuf::from)
-                .into_iter()
-                .collect()
+        let mut given = self.plugin_dir.clone();
+        given.retain(|directory| !directory.as_os_str().is_empty());
+        if !given.is_empty() {
+            return given;
+        }
+        if file.starts_with(K3S_LISTS) {
+            return vec![first_in_use(K3S_PLUGINS[0], &K3S_PLUGINS[1..])];
+        }
+        let configured = match chooser {
+            Chooser::FirstFile => from_containerd(&["bin_dir", "bin_dirs"]),
+            Chooser::Podman => runtime_config::paths(PODMAN_CONFIG, &["cni_plugin_dirs"]),
+            Chooser::ByName => Vec::new(),
         };
-        let unless_empty = |path: Vec<PathBuf>| (!path.is_empty()).then_some(path);
-        unless_empty(path).unwrap_or_else(|| match chooser {
-            _ if file.starts_with(K3S_LISTS) => first_in_use(&K3S_PLUGINS),
-            Chooser::Podman => unless_empty(toml_paths(
-                "/etc/containers/containers.conf",
-                &["cni_plugin_dirs"],
-            ))
-            .unwrap_or(PODMAN_PLUGINS.map(PathBuf::from).into()),
-            _ => unless_empty(from_containerd(&["bin_dir", "bin_dirs"]))
-                .filter(|_| chooser == Chooser::FirstFile)
-                .unwrap_or_else(|| first_in_use(&[&[USUAL_PLUGINS], &PODMAN_PLUGINS[..]].concat())),
-        })
+        if !configured.is_empty() {
+            configured
+        } else if chooser == Chooser::Podman {
+            PODMAN_PLUGINS.map(PathBuf::from).into()
+        } else {
+            vec![first_in_use(USUAL_PLUGINS, &PODMAN_PLUGINS)]
+        }
     }
+}
+
+/// The directories of lists that this node has besides the usual one.
+fn other_list_directories() -> Vec<PathBuf> {
+    let mut directories = from_containerd(&["conf_dir"]);
+    directories.push(K3S_LISTS.into());
+    directories.push(NOMAD_LISTS.into());
+    // A directory that cannot be examined is kept, so that it is reported as unseen.
+    directories.retain(|directory| directory.try_exists().unwrap_or(true));
+    if let Some(home) = std::env::home_dir() {
+        let rootless = home.join(ROOTLESS_LISTS);
+        if rootless.exists() {
+            directories.push(rootless);
+        }
+    }
+    directories
+}
+
+fn is_same_directory(one: &Path, other: &Path) -> bool {
+    let Ok(one) = fs::canonicalize(one) else {
+        return false;
+    };
+    fs::canonicalize(other).is_ok_and(|other| other == one)
+}
+
+/// The first directory that has something in it, or `preferred` if none has.
+fn first_in_use(preferred: &str, others: &[&str]) -> PathBuf {
+    for directory in [preferred].iter().chain(others) {
+        if fs::read_dir(directory).is_ok_and(|mut names| names.next().is_some()) {
+            return directory.into();
+        }
+    }
+    preferred.into()
 }
 
 /// Whether containerd or CRI-O runs.
 pub fn has_cri_runtime() -> bool {
-    [CONTAINERD, "/run/crio/crio.sock"]
-        .iter()
-        .any(|socket| Path::new(socket).exists())
+    Path::new(CONTAINERD_SOCKET).exists() || Path::new(CRIO_SOCKET).exists()
 }
 
 /// What containerd's config says, if containerd runs.
 fn from_containerd(keys: &[&str]) -> Vec<PathBuf> {
-    if Path::new(CONTAINERD).exists() {
-        toml_paths("/etc/containerd/config.toml", keys)
+    if Path::new(CONTAINERD_SOCKET).exists() {
+        runtime_config::paths(CONTAINERD_CONFIG, keys)
     } else {
         Vec::new()
-    }
-}
-
-fn toml_paths(file: &str, keys: &[&str]) -> Vec<PathBuf> {
-    paths_under(
-        &text::read_file(file.as_ref())
-            .ok()
-            .flatten()
-            .unwrap_or_default(),
-        keys,
-    )
-}
-
-/// The absolute paths that TOML gives to some keys, in any table, as a string or a list of them.
-fn paths_under(toml: &str, keys: &[&str]) -> Vec<PathBuf> {
-    let (mut paths, mut in_list) = (Vec::new(), false);
-    for line in text::lines(toml).filter_map(|(_, line)| line.split('#').next()) {
-        let value = line
-            .split_once('=')
-            .filter(|(key, _)| keys.contains(&key.trim()))
-            .map(|(_, value)| value);
-        let Some(value) = value.or(in_list.then_some(line)) else {
-            continue;
-        };
-        in_list = (in_list || value.contains('[')) && !value.contains(']');
-        paths.extend(
-            value
-                .split(['"', '\''])
-                .filter(|part| part.starts_with('/'))
-                .map(PathBuf::from),
-        );
-    }
-    paths
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_runtimes_config_gives_one_directory_or_several() {
-        let toml = "#bin_dir = '/old'\r\nbin_dir = ''\nroot = \"/var\"\nbin_dirs = [\n  \"/a\", # \"/no\"\n  '/b',\n]\nx = '/c'";
-        assert_eq!(
-            paths_under(toml, &["bin_dir", "bin_dirs"]),
-            ["/a", "/b"].map(PathBuf::from)
-        );
     }
 }

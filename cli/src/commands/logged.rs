@@ -1,0 +1,14 @@
+//! Logging the commands that change the node.
+
+use std::time::Instant;
+
+use cleat_cni::Result;
+use cleat_plugins::{Node, journal};
+
+/// Runs work that changes the node, and logs it beside the plugins' calls.
+pub fn logged(command: &str, node: &Node, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let started = Instant::now();
+    let result = work();
+    journal::record_command(node, command, &result, started.elapsed());
+    result
+}

@@ -1,0 +1,36 @@
+//! Lists, counts and shell words, as they appear in a sentence.
+
+use std::fmt::Display;
+use std::path::Path;
+
+/// How many items a line names before it only counts the rest.
+const MOST_NAMED: usize = 4;
+
+/// `a, b, c, d and 3 more`.
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(MOST_NAMED);
+    let names: Vec<String> = first.map(|item| item.to_string()).collect();
+    let named = names.join(", ");
+    match items.count() {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
+}
+
+/// Quotes a word, if it needs that, for a command that the operator will paste into a shell.
+pub fn shell_word(word: impl AsRef<Path>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_.-:=".contains(c);
+    if word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

@@ -1,0 +1,190 @@
+//! What was seen of the node at one moment, and the questions that commands ask about it.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+
+use cleat_cni::{Error, Result};
+use cleat_net::rtnl::Link;
+use cleat_plugins::Node;
+
+use super::entry::Entry;
+use super::network::Network;
+use super::places::{self, Chooser};
+use super::pool::Pool;
+use crate::output;
+
+/// The subject under which an unreadable list, or directory of lists, is noted.
+pub(super) const LISTS: &str = "the lists";
+
+pub struct Survey {
+    pub node: Node,
+    /// The directories in which lists were looked for.
+    pub directories: Vec<PathBuf>,
+    /// In the order in which runtimes try them.
+    pub networks: Vec<Network>,
+    /// Files that are no list, and why.
+    pub rejected: Vec<(PathBuf, Error)>,
+    pub pools: Vec<Pool>,
+    pub links: Vec<Link>,
+    pub entries: Vec<Entry>,
+    /// What could not be read, each as `subject: reason`.
+    unseen: RefCell<Vec<String>>,
+}
+
+impl Survey {
+    /// A survey that has read nothing yet.
+    pub(super) fn empty(node: Node, directories: Vec<PathBuf>) -> Survey {
+        Survey {
+            node,
+            directories,
+            networks: Vec::new(),
+            rejected: Vec::new(),
+            pools: Vec::new(),
+            links: Vec::new(),
+            entries: Vec::new(),
+            unseen: RefCell::default(),
+        }
+    }
+
+    /// Returns the value, or else notes that `subject` could not be seen.
+    pub fn look<T>(&self, subject: &str, result: Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.note_unseen(subject, &error);
+                None
+            }
+        }
+    }
+
+    /// Only the first error of each subject is kept.
+    pub(super) fn note_unseen(&self, subject: &str, error: &Error) {
+        let prefix = format!("{subject}: ");
+        let mut unseen = self.unseen.borrow_mut();
+        if !unseen.iter().any(|earlier| earlier.starts_with(&prefix)) {
+            unseen.push(prefix + &error.message);
+        }
+    }
+
+    pub fn unseen(&self) -> Vec<String> {
+        self.unseen.borrow().clone()
+    }
+
+    pub fn saw_lists(&self) -> bool {
+        let unseen = self.unseen.borrow();
+        !unseen.iter().any(|note| note.starts_with(LISTS))
+    }
+
+    /// Says on standard error what could not be seen. Returns whether everything was seen.
+    pub fn report_unseen(&self) -> bool {
+        let unseen = self.unseen();
+        for note in &unseen {
+            output::complain(format_args!("could not see {note}"));
+        }
+        unseen.is_empty()
+    }
+
+    pub fn link(&self, name: &str) -> Option<&Link> {
+        self.links.iter().find(|link| link.name == name)
+    }
+
+    pub fn link_at(&self, index: u32) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    /// The tunnels that carry the network's pods to other nodes: flannel's, and any that leads into the cluster.
+    pub fn overlays_of(&self, network: &Network) -> Result<Vec<&Link>> {
+        let routes = self.node.rtnl()?.routes()?;
+        if !network.is_routed() {
+            return Ok(Vec::new());
+        }
+        let cluster = network.cluster();
+        let cluster_routes: Vec<_> = routes
+            .iter()
+            .filter(|route| route.destination.prefix() > 0)
+            .filter(|route| {
+                cluster
+                    .iter()
+                    .any(|subnet| subnet.contains(route.destination.ip()))
+            })
+            .collect();
+        let mut overlays = Vec::new();
+        for link in self.links.iter().filter(|link| link.is_tunnel()) {
+            let is_flannels =
+                link.name.starts_with("flannel") && network.chooser == Chooser::FirstFile;
+            let leads_to_cluster = cluster_routes.iter().any(|route| route.link == link.index);
+            if is_flannels || leads_to_cluster {
+                overlays.push(link);
+            }
+        }
+        Ok(overlays)
+    }
+
+    /// The network's attachments that are not dead.
+    pub fn pods_of(&self, network: &Network) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .iter()
+            .filter(|entry| entry.network == *network.list.name && !entry.life().is_dead())
+    }
+
+    /// The list that a runtime takes in place of this one.
+    pub fn shadowing(&self, network: &Network) -> Option<&Network> {
+        let earlier: Vec<&Network> = self
+            .networks
+            .iter()
+            .take_while(|other| other.file != network.file)
+            .filter(|other| other.file.parent() == network.file.parent())
+            .collect();
+        if let Some(namesake) = earlier
+            .iter()
+            .find(|other| other.list.name == network.list.name)
+        {
+            return Some(namesake);
+        }
+        let first = earlier.first()?;
+        if self.is_passed_over(network, first) {
+            Some(first)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the runtime ignores `network` because `first` comes before it in the directory.
+    fn is_passed_over(&self, network: &Network, first: &Network) -> bool {
+        let runtime_takes_first = first.chooser == Chooser::FirstFile || places::has_cri_runtime();
+        let first_delegates = first
+            .stages
+            .iter()
+            .any(|stage| stage.name.starts_with("multus"));
+        // If pods have joined since the first list was written, some caller asks for the network by name.
+        let pods_joined_since = self
+            .pods_of(network)
+            .any(|pod| pod.created().is_some_and(|at| at >= first.written));
+        network.chooser == Chooser::FirstFile
+            && runtime_takes_first
+            && !first_delegates
+            && !pods_joined_since
+    }
+
+    /// The networks that have pods, or may get some.
+    pub fn in_use(&self) -> impl Iterator<Item = &Network> {
+        self.networks
+            .iter()
+            .filter(|network| self.is_in_use(network))
+    }
+
+    fn is_in_use(&self, network: &Network) -> bool {
+        let Some(taken) = self.shadowing(network) else {
+            return true;
+        };
+        // Where two lists have one name, the pods count for the one that is taken.
+        taken.list.name != network.list.name && self.pods_of(network).next().is_some()
+    }
+
+    /// The networks that new pods may join.
+    pub fn in_effect(&self) -> impl Iterator<Item = &Network> {
+        self.networks
+            .iter()
+            .filter(|network| self.shadowing(network).is_none())
+    }
+}

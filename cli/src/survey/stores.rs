@@ -1,0 +1,94 @@
+//! Finding the node's lease stores.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use cleat_cni::exec;
+use cleat_ipam::config::DEFAULT_DATA_DIR;
+use cleat_ipam::store;
+use cleat_plugins::attachment::Record;
+use cleat_plugins::suite;
+
+use super::network::Network;
+use super::pool::Pool;
+use super::snapshot::Survey;
+
+/// Reads the stores that lists and records name, and any other in the default place.
+pub fn read_all(survey: &Survey, records: &[Record]) -> Vec<Pool> {
+    let mut pools = Vec::new();
+    pools.extend(
+        survey
+            .networks
+            .iter()
+            .filter_map(|network| of_list(survey, network)),
+    );
+    pools.extend(records.iter().filter_map(of_record));
+    pools.extend(in_default_place(survey));
+
+    // A store may be named several times, and by several paths. Its first mention says the most about it.
+    let mut seen = HashSet::new();
+    pools.retain(|pool| {
+        let real_path = pool.directory.canonicalize();
+        seen.insert(real_path.unwrap_or(pool.directory.clone()))
+    });
+
+    for pool in &mut pools {
+        survey.look("who holds the leases", pool.read_leases(&survey.node));
+    }
+    pools
+}
+
+fn of_list(survey: &Survey, network: &Network) -> Option<Pool> {
+    let mut pool = Pool::at(network.store.clone()?)?;
+    pool.wired = is_judgeable(survey, network);
+    if let Some(ipam) = &network.ipam {
+        pool.sets = ipam.sets.clone();
+    }
+    pool.flannel = network.stage("flannel").map(|stage| stage.call.clone());
+    Some(pool)
+}
+
+fn of_record(record: &Record) -> Option<Pool> {
+    let mut pool = Pool::at(record.wire.as_ref()?.store.clone()?)?;
+    pool.wired = true;
+    Some(pool)
+}
+
+fn in_default_place(survey: &Survey) -> Vec<Pool> {
+    let parent = Path::new(DEFAULT_DATA_DIR);
+    let names = survey.look("the leases", store::names(parent));
+    names
+        .unwrap_or_default()
+        .iter()
+        .map(|name| parent.join(name))
+        .filter(|directory| directory.is_dir())
+        .filter_map(Pool::at)
+        .collect()
+}
+
+/// Whether a census of namespaces can speak for the network's leases that have no witness.
+fn is_judgeable(survey: &Survey, network: &Network) -> bool {
+    if !makes_link_before_lease(network) {
+        return false;
+    }
+    // A container that has the store mounted sees no pod at all. A node that is a container has their links.
+    let has_links = match network.bridge() {
+        Some(keys) => survey.link(keys.name()).is_some(),
+        None => survey
+            .links
+            .iter()
+            .any(|link| link.is_veth() && link.name.starts_with("veth")),
+    };
+    has_links || cleat_net::namespace::sees_every_process()
+}
+
+/// The reference's ptp takes its lease before it makes a link, so a running ADD would look dead.
+fn makes_link_before_lease(network: &Network) -> bool {
+    if network.wiring.is_none() {
+        return false;
+    }
+    if network.bridge().is_some() {
+        return true;
+    }
+    exec::find("ptp", &network.plugin_path).is_some_and(|file| suite::is_this_build(&file))
+}
