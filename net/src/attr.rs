@@ -3,7 +3,14 @@
 
 use std::net::IpAddr;
 
-use netlink_packet_core::{NLA_F_NESTED, NlasIterator, parse_ip};
+use rtnetlink::packet_core::{NLA_F_NESTED, NlasIterator, parse_ip};
+
+/// An attribute starts with its length and its kind, of two bytes each.
+const HEADER_LENGTH: usize = 4;
+/// Attributes and messages are padded to a multiple of this many bytes.
+pub(crate) const ALIGNMENT: usize = 4;
+/// Room that is reserved ahead, so that a small message is allocated once.
+const SPARE_CAPACITY: usize = 256;
 
 /// A message's payload: a fixed header, then attributes. Callers keep each attribute under 64 KiB.
 #[derive(Clone, Debug, Default)]
@@ -27,25 +34,28 @@ impl Writer {
 
     /// Writes the value in place, and its length afterwards.
     fn attribute(mut self, kind: u16, fill: impl FnOnce(Writer) -> Writer) -> Writer {
-        let (start, [low, high]) = (self.0.len(), kind.to_ne_bytes());
-        self.0.reserve(256);
-        self.0.extend_from_slice(&[0, 0, low, high]);
+        let start = self.0.len();
+        self.0.reserve(SPARE_CAPACITY);
+        self.0.extend_from_slice(&0u16.to_ne_bytes());
+        self.0.extend_from_slice(&kind.to_ne_bytes());
         let Writer(mut bytes) = fill(self);
         let length = (bytes.len() - start) as u16;
-        bytes[start..start + 2].copy_from_slice(&length.to_ne_bytes());
-        bytes.resize(bytes.len().next_multiple_of(4), 0);
+        bytes[start..start + size_of::<u16>()].copy_from_slice(&length.to_ne_bytes());
+        bytes.resize(bytes.len().next_multiple_of(ALIGNMENT), 0);
         Writer(bytes)
     }
 
+    /// Writes a number in network byte order, as netfilter takes them.
     pub fn be32(self, kind: u16, value: u32) -> Writer {
         self.bytes(kind, &value.to_be_bytes())
     }
 
+    /// Nests attributes that are written already.
     pub fn nested(self, kind: u16, attributes: &Writer) -> Writer {
         self.bytes(kind | NLA_F_NESTED, &attributes.0)
     }
 
-    /// `fill` appends to the writer that it is given.
+    /// Nests the attributes that `fill` appends to the writer that it is given.
     pub fn nest(self, kind: u16, fill: impl FnOnce(Writer) -> Writer) -> Writer {
         self.attribute(kind | NLA_F_NESTED, fill)
     }
@@ -56,19 +66,23 @@ impl Writer {
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    /// The attributes after a fixed header of `length` bytes.
+    /// What follows the first `length` bytes: the attributes after a fixed header, or a field of a struct.
     pub fn after(length: usize, payload: &'a [u8]) -> Reader<'a> {
         Reader(payload.get(length..).unwrap_or_default())
     }
 
+    /// Each attribute's kind and value, up to the first that is malformed.
     pub fn iter(self) -> impl Iterator<Item = (u16, Reader<'a>)> {
         NlasIterator::new(self.0).map_while(|attribute| {
             let attribute = attribute.ok()?;
-            let (kind, end) = (attribute.kind(), usize::from(attribute.length()));
-            Some((kind, Reader(attribute.into_inner().get(4..end)?)))
+            let kind = attribute.kind();
+            let end = usize::from(attribute.length());
+            let value = attribute.into_inner().get(HEADER_LENGTH..end)?;
+            Some((kind, Reader(value)))
         })
     }
 
+    /// The value of the first attribute of a kind.
     pub fn get(self, wanted: u16) -> Option<Reader<'a>> {
         self.iter()
             .find(|(kind, _)| *kind == wanted)
@@ -83,6 +97,22 @@ impl<'a> Reader<'a> {
         self.0.first().copied()
     }
 
+    pub fn u16(self) -> Option<u16> {
+        self.array().map(u16::from_ne_bytes)
+    }
+
+    pub fn be16(self) -> Option<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub fn u64(self) -> Option<u64> {
+        self.array().map(u64::from_ne_bytes)
+    }
+
+    pub fn be64(self) -> Option<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
     pub fn u32(self) -> Option<u32> {
         self.array().map(u32::from_ne_bytes)
     }
@@ -95,8 +125,9 @@ impl<'a> Reader<'a> {
         parse_ip(self.0).ok()
     }
 
+    /// The text before the first NUL.
     pub fn text(self) -> String {
-        String::from_utf8_lossy(self.0.split(|byte| *byte == 0).next().unwrap_or_default())
-            .into_owned()
+        let text = self.0.split(|byte| *byte == 0).next().unwrap_or_default();
+        String::from_utf8_lossy(text).into_owned()
     }
 }

@@ -21,24 +21,26 @@ impl std::error::Error for Failure {}
 
 /// The kernel's refusal, with its own explanation if it gave one.
 pub(crate) fn refusal(errno: Errno, explanation: Option<String>) -> io::Error {
-    let explanation = explanation
-        .map(|text| format!(" ({text})"))
-        .unwrap_or_default();
-    let remedy = if errno == Errno::EPERM {
-        "; run as root"
-    } else {
-        ""
-    };
+    let mut message = errno.desc().to_owned();
+    if let Some(explanation) = explanation {
+        message += &format!(" ({explanation})");
+    }
+    if errno == Errno::EPERM {
+        message += "; run as root";
+    }
     io::Error::other(Failure {
         errno: Some(errno),
-        message: format!("{}{explanation}{remedy}", errno.desc()),
+        message,
     })
 }
 
 /// The error number behind an error from this crate or from a system call.
 pub fn errno(error: &io::Error) -> Option<Errno> {
-    let wrapped = || error.get_ref()?.downcast_ref::<Failure>()?.errno;
-    error.raw_os_error().map(Errno::from_raw).or_else(wrapped)
+    if let Some(number) = error.raw_os_error() {
+        return Some(Errno::from_raw(number));
+    }
+    let failure = error.get_ref()?.downcast_ref::<Failure>()?;
+    failure.errno
 }
 
 pub(crate) trait Doing<T> {
@@ -50,13 +52,11 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, action: fmt::Arguments) -> io::Result<T> {
         self.map_err(|error| {
             let error = error.into();
-            io::Error::new(
-                error.kind(),
-                Failure {
-                    errno: errno(&error),
-                    message: format!("cannot {action}: {error}"),
-                },
-            )
+            let failure = Failure {
+                errno: errno(&error),
+                message: format!("cannot {action}: {error}"),
+            };
+            io::Error::new(error.kind(), failure)
         })
     }
 }
@@ -69,8 +69,11 @@ pub trait Tolerate<T> {
 impl<T> Tolerate<T> for io::Result<T> {
     fn tolerate(self, expected: &[Errno]) -> io::Result<Option<T>> {
         match self {
-            Err(error) if errno(&error).is_some_and(|errno| expected.contains(&errno)) => Ok(None),
-            other => other.map(Some),
+            Ok(value) => Ok(Some(value)),
+            Err(error) => match errno(&error) {
+                Some(errno) if expected.contains(&errno) => Ok(None),
+                _ => Err(error),
+            },
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use nix::libc::{AF_INET, AF_INET6};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
     V4,
@@ -15,13 +17,14 @@ impl Family {
         if ip.is_ipv4() { Family::V4 } else { Family::V6 }
     }
 
+    /// Returns the one of two values that is for this family.
     pub fn pick<T>(self, ipv4: T, ipv6: T) -> T {
         if self == Family::V4 { ipv4 } else { ipv6 }
     }
 
     /// `AF_INET` or `AF_INET6`, which netfilter's families share.
     pub(crate) fn number(self) -> u8 {
-        self.pick(2, 10)
+        self.pick(AF_INET as u8, AF_INET6 as u8)
     }
 }
 

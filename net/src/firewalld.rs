@@ -4,94 +4,92 @@ use std::io;
 use std::time::Duration;
 
 use rustbus::connection::Timeout;
+use rustbus::connection::ll_conn::force_finish_on_error;
 use rustbus::message_builder::MarshalledMessage;
 use rustbus::{MessageBuilder, MessageType, RpcConn};
+use rustbus_nix::sys::socket::UnixAddr;
 
-const SERVICE: &str = "org.fedoraproject.FirewallD1";
-const BUS: &str = "org.freedesktop.DBus";
 const TIMEOUT: Timeout = Timeout::Duration(Duration::from_secs(10));
 
+/// Where a D-Bus method is found.
+struct Interface {
+    service: &'static str,
+    object: &'static str,
+    name: &'static str,
+}
+
+const BUS: Interface = Interface {
+    service: "org.freedesktop.DBus",
+    object: "/org/freedesktop/DBus",
+    name: "org.freedesktop.DBus",
+};
+
+const ZONES: Interface = Interface {
+    service: "org.fedoraproject.FirewallD1",
+    object: "/org/fedoraproject/FirewallD1",
+    name: "org.fedoraproject.FirewallD1.zone",
+};
+
+/// A connection to a running firewalld.
 pub struct Firewalld(RpcConn);
 
 fn failed(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("firewalld: {error}"))
 }
 
+fn system_bus_address() -> Option<UnixAddr> {
+    let given = std::env::var("DBUS_SYSTEM_BUS_ADDRESS").unwrap_or_default();
+    let Some(rest) = given.strip_prefix("unix:path=") else {
+        return rustbus::get_system_bus_path().ok();
+    };
+    // More keys may follow a comma, and more addresses a semicolon.
+    let path = rest.split([',', ';']).next()?;
+    UnixAddr::new(path).ok()
+}
+
 impl Firewalld {
     /// `None` means that firewalld is not running.
     pub fn connect() -> Option<Firewalld> {
-        let given = std::env::var("DBUS_SYSTEM_BUS_ADDRESS").unwrap_or_default();
-        let address = match given
-            .strip_prefix("unix:path=")
-            .and_then(|rest| rest.split([',', ';']).next())
-        {
-            Some(path) => rustbus_nix::sys::socket::UnixAddr::new(path).ok()?,
-            None => rustbus::get_system_bus_path().ok()?,
-        };
-        let mut firewalld = Firewalld(RpcConn::connect_to_path(address, TIMEOUT).ok()?);
-        let owned = firewalld
-            .call(
-                [BUS, "/org/freedesktop/DBus", BUS, "NameHasOwner"],
-                &[SERVICE],
-            )
+        let connection = RpcConn::connect_to_path(system_bus_address()?, TIMEOUT).ok()?;
+        let mut firewalld = Firewalld(connection);
+        let reply = firewalld
+            .call(&BUS, "NameHasOwner", &[ZONES.service])
             .ok()?;
-        owned.body.parser().get::<bool>().ok()?.then_some(firewalld)
+        let is_running: bool = reply.body.parser().get().ok()?;
+        if is_running { Some(firewalld) } else { None }
     }
 
-    /// `method` is the service, the object, the interface and the member.
-    fn call(&mut self, method: [&str; 4], arguments: &[&str]) -> io::Result<MarshalledMessage> {
-        let [service, object, interface, member] = method;
+    fn call(
+        &mut self,
+        interface: &Interface,
+        method: &str,
+        arguments: &[&str],
+    ) -> io::Result<MarshalledMessage> {
         let mut message = MessageBuilder::new()
-            .call(member)
-            .with_interface(interface)
-            .on(object)
-            .at(service)
+            .call(method)
+            .with_interface(interface.name)
+            .on(interface.object)
+            .at(interface.service)
             .build();
-        arguments
-            .iter()
-            .try_for_each(|argument| message.body.push_param(*argument))
-            .map_err(failed)?;
+        for argument in arguments {
+            message.body.push_param(*argument).map_err(failed)?;
+        }
         let sending = self.0.send_message(&mut message).map_err(failed)?;
         let serial = sending
             .write_all()
-            .map_err(rustbus::connection::ll_conn::force_finish_on_error)
+            .map_err(force_finish_on_error)
             .map_err(failed)?;
         let reply = self.0.wait_response(serial, TIMEOUT).map_err(failed)?;
-        match reply.typ {
-            MessageType::Error => Err(failed(
-                reply
-                    .body
-                    .parser()
-                    .get::<&str>()
-                    .unwrap_or("the call was refused"),
-            )),
-            _ => Ok(reply),
+        if matches!(reply.typ, MessageType::Error) {
+            let reason = reply.body.parser().get::<&str>();
+            return Err(failed(reason.unwrap_or("the call was refused")));
         }
-    }
-
-    fn zone_call(
-        &mut self,
-        member: &str,
-        zone: &str,
-        source: &str,
-    ) -> io::Result<MarshalledMessage> {
-        self.call(
-            [
-                SERVICE,
-                "/org/fedoraproject/FirewallD1",
-                "org.fedoraproject.FirewallD1.zone",
-                member,
-            ],
-            &[zone, source],
-        )
+        Ok(reply)
     }
 
     pub fn has_source(&mut self, zone: &str, source: &str) -> io::Result<bool> {
-        self.zone_call("querySource", zone, source)?
-            .body
-            .parser()
-            .get()
-            .map_err(failed)
+        let reply = self.call(&ZONES, "querySource", &[zone, source])?;
+        reply.body.parser().get().map_err(failed)
     }
 
     /// Puts `source` in `zone`, unless it is there already.
@@ -99,7 +97,7 @@ impl Firewalld {
         if let Ok(true) = self.has_source(zone, source) {
             return Ok(());
         }
-        self.zone_call("addSource", zone, source)?;
+        self.call(&ZONES, "addSource", &[zone, source])?;
         Ok(())
     }
 
@@ -110,7 +108,7 @@ impl Firewalld {
             // The zone is missing, so the source is not in it.
             Err(error) if error.to_string().contains("INVALID_ZONE") => Ok(()),
             _ => {
-                self.zone_call("removeSource", zone, source)?;
+                self.call(&ZONES, "removeSource", &[zone, source])?;
                 Ok(())
             }
         }

@@ -11,9 +11,11 @@ pub mod conntrack;
 mod error;
 mod family;
 pub mod firewalld;
+mod fuzzing;
 pub mod iptables;
 pub mod namespace;
 mod netlink;
+mod nfnetlink;
 pub mod nft;
 pub mod rtnl;
 pub mod sysctl;
@@ -22,29 +24,8 @@ mod xtables;
 
 pub use error::{Tolerate, errno};
 pub use family::{Family, octets};
+#[doc(hidden)]
+pub use fuzzing::parse_replies;
 pub use namespace::Namespace;
 pub use nix::errno::Errno;
 pub use rtnl::Rtnl;
-
-/// Runs every parser of kernel replies over `bytes`, and returns how many accepted something. For fuzzing.
-#[doc(hidden)]
-pub fn parse_replies(bytes: &[u8]) -> usize {
-    let accepted = |payload: &[u8]| {
-        [
-            rtnl::Link::parse(payload).is_some(),
-            rtnl::Address::parse(payload).is_some(),
-            rtnl::Route::parse(payload).is_some(),
-            conntrack::Flow::parse(payload).is_some(),
-            nft::ListedRule::parse(payload).is_some(),
-            !nft::Element::parse_all(payload).is_empty(),
-        ]
-    };
-    let framed = netlink::messages(bytes)
-        .filter(|message| message.status().is_ok())
-        .map(|message| message.payload);
-    framed
-        .chain([bytes])
-        .flat_map(accepted)
-        .filter(|accepted| *accepted)
-        .count()
-}

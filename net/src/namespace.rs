@@ -16,6 +16,7 @@ use crate::error::{Doing, Tolerate};
 
 const OWN: &str = "/proc/thread-self/ns/net";
 
+/// An open network namespace. It lives at least as long as this value and its clones.
 #[derive(Clone, Debug)]
 pub struct Namespace(Rc<File>);
 
@@ -38,18 +39,21 @@ impl Namespace {
         let file = opened
             .tolerate(&gone)
             .doing(format_args!("open the namespace {}", path.display()))?;
-        Ok(file
-            .filter(is_network_namespace)
-            .map(|file| Namespace(Rc::new(file))))
+        match file {
+            Some(file) if is_network_namespace(&file) => Ok(Some(Namespace(Rc::new(file)))),
+            _ => Ok(None),
+        }
     }
 
     /// Makes an empty namespace that is mounted nowhere, and so ends with this process however that ends.
     pub fn create() -> io::Result<Namespace> {
-        let own = Namespace(Rc::new(File::open(OWN).doing(format_args!("open {OWN}"))?));
-        let made = own.enter(|| unshare(CloneFlags::CLONE_NEWNET).map(|()| File::open(OWN)))?;
-        Ok(Namespace(Rc::new(
-            made.doing(format_args!("create a network namespace"))??,
-        )))
+        let own = Namespace(Rc::new(open_own()?));
+        // `unshare` moves this thread into the new namespace, and `enter` brings it back.
+        let created = own.enter(|| {
+            unshare(CloneFlags::CLONE_NEWNET).doing(format_args!("create a network namespace"))?;
+            File::open(OWN)
+        })??;
+        Ok(Namespace(Rc::new(created)))
     }
 
     /// A path by which another process can open it, while this value lives.
@@ -64,7 +68,7 @@ impl Namespace {
 
     /// Runs `work` with the calling thread inside the namespace.
     pub fn enter<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
-        let home = File::open(OWN).doing(format_args!("open {OWN}"))?;
+        let home = open_own()?;
         setns(&*self.0, CloneFlags::CLONE_NEWNET)
             .doing(format_args!("enter the pod's namespace"))?;
         let result = work();
@@ -76,6 +80,10 @@ impl Namespace {
     pub(crate) fn descriptor(&self) -> RawFd {
         self.0.as_raw_fd()
     }
+}
+
+fn open_own() -> io::Result<File> {
+    File::open(OWN).doing(format_args!("open {OWN}"))
 }
 
 #[expect(unsafe_code, reason = "nix has no wrapper for NS_GET_NSTYPE")]
@@ -91,25 +99,47 @@ pub(crate) fn own_inode() -> io::Result<u64> {
 
 /// One path to each namespace that is mounted here or that a process runs in.
 pub fn visible() -> io::Result<Vec<PathBuf>> {
+    let mut candidates = mounted_namespaces()?;
+    candidates.extend(namespaces_of_processes()?);
+
+    let mut seen_inodes = HashSet::new();
+    let mut paths = Vec::new();
+    for path in candidates {
+        let Ok(metadata) = fs::metadata(&path) else {
+            continue;
+        };
+        if seen_inodes.insert(metadata.ino()) {
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}
+
+fn mounted_namespaces() -> io::Result<Vec<PathBuf>> {
     let mounts = fs::read("/proc/thread-self/mountinfo").doing(format_args!("list the mounts"))?;
-    let mounts = String::from_utf8_lossy(&mounts);
-    let mounted = mounts.lines().filter_map(|line| {
-        let mut fields = line.split(' ').skip(3);
-        fields.next().filter(|root| root.starts_with("net:"))?;
-        Some(PathBuf::from(fields.next()?.replace("\\040", " ")))
-    });
-    let processes = fs::read_dir("/proc")?.flatten().filter(|entry| {
-        entry
-            .file_name()
-            .as_encoded_bytes()
-            .iter()
-            .all(u8::is_ascii_digit)
-    });
-    let mut seen = HashSet::new();
-    let paths = mounted.chain(processes.map(|process| process.path().join("ns/net")));
-    Ok(paths
-        .filter(|path| fs::metadata(path).is_ok_and(|file| seen.insert(file.ino())))
-        .collect())
+    let mut paths = Vec::new();
+    for line in String::from_utf8_lossy(&mounts).lines() {
+        let fields: Vec<&str> = line.split(' ').collect();
+        if let [_id, _parent, _device, root, mount_point, ..] = fields[..]
+            && root.starts_with("net:")
+        {
+            // The kernel writes a space in a path as an octal escape.
+            paths.push(PathBuf::from(mount_point.replace("\\040", " ")));
+        }
+    }
+    Ok(paths)
+}
+
+fn namespaces_of_processes() -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir("/proc")?.flatten() {
+        let name = entry.file_name();
+        let is_process = name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        if is_process {
+            paths.push(entry.path().join("ns/net"));
+        }
+    }
+    Ok(paths)
 }
 
 /// Whether this process is in the machine's first PID namespace, whose inode is fixed.

@@ -3,10 +3,10 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 
-use crate::Family;
 use crate::error::Doing;
+use crate::family::Family;
 
-/// `name` is a path below /proc/sys/net.
+/// Reads a setting. Here and below, `name` is a path under /proc/sys/net.
 pub fn read(name: &str) -> io::Result<String> {
     let text = fs::read_to_string(format!("/proc/sys/net/{name}"))
         .doing(format_args!("read the sysctl net/{name}"))?;
@@ -14,11 +14,10 @@ pub fn read(name: &str) -> io::Result<String> {
 }
 
 pub fn write(name: &str, value: &str) -> io::Result<()> {
-    let file = OpenOptions::new()
-        .write(true)
-        .open(format!("/proc/sys/net/{name}"));
-    file.and_then(|mut file| file.write_all(value.as_bytes()))
-        .doing(format_args!("set the sysctl net/{name} to {value:?}"))
+    let action = format_args!("set the sysctl net/{name} to {value:?}");
+    let path = format!("/proc/sys/net/{name}");
+    let mut file = OpenOptions::new().write(true).open(path).doing(action)?;
+    file.write_all(value.as_bytes()).doing(action)
 }
 
 /// Writes only if the value differs: some writes reset other settings, and /proc/sys may be read-only.

@@ -7,18 +7,35 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 
-use crate::Family;
 use crate::attr::Reader;
 use crate::error::Doing;
+use crate::family::Family;
 
-const GET_INFO: libc::c_int = 64;
-const GET_ENTRIES: libc::c_int = 65;
-const NAME: usize = 32;
-/// struct ipt_getinfo: the name, the valid hooks, five entry and five policy offsets, a count and a size.
-const INFO: usize = NAME + 4 * 13;
-const FORWARD_POLICY_OFFSET: usize = NAME + 4 * (1 + 5 + 2);
+const IPT_SO_GET_INFO: libc::c_int = 64;
+const IPT_SO_GET_ENTRIES: libc::c_int = 65;
+const NAME_LENGTH: usize = 32;
+const WORD: usize = size_of::<u32>();
+const HOOK_COUNT: usize = 5;
+const FORWARD_HOOK: usize = 2;
+
+// struct ipt_getinfo: the name, the valid hooks, an entry offset and a policy offset for each hook, the
+// number of entries and their size.
+const INFO_POLICIES: usize = NAME_LENGTH + WORD + HOOK_COUNT * WORD;
+const INFO_FORWARD_POLICY: usize = INFO_POLICIES + FORWARD_HOOK * WORD;
+const INFO_ENTRIES_SIZE: usize = INFO_POLICIES + HOOK_COUNT * WORD + WORD;
+const INFO_LENGTH: usize = INFO_ENTRIES_SIZE + WORD;
+
 /// struct ipt_get_entries: the name and the size, then the aligned entries.
-const ENTRIES: usize = (NAME + 4).next_multiple_of(align_of::<u64>());
+const FIRST_ENTRY: usize = (NAME_LENGTH + WORD).next_multiple_of(align_of::<u64>());
+// Where struct ipt_entry and struct ip6t_entry hold the offset of their target.
+const IPV4_TARGET_OFFSET: usize = 88;
+const IPV6_TARGET_OFFSET: usize = 140;
+/// Where struct xt_standard_target holds its verdict.
+const TARGET_VERDICT: usize = 32;
+/// A standard target stores a verdict as a negative number.
+const VERDICT_DROP: i32 = -libc::NF_DROP - 1;
+
+const READ_ATTEMPTS: usize = 20;
 
 /// One table as the kernel holds it.
 pub(crate) struct LegacyTable {
@@ -48,7 +65,7 @@ impl LegacyTable {
         let socket = socket(domain, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
         let mut table = Err(Errno::EAGAIN);
         // EAGAIN says that the table changed size between the two requests.
-        for _ in 0..20 {
+        for _ in 0..READ_ATTEMPTS {
             table = LegacyTable::fetch(&socket, family, name);
             if !matches!(table, Err(Errno::EAGAIN)) {
                 break;
@@ -61,17 +78,18 @@ impl LegacyTable {
 
     fn fetch(socket: &OwnedFd, family: Family, name: &str) -> nix::Result<LegacyTable> {
         let mut request = name.as_bytes().to_vec();
-        request.resize(NAME, 0);
-        let info = ask(socket, family, GET_INFO, request.clone(), INFO)?;
-        let size = Reader::after(INFO - 4, &info).u32().unwrap_or(0);
-        request.extend(size.to_ne_bytes());
-        let entries = ask(
+        request.resize(NAME_LENGTH, 0);
+        let info = get_option(
             socket,
             family,
-            GET_ENTRIES,
-            request,
-            ENTRIES + size as usize,
+            IPT_SO_GET_INFO,
+            request.clone(),
+            INFO_LENGTH,
         )?;
+        let size = Reader::after(INFO_ENTRIES_SIZE, &info).u32().unwrap_or(0);
+        request.extend(size.to_ne_bytes());
+        let length = FIRST_ENTRY + size as usize;
+        let entries = get_option(socket, family, IPT_SO_GET_ENTRIES, request, length)?;
         Ok(LegacyTable {
             family,
             info,
@@ -87,22 +105,25 @@ impl LegacyTable {
     }
 
     pub fn forward_policy_drops(&self) -> bool {
-        let verdict = || {
-            let entry = ENTRIES + Reader::after(FORWARD_POLICY_OFFSET, &self.info).u32()? as usize;
-            let target = u16::from_ne_bytes(
-                Reader::after(entry + self.family.pick(88, 140), &self.entries).array()?,
-            );
-            Reader::after(entry + usize::from(target) + 32, &self.entries).i32()
-        };
-        verdict() == Some(-libc::NF_DROP - 1)
+        self.forward_policy() == Some(VERDICT_DROP)
+    }
+
+    fn forward_policy(&self) -> Option<i32> {
+        let policy_offset = Reader::after(INFO_FORWARD_POLICY, &self.info).u32()?;
+        let entry = FIRST_ENTRY + policy_offset as usize;
+        let field = self.family.pick(IPV4_TARGET_OFFSET, IPV6_TARGET_OFFSET);
+        let target_offset = Reader::after(entry + field, &self.entries).u16()?;
+        let target = entry + usize::from(target_offset);
+        Reader::after(target + TARGET_VERDICT, &self.entries).i32()
     }
 }
 
+/// Reads a socket option of `size` bytes. The kernel takes the request from `buffer`, and answers in it.
 #[expect(
     unsafe_code,
     reason = "nix has no wrapper for the iptables socket options"
 )]
-fn ask(
+fn get_option(
     socket: &OwnedFd,
     family: Family,
     option: libc::c_int,
@@ -110,10 +131,8 @@ fn ask(
     size: usize,
 ) -> nix::Result<Vec<u8>> {
     buffer.resize(size, 0);
-    let (level, mut length) = (
-        family.pick(libc::IPPROTO_IP, libc::IPPROTO_IPV6),
-        size as libc::socklen_t,
-    );
+    let level = family.pick(libc::IPPROTO_IP, libc::IPPROTO_IPV6);
+    let mut length = size as libc::socklen_t;
     // SAFETY: the kernel reads and writes at most `length` bytes, which the buffer holds.
     let status = unsafe {
         libc::getsockopt(
@@ -124,5 +143,6 @@ fn ask(
             &raw mut length,
         )
     };
-    Errno::result(status).map(|_| buffer)
+    Errno::result(status)?;
+    Ok(buffer)
 }

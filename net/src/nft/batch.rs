@@ -2,34 +2,33 @@
 
 use std::io;
 
-use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
+use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
 
-use super::{Element, Rule, SUBSYSTEM, Table, comment_data};
-use crate::Family;
+use super::datum::{Concatenation, Datum};
+use super::element::{Element, elements_message};
+use super::rule::Rule;
+use super::table::Table;
+use super::uapi::*;
+use super::user_data;
 use crate::attr::Writer;
 use crate::netlink::{Socket, frame};
+use crate::nfnetlink;
 
-const NEW_TABLE: u16 = 0;
-const DELETE_TABLE: u16 = 2;
-const NEW_CHAIN: u16 = 3;
-const DELETE_CHAIN: u16 = 5;
-const NEW_RULE: u16 = 6;
-const DELETE_RULE: u16 = 8;
-const NEW_SET: u16 = 9;
-const DELETE_SET: u16 = 11;
-const NEW_ELEMENTS: u16 = 12;
-const DELETE_ELEMENTS: u16 = 14;
-const BEGIN: u16 = 16;
-const END: u16 = 17;
-/// Keeps a list of the largest elements under an attribute's 64 KiB.
+/// This many of the largest elements stay under an attribute's limit of 64 KiB.
 const ELEMENTS_PER_MESSAGE: usize = 256;
-/// Fits the default send buffer.
-const SMALL_BATCH: usize = 96 << 10;
+/// A batch of up to this many bytes fits the default send buffer.
+const SMALL_BATCH: usize = 96 * 1024;
+/// Room for the two messages that begin and end a transaction.
+const BOUNDARIES_SIZE: usize = 64;
+/// No reply is matched to its request, so the requests are not numbered.
+const NO_SEQUENCE: u32 = 0;
 
 /// Where a base chain sees packets.
 #[derive(Clone, Copy, Debug)]
 pub struct Hook {
+    /// Whether the chain is of type `nat`. If not, it is of type `filter`.
     pub nat: bool,
+    /// One of the constants below.
     pub point: u32,
     pub priority: i32,
 }
@@ -41,150 +40,122 @@ impl Hook {
     pub const POSTROUTING: u32 = 4;
 }
 
-/// The type of one part of a key or value. The kernel needs only its size; `nft list` needs its number.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Datum {
-    Address(Family),
-    Mac,
-    Protocol,
-    Port,
-    LinkName,
-}
-
-impl Datum {
-    fn number_and_size(self) -> (u32, u32) {
-        match self {
-            Datum::Address(family) => family.pick((7, 4), (8, 16)),
-            Datum::Mac => (9, 6),
-            Datum::Protocol => (12, 1),
-            Datum::Port => (13, 2),
-            Datum::LinkName => (41, 16),
-        }
-    }
-
-    fn concatenated(parts: &[Datum]) -> (u32, u32) {
-        let parts = parts.iter().map(|part| part.number_and_size());
-        parts.fold((0, 0), |(all, total), (number, size)| {
-            (all << 6 | number, total + size.next_multiple_of(4))
-        })
-    }
-}
-
+/// Changes that [`Nft::commit`](super::Nft::commit) applies together.
 #[derive(Default)]
-pub struct Batch(Vec<Vec<u8>>);
+pub struct Batch {
+    messages: Vec<Vec<u8>>,
+}
 
 impl Batch {
     fn push(&mut self, kind: u16, flags: u16, payload: &Writer) {
         let mut message = Vec::new();
-        frame(&mut message, SUBSYSTEM | kind, flags, 0, &payload.0);
-        self.0.push(message);
+        frame(&mut message, kind, flags, NO_SEQUENCE, &payload.0);
+        self.messages.push(message);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.messages.is_empty()
     }
 
     pub fn add_table(&mut self, table: Table) {
-        self.push(NEW_TABLE, NLM_F_CREATE, &table.message());
+        self.push(NFT_MSG_NEWTABLE, NLM_F_CREATE, &table.message());
     }
 
     pub fn delete_table(&mut self, table: Table) {
-        self.push(DELETE_TABLE, 0, &table.message());
+        self.push(NFT_MSG_DELTABLE, 0, &table.message());
     }
 
+    /// Adds a chain, which is a base chain if it has a hook.
     pub fn add_chain(&mut self, table: Table, name: &str, hook: Option<Hook>) {
-        let mut chain = table.message().text(3, name);
+        let mut message = table.message().text(NFTA_CHAIN_NAME, name);
         if let Some(hook) = hook {
-            chain = chain.nest(4, |place| {
-                place
-                    .be32(1, hook.point)
-                    .be32(2, hook.priority.cast_unsigned())
+            message = message.nest(NFTA_CHAIN_HOOK, |writer| {
+                writer
+                    .be32(NFTA_HOOK_HOOKNUM, hook.point)
+                    .be32(NFTA_HOOK_PRIORITY, hook.priority.cast_unsigned())
             });
-            chain = chain.text(7, if hook.nat { "nat" } else { "filter" });
+            let chain_type = if hook.nat { "nat" } else { "filter" };
+            message = message.text(NFTA_CHAIN_TYPE, chain_type);
         }
-        self.push(NEW_CHAIN, NLM_F_CREATE, &chain);
+        self.push(NFT_MSG_NEWCHAIN, NLM_F_CREATE, &message);
     }
 
     /// Deletes a chain with its rules.
     pub fn delete_chain(&mut self, table: Table, name: &str) {
-        self.push(DELETE_CHAIN, 0, &table.message().text(3, name));
+        let message = table.message().text(NFTA_CHAIN_NAME, name);
+        self.push(NFT_MSG_DELCHAIN, 0, &message);
     }
 
+    /// Appends a rule to a chain.
     pub fn add_rule(&mut self, table: Table, chain: &str, rule: &Rule, comment: &str) {
         let message = table
             .message()
-            .text(2, chain)
-            .nested(4, &rule.expressions)
-            .bytes(7, &comment_data(comment));
-        self.push(NEW_RULE, NLM_F_CREATE | NLM_F_APPEND, &message);
+            .text(NFTA_RULE_CHAIN, chain)
+            .nested(NFTA_RULE_EXPRESSIONS, &rule.expressions)
+            .bytes(NFTA_RULE_USERDATA, &user_data::comment(comment));
+        self.push(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, &message);
     }
 
     pub fn delete_rule(&mut self, table: Table, chain: &str, handle: u64) {
-        self.push(
-            DELETE_RULE,
-            0,
-            &table
-                .message()
-                .text(2, chain)
-                .bytes(3, &handle.to_be_bytes()),
-        );
+        let message = table
+            .message()
+            .text(NFTA_RULE_CHAIN, chain)
+            .bytes(NFTA_RULE_HANDLE, &handle.to_be_bytes());
+        self.push(NFT_MSG_DELRULE, 0, &message);
     }
 
     /// Deletes every rule of a table, and keeps its chains and sets.
     pub fn flush_rules(&mut self, table: Table) {
-        self.push(DELETE_RULE, 0, &table.message());
+        self.push(NFT_MSG_DELRULE, 0, &table.message());
     }
 
     /// Adds a set, or with a `value` a map.
     pub fn add_set(&mut self, table: Table, name: &str, key: &[Datum], value: &[Datum]) {
-        let (key_type, key_size) = Datum::concatenated(key);
-        let mut set = table
+        let key_type = Concatenation::of(key);
+        // The kernel requires an id that is unique within the transaction.
+        let id = self.messages.len() as u32;
+        let mut message = table
             .message()
-            .text(2, name)
-            .be32(4, key_type)
-            .be32(5, key_size)
-            .be32(10, self.0.len() as u32);
+            .text(NFTA_SET_NAME, name)
+            .be32(NFTA_SET_KEY_TYPE, key_type.type_number)
+            .be32(NFTA_SET_KEY_LEN, key_type.size)
+            .be32(NFTA_SET_ID, id);
         if !value.is_empty() {
-            let ((value_type, value_size), map) = (Datum::concatenated(value), 8);
-            set = set.be32(3, map).be32(6, value_type).be32(7, value_size);
+            let value_type = Concatenation::of(value);
+            message = message
+                .be32(NFTA_SET_FLAGS, NFT_SET_MAP)
+                .be32(NFTA_SET_DATA_TYPE, value_type.type_number)
+                .be32(NFTA_SET_DATA_LEN, value_type.size);
         }
         if key == [Datum::LinkName] {
-            // Tells `nft list` that the key is in host byte order.
-            set = set.bytes(13, &[&[0, 4][..], &1u32.to_ne_bytes()].concat());
+            message = message.bytes(NFTA_SET_USERDATA, &user_data::key_in_host_byte_order());
         }
-        self.push(NEW_SET, NLM_F_CREATE, &set);
+        self.push(NFT_MSG_NEWSET, NLM_F_CREATE, &message);
     }
 
     pub fn delete_set(&mut self, table: Table, name: &str) {
-        self.push(DELETE_SET, 0, &table.message().text(2, name));
+        let message = table.message().text(NFTA_SET_NAME, name);
+        self.push(NFT_MSG_DELSET, 0, &message);
     }
 
     /// Adds elements. A key that exists already fails the transaction with `EEXIST`.
     pub fn create_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        self.push_elements(
-            NEW_ELEMENTS,
-            NLM_F_CREATE | NLM_F_EXCL,
-            table,
-            set,
-            elements,
-        );
+        let flags = NLM_F_CREATE | NLM_F_EXCL;
+        self.push_elements(NFT_MSG_NEWSETELEM, flags, table, set, elements);
     }
 
     /// Adds elements. One that exists already is no error.
     pub fn ensure_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        self.push_elements(NEW_ELEMENTS, NLM_F_CREATE, table, set, elements);
+        self.push_elements(NFT_MSG_NEWSETELEM, NLM_F_CREATE, table, set, elements);
     }
 
     /// Deletes by key, whoever added it. A key that is missing fails the transaction.
     pub fn delete_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        let keys: Vec<_> = elements
+        let keys: Vec<Element> = elements
             .iter()
-            .map(|element| Element {
-                key: element.key.clone(),
-                ..Element::default()
-            })
+            .map(|element| Element::with_key(&element.key))
             .collect();
-        self.push_elements(DELETE_ELEMENTS, 0, table, set, &keys);
+        self.push_elements(NFT_MSG_DELSETELEM, 0, table, set, &keys);
     }
 
     fn push_elements(
@@ -196,34 +167,50 @@ impl Batch {
         elements: &[Element],
     ) {
         for chunk in elements.chunks(ELEMENTS_PER_MESSAGE) {
-            let list = |list| chunk.iter().fold(list, |list, element| element.write(list));
-            self.push(kind, flags, &table.message().text(2, set).nest(3, list));
+            self.push(kind, flags, &elements_message(table, set, chunk));
         }
     }
 
-    /// In a user namespace the send buffer is capped, and a batch beyond the cap goes as several.
+    /// Sends the batch. In a user namespace the send buffer is capped, and a batch beyond the cap goes as
+    /// several transactions.
     pub(super) fn send(&self, socket: &Socket) -> io::Result<()> {
-        let size = self.0.iter().map(Vec::len).sum();
+        let size = self.messages.iter().map(Vec::len).sum();
         let room = if size > SMALL_BATCH {
             socket.reserve(size)?
         } else {
             SMALL_BATCH
         };
-        let boundary = [&[0, 0][..], &(SUBSYSTEM >> 8).to_be_bytes()].concat();
-        let mut messages = self.0.iter().peekable();
-        while let Some(first) = messages.next() {
-            let mut datagram = Vec::with_capacity(size.min(room) + 64);
-            frame(&mut datagram, BEGIN, 0, 0, &boundary);
-            let start = datagram.len();
-            datagram.extend(first);
-            while let Some(message) =
-                messages.next_if(|message| datagram.len() - start + message.len() <= room)
-            {
+        let boundary = nfnetlink::batch_boundary(NFNL_SUBSYS_NFTABLES);
+        let mut rest = &self.messages[..];
+        while !rest.is_empty() {
+            let count = count_fitting(rest, room);
+            let mut datagram = Vec::with_capacity(size.min(room) + BOUNDARIES_SIZE);
+            frame(
+                &mut datagram,
+                NFNL_MSG_BATCH_BEGIN,
+                0,
+                NO_SEQUENCE,
+                &boundary,
+            );
+            for message in &rest[..count] {
                 datagram.extend(message);
             }
-            frame(&mut datagram, END, 0, 0, &boundary);
+            frame(&mut datagram, NFNL_MSG_BATCH_END, 0, NO_SEQUENCE, &boundary);
             socket.send_all(&datagram)?;
+            rest = &rest[count..];
         }
         Ok(())
     }
+}
+
+/// How many of the first messages fit in `room` bytes. The very first counts, however large it is.
+fn count_fitting(messages: &[Vec<u8>], room: usize) -> usize {
+    let mut size = 0;
+    for (count, message) in messages.iter().enumerate() {
+        size += message.len();
+        if size > room {
+            return count.max(1);
+        }
+    }
+    messages.len()
 }

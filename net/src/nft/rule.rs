@@ -1,121 +1,24 @@
-//! Rules, built left to right as `nft` would show them. Attribute numbers are those of linux/netfilter/nf_tables.h.
+//! Rules, built left to right as `nft` would show them.
 
 use ipnetwork::IpNetwork;
+use nix::libc::RTN_LOCAL;
 
+use super::datum::Datum;
+use super::field::{Field, Location};
+use super::uapi::*;
 use crate::attr::Writer;
-use crate::{Family, octets};
+use crate::family::{Family, octets};
 
-/// The first 32-bit register. A concatenation fills the following ones.
-const REGISTER: u32 = 8;
-const NFT_CMP_EQ: u32 = 0;
-const NFT_CMP_NEQ: u32 = 1;
-const NFT_LOOKUP_F_INV: u32 = 1;
-const META_MARK: u32 = 3;
+/// The register that every expression works on. A longer value fills the following ones too.
+const REGISTER: u32 = NFT_REG32_00;
 
-/// A part of a packet, or a fact about it.
-#[derive(Clone, Copy, Debug)]
-pub enum Field {
-    Source(Family),
-    Destination(Family),
-    Protocol,
-    DestinationPort,
-    SourceMac,
-    InputIndex,
-    InputName,
-    InputKind,
-    OutputName,
-    Mark,
-}
-
+/// A list of expressions. A packet goes on to the next one only if it matches those before it.
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     pub(super) expressions: Writer,
 }
 
 impl Rule {
-    fn then(self, name: &str, fill: impl FnOnce(Writer) -> Writer) -> Rule {
-        Rule {
-            expressions: self
-                .expressions
-                .nest(1, |expression| expression.text(1, name).nest(2, fill)),
-        }
-    }
-
-    /// Loads the fields into consecutive registers.
-    fn load(mut self, fields: &[Field]) -> Rule {
-        let mut register = REGISTER;
-        for field in fields {
-            let (link_layer, network, transport) = (0, 1, 2);
-            let meta = |rule: Rule, key, size: u32| {
-                (
-                    rule.then("meta", |it| it.be32(1, register).be32(2, key)),
-                    size,
-                )
-            };
-            let payload = |rule: Rule, base, (offset, size)| {
-                (
-                    rule.then("payload", |it| {
-                        it.be32(1, register)
-                            .be32(2, base)
-                            .be32(3, offset)
-                            .be32(4, size)
-                    }),
-                    size,
-                )
-            };
-            let size;
-            (self, size) = match field {
-                Field::Source(family) => payload(self, network, family.pick((12, 4), (8, 16))),
-                Field::Destination(family) => {
-                    payload(self, network, family.pick((16, 4), (24, 16)))
-                }
-                Field::DestinationPort => payload(self, transport, (2, 2)),
-                Field::SourceMac => payload(self, link_layer, (6, 6)),
-                Field::Mark => meta(self, META_MARK, 4),
-                Field::InputIndex => meta(self, 4, 4),
-                Field::InputName => meta(self, 6, 16),
-                Field::OutputName => meta(self, 7, 16),
-                Field::Protocol => meta(self, 16, 1),
-                Field::InputKind => meta(self, 26, 16),
-            };
-            register += size.div_ceil(4);
-        }
-        self
-    }
-
-    fn compare(self, operator: u32, value: &[u8]) -> Rule {
-        self.then("cmp", |it| {
-            it.be32(1, REGISTER)
-                .be32(2, operator)
-                .nest(3, |data| data.bytes(1, value))
-        })
-    }
-
-    fn mask(self, and: &[u8], xor: &[u8]) -> Rule {
-        self.then("bitwise", |it| {
-            let sized = it
-                .be32(1, REGISTER)
-                .be32(2, REGISTER)
-                .be32(3, and.len() as u32);
-            sized
-                .nest(4, |data| data.bytes(1, and))
-                .nest(5, |data| data.bytes(1, xor))
-        })
-    }
-
-    fn verdict(self, code: i32, chain: Option<&str>) -> Rule {
-        let verdict = |it: Writer| {
-            chain
-                .into_iter()
-                .fold(it.be32(1, code.cast_unsigned()), |it, chain| {
-                    it.text(2, chain)
-                })
-        };
-        self.then("immediate", |it| {
-            it.be32(1, 0).nest(2, |data| data.nest(2, verdict))
-        })
-    }
-
     /// Matches if `field` equals `value`.
     #[must_use]
     pub fn equals(self, field: Field, value: &[u8]) -> Rule {
@@ -152,73 +55,168 @@ impl Rule {
         self.load(fields).look_up(set, NFT_LOOKUP_F_INV)
     }
 
-    fn compare_prefix(self, operator: u32, network: IpNetwork) -> Rule {
-        let mask = octets(network.mask());
-        self.mask(&mask, &vec![0; mask.len()])
-            .compare(operator, &octets(network.network()))
-    }
-
-    fn look_up(self, set: &str, flags: u32) -> Rule {
-        self.then("lookup", |it| {
-            it.text(1, set).be32(2, REGISTER).be32(5, flags)
-        })
-    }
-
-    /// Goes on if the destination is one of the node's addresses.
+    /// Matches if the destination is one of the node's addresses.
     #[must_use]
     pub fn for_this_node(self) -> Rule {
-        let (address_type, of_destination, local) = (3, 2, 2u32);
-        self.then("fib", |it| {
-            it.be32(1, REGISTER)
-                .be32(2, address_type)
-                .be32(3, of_destination)
-        })
-        .compare(NFT_CMP_EQ, &local.to_ne_bytes())
+        let address_type = Writer::default()
+            .be32(NFTA_FIB_DREG, REGISTER)
+            .be32(NFTA_FIB_RESULT, NFT_FIB_RESULT_ADDRTYPE)
+            .be32(NFTA_FIB_FLAGS, NFTA_FIB_F_DADDR);
+        let local = u32::from(RTN_LOCAL).to_ne_bytes();
+        self.append("fib", &address_type)
+            .compare(NFT_CMP_EQ, &local)
     }
 
+    /// Matches if all of `bits` are set in the packet's mark.
     #[must_use]
     pub fn has_mark(self, bits: u32) -> Rule {
+        let bits = bits.to_ne_bytes();
         self.load(&[Field::Mark])
-            .mask(&bits.to_ne_bytes(), &[0; 4])
-            .compare(NFT_CMP_EQ, &bits.to_ne_bytes())
+            .mask(&bits)
+            .compare(NFT_CMP_EQ, &bits)
     }
 
+    /// Sets `bits` in the packet's mark, and keeps its other bits.
     #[must_use]
     pub fn set_mark(self, bits: u32) -> Rule {
-        let marked = self
-            .load(&[Field::Mark])
-            .mask(&(!bits).to_ne_bytes(), &bits.to_ne_bytes());
-        marked.then("meta", |it| it.be32(2, META_MARK).be32(3, REGISTER))
+        let other_bits = !bits;
+        let store = Writer::default()
+            .be32(NFTA_META_KEY, NFT_META_MARK)
+            .be32(NFTA_META_SREG, REGISTER);
+        self.load(&[Field::Mark])
+            .bitwise(&other_bits.to_ne_bytes(), &bits.to_ne_bytes())
+            .append("meta", &store)
     }
 
     /// Rewrites the destination to the address and port that `map` holds for the fields.
     #[must_use]
     pub fn dnat_by(self, family: Family, fields: &[Field], map: &str) -> Rule {
-        let (dnat, port_register) = (1, REGISTER + family.pick(1, 4));
+        let lookup = Writer::default()
+            .text(NFTA_LOOKUP_SET, map)
+            .be32(NFTA_LOOKUP_SREG, REGISTER)
+            .be32(NFTA_LOOKUP_DREG, REGISTER);
+        // The lookup leaves the address in the first registers, and the port in the next one.
+        let port_register = REGISTER + registers_for(Datum::Address(family).size());
+        let nat = Writer::default()
+            .be32(NFTA_NAT_TYPE, NFT_NAT_DNAT)
+            .be32(NFTA_NAT_FAMILY, family.number().into())
+            .be32(NFTA_NAT_REG_ADDR_MIN, REGISTER)
+            .be32(NFTA_NAT_REG_PROTO_MIN, port_register);
         self.load(fields)
-            .then("lookup", |it| {
-                it.text(1, map).be32(2, REGISTER).be32(3, REGISTER)
-            })
-            .then("nat", |it| {
-                it.be32(1, dnat)
-                    .be32(2, family.number().into())
-                    .be32(3, REGISTER)
-                    .be32(5, port_register)
-            })
+            .append("lookup", &lookup)
+            .append("nat", &nat)
     }
 
     #[must_use]
     pub fn masquerade(self) -> Rule {
-        self.then("masq", |it| it)
+        self.append("masq", &Writer::default())
     }
 
+    /// Drops the packet.
     #[must_use]
     pub fn discard(self) -> Rule {
-        self.verdict(0, None)
+        let verdict = Writer::default().be32(NFTA_VERDICT_CODE, NF_DROP.cast_unsigned());
+        self.verdict(&verdict)
     }
 
     #[must_use]
     pub fn jump(self, chain: &str) -> Rule {
-        self.verdict(-3, Some(chain))
+        let verdict = Writer::default()
+            .be32(NFTA_VERDICT_CODE, NFT_JUMP.cast_unsigned())
+            .text(NFTA_VERDICT_CHAIN, chain);
+        self.verdict(&verdict)
     }
+
+    /// Appends the expression that the kernel knows as `name`.
+    fn append(self, name: &str, attributes: &Writer) -> Rule {
+        let expressions = self.expressions.nest(NFTA_LIST_ELEM, |expression| {
+            expression
+                .text(NFTA_EXPR_NAME, name)
+                .nested(NFTA_EXPR_DATA, attributes)
+        });
+        Rule { expressions }
+    }
+
+    /// Loads the fields into consecutive registers.
+    fn load(mut self, fields: &[Field]) -> Rule {
+        let mut register = REGISTER;
+        for field in fields {
+            self = self.load_into(register, *field);
+            register += registers_for(field.size());
+        }
+        self
+    }
+
+    fn load_into(self, register: u32, field: Field) -> Rule {
+        match field.location() {
+            Location::Meta(key) => {
+                let meta = Writer::default()
+                    .be32(NFTA_META_DREG, register)
+                    .be32(NFTA_META_KEY, key);
+                self.append("meta", &meta)
+            }
+            Location::Payload { header, offset } => {
+                let payload = Writer::default()
+                    .be32(NFTA_PAYLOAD_DREG, register)
+                    .be32(NFTA_PAYLOAD_BASE, header)
+                    .be32(NFTA_PAYLOAD_OFFSET, offset)
+                    .be32(NFTA_PAYLOAD_LEN, field.size());
+                self.append("payload", &payload)
+            }
+        }
+    }
+
+    /// Compares the loaded value with `value`.
+    fn compare(self, operator: u32, value: &[u8]) -> Rule {
+        let comparison = Writer::default()
+            .be32(NFTA_CMP_SREG, REGISTER)
+            .be32(NFTA_CMP_OP, operator)
+            .nest(NFTA_CMP_DATA, |data| data.bytes(NFTA_DATA_VALUE, value));
+        self.append("cmp", &comparison)
+    }
+
+    /// Compares the prefix of the loaded address with `network`.
+    fn compare_prefix(self, operator: u32, network: IpNetwork) -> Rule {
+        self.mask(&octets(network.mask()))
+            .compare(operator, &octets(network.network()))
+    }
+
+    /// Looks for the loaded value in `set`.
+    fn look_up(self, set: &str, flags: u32) -> Rule {
+        let lookup = Writer::default()
+            .text(NFTA_LOOKUP_SET, set)
+            .be32(NFTA_LOOKUP_SREG, REGISTER)
+            .be32(NFTA_LOOKUP_FLAGS, flags);
+        self.append("lookup", &lookup)
+    }
+
+    /// Clears the bits of the loaded value that are not in `mask`.
+    fn mask(self, mask: &[u8]) -> Rule {
+        self.bitwise(mask, &vec![0; mask.len()])
+    }
+
+    /// Replaces the loaded value with `(value & mask) ^ xor`.
+    fn bitwise(self, mask: &[u8], xor: &[u8]) -> Rule {
+        let bitwise = Writer::default()
+            .be32(NFTA_BITWISE_SREG, REGISTER)
+            .be32(NFTA_BITWISE_DREG, REGISTER)
+            .be32(NFTA_BITWISE_LEN, mask.len() as u32)
+            .nest(NFTA_BITWISE_MASK, |data| data.bytes(NFTA_DATA_VALUE, mask))
+            .nest(NFTA_BITWISE_XOR, |data| data.bytes(NFTA_DATA_VALUE, xor));
+        self.append("bitwise", &bitwise)
+    }
+
+    fn verdict(self, verdict: &Writer) -> Rule {
+        let immediate = Writer::default()
+            .be32(NFTA_IMMEDIATE_DREG, NFT_REG_VERDICT)
+            .nest(NFTA_IMMEDIATE_DATA, |data| {
+                data.nested(NFTA_DATA_VERDICT, verdict)
+            });
+        self.append("immediate", &immediate)
+    }
+}
+
+/// How many registers a value of `size` bytes fills.
+fn registers_for(size: u32) -> u32 {
+    size.div_ceil(NFT_REG32_SIZE)
 }

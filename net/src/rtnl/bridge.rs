@@ -2,19 +2,21 @@
 
 use std::io;
 
-use netlink_packet_route::AddressFamily;
-use netlink_packet_route::link::{
-    AfSpecBridge, BridgeVlanInfo, BridgeVlanInfoFlags, InfoBridge, InfoBridgePort, InfoData,
-    InfoKind, InfoPortData, LinkAttribute, LinkExtentMask, LinkInfo,
-};
 use nix::libc::{IFLA_AF_SPEC, RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
+use rtnetlink::packet_route::AddressFamily;
+use rtnetlink::packet_route::link::{BridgeVlanInfoFlags, InfoKind, LinkAttribute, LinkExtentMask};
+use rtnetlink::{LinkBridge, LinkBridgePort, LinkBridgeVlan, LinkMessageBuilder, LinkUnspec};
 
-use super::link::request;
-use super::{Link, LinkChange, NEW, Rtnl, encode};
+use super::connection::Rtnl;
+use super::link::{self, Link};
+use super::link_change::LinkChange;
+use super::request::{CREATE_NEW, encode};
 use crate::attr::Reader;
 use crate::error::Doing;
 
 const IFLA_BRIDGE_VLAN_INFO: u16 = 2;
+/// Where struct bridge_vlan_info holds the VLAN's id.
+const VLAN_INFO_ID: usize = 2;
 
 /// A bridge to create.
 #[derive(Clone, Copy, Debug)]
@@ -36,24 +38,29 @@ pub struct PortModes {
     pub isolated: bool,
 }
 
-fn bridge_options(options: Vec<InfoBridge>) -> LinkAttribute {
-    LinkAttribute::LinkInfo(vec![
-        LinkInfo::Kind(InfoKind::Bridge),
-        LinkInfo::Data(InfoData::Bridge(options)),
-    ])
-}
-
-fn port_request(index: u32, attribute: LinkAttribute) -> Vec<u8> {
-    let mut message = LinkChange::default().message(index, [attribute]);
-    message.header.interface_family = AddressFamily::Bridge;
-    encode(&message)
-}
-
 fn vlan_request(port: &Link, ids: &[u16], flags: BridgeVlanInfoFlags) -> Vec<u8> {
-    let vlans = ids
-        .iter()
-        .map(|&vid| AfSpecBridge::VlanInfo(BridgeVlanInfo { flags, vid }));
-    port_request(port.index, LinkAttribute::AfSpecBridge(vlans.collect()))
+    // The request holds a list of VLANs even if that is empty.
+    let empty_list = LinkAttribute::AfSpecBridge(Vec::new());
+    let mut request = LinkBridgeVlan::new(port.index).append_extra_attribute(empty_list);
+    for id in ids {
+        request = request.vlan(*id, flags);
+    }
+    encode(&request.build())
+}
+
+/// The VLANs in one reply of a dump, if that reply is about `port`.
+fn parse_vlans(port: &Link, payload: &[u8]) -> Option<Vec<u16>> {
+    if Reader::after(link::HEADER_INDEX, payload).u32()? != port.index {
+        return None;
+    }
+    let attributes = Reader::after(link::HEADER_LENGTH, payload);
+    let mut ids = Vec::new();
+    for (kind, value) in attributes.get(IFLA_AF_SPEC)?.iter() {
+        if kind == IFLA_BRIDGE_VLAN_INFO {
+            ids.push(Reader::after(VLAN_INFO_ID, value.0).u16()?);
+        }
+    }
+    Some(ids)
 }
 
 impl Rtnl {
@@ -67,60 +74,51 @@ impl Rtnl {
         self.create_bridge_with(bridge, &settings)
     }
 
+    /// Creates a bridge whose link has `settings`, in place of the MAC and the MTU in `bridge`.
     pub(crate) fn create_bridge_with(
         &self,
         bridge: &NewBridge,
         settings: &LinkChange,
     ) -> io::Result<()> {
-        let NewBridge {
-            name,
-            vlan_filtering,
-            netfilter,
-            ..
-        } = *bridge;
-        let calls = [
-            InfoBridge::NfCallIpTables(netfilter),
-            InfoBridge::NfCallIp6Tables(netfilter),
-        ];
-        let options = bridge_options(
-            vlan_filtering
-                .then_some(InfoBridge::VlanFiltering(true))
-                .into_iter()
-                .chain(calls)
-                .collect(),
-        );
-        let request = encode(&settings.message(0, [LinkAttribute::IfName(name.into()), options]));
-        let purpose = if vlan_filtering {
-            " with VLAN filtering, which the kernel must be built with"
-        } else {
-            ""
-        };
+        // `LinkBridge::new` would also bring the bridge up.
+        let mut request = LinkMessageBuilder::<LinkBridge>::new(bridge.name);
+        let mut requirement = "";
+        // A kernel without VLAN filtering refuses the option even if it is off.
+        if bridge.vlan_filtering {
+            request = request.vlan_filtering(true);
+            requirement = " with VLAN filtering, which the kernel must be built with";
+        }
+        let request = settings
+            .add_to(request)
+            .nf_call_iptables(bridge.netfilter)
+            .nf_call_ip6tables(bridge.netfilter)
+            .build();
         self.socket
-            .change(RTM_NEWLINK, NEW, &request)
-            .doing(format_args!("create the bridge {name}{purpose}"))
+            .change(RTM_NEWLINK, CREATE_NEW, &encode(&request))
+            .doing(format_args!(
+                "create the bridge {}{requirement}",
+                bridge.name
+            ))
     }
 
+    /// Turns on VLAN filtering on a bridge that exists.
     pub fn filter_vlans(&self, bridge: &Link) -> io::Result<()> {
-        let request = request(
-            bridge.index,
-            [bridge_options(vec![InfoBridge::VlanFiltering(true)])],
-        );
+        let request = LinkMessageBuilder::<LinkBridge>::new_with_info_kind(InfoKind::Bridge)
+            .index(bridge.index)
+            .vlan_filtering(true)
+            .build();
         self.socket
-            .change(RTM_NEWLINK, 0, &request)
+            .change(RTM_NEWLINK, 0, &encode(&request))
             .doing(format_args!("turn on VLAN filtering on {}", bridge.name))
     }
 
     pub fn configure_port(&self, port: &Link, modes: PortModes) -> io::Result<()> {
-        let modes = InfoPortData::BridgePort(vec![
-            InfoBridgePort::HairpinMode(modes.hairpin),
-            InfoBridgePort::Isolated(modes.isolated),
-        ]);
-        let request = request(
-            port.index,
-            [LinkAttribute::LinkInfo(vec![LinkInfo::PortData(modes)])],
-        );
+        let request = LinkBridgePort::new(port.index)
+            .hairpin(modes.hairpin)
+            .isolated(modes.isolated)
+            .build();
         self.socket
-            .change(RTM_NEWLINK, 0, &request)
+            .change(RTM_NEWLINK, 0, &encode(&request))
             .doing(format_args!("configure the bridge port {}", port.name))
     }
 
@@ -157,21 +155,16 @@ impl Rtnl {
 
     /// The VLANs that a port is in.
     pub fn vlans(&self, port: &Link) -> io::Result<Vec<u16>> {
-        let request = port_request(0, LinkAttribute::ExtMask(vec![LinkExtentMask::Brvlan]));
-        let ids = self.socket.dump(RTM_GETLINK, &request, |payload| {
-            Reader::after(4, payload)
-                .u32()
-                .filter(|index| *index == port.index)?;
-            let vlans = Reader::after(16, payload)
-                .get(IFLA_AF_SPEC)?
-                .iter()
-                .filter(|(kind, _)| *kind == IFLA_BRIDGE_VLAN_INFO);
-            vlans
-                .map(|(_, vlan)| Reader::after(2, vlan.0).array().map(u16::from_ne_bytes))
-                .collect::<Option<Vec<_>>>()
-        });
-        Ok(ids
-            .doing(format_args!("list the VLANs of {}", port.name))?
-            .concat())
+        let query = LinkMessageBuilder::<LinkUnspec>::new()
+            .interface_family(AddressFamily::Bridge)
+            .append_extra_attribute(LinkAttribute::ExtMask(vec![LinkExtentMask::Brvlan]))
+            .build();
+        let replies = self
+            .socket
+            .dump(RTM_GETLINK, &encode(&query), |payload| {
+                parse_vlans(port, payload)
+            })
+            .doing(format_args!("list the VLANs of {}", port.name))?;
+        Ok(replies.concat())
     }
 }

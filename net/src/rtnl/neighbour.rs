@@ -4,37 +4,65 @@ use std::io;
 
 use nix::libc::{NUD_PERMANENT, RTM_GETNEIGH, RTM_GETNEIGHTBL};
 
-use super::Rtnl;
-use crate::Family;
+use super::connection::Rtnl;
+use super::request::family_header;
 use crate::attr::Reader;
 use crate::error::Doing;
+use crate::family::Family;
 
+/// The size of struct ndtmsg.
+const TABLE_HEADER_LENGTH: usize = 4;
 const NDTA_THRESH3: u16 = 4;
 const NDTA_CONFIG: u16 = 5;
+/// Where struct ndt_config holds the number of entries.
+const CONFIG_ENTRIES: usize = 4;
+
+// The layout of struct ndmsg.
+const ENTRY_STATE: usize = 8;
+const ENTRY_HEADER_LENGTH: usize = 12;
+
+struct Usage {
+    entries: u32,
+    limit: u32,
+}
+
+fn parse_usage(payload: &[u8]) -> Option<Usage> {
+    let attributes = Reader::after(TABLE_HEADER_LENGTH, payload);
+    let config = attributes.get(NDTA_CONFIG)?;
+    Some(Usage {
+        entries: Reader::after(CONFIG_ENTRIES, config.0).u32()?,
+        limit: attributes.get(NDTA_THRESH3)?.u32()?,
+    })
+}
+
+fn parse_state(payload: &[u8]) -> Option<u16> {
+    Reader::after(ENTRY_STATE, payload).u16()
+}
 
 impl Rtnl {
     /// The entries that count against a family's limit, and that limit. All namespaces share both.
     pub fn neighbour_table(&self, family: Family) -> io::Result<Option<(u32, u32)>> {
-        let request = |length: usize| [vec![family.number()], vec![0; length - 1]].concat();
         let action = format_args!("read the neighbour table");
-        let tables = self.socket.dump(RTM_GETNEIGHTBL, &request(4), |payload| {
-            let attributes = Reader::after(4, payload);
-            Reader::after(4, attributes.get(NDTA_CONFIG)?.0)
-                .u32()
-                .zip(attributes.get(NDTA_THRESH3)?.u32())
-        });
-        let Some((entries, limit)) = tables.doing(action)?.pop() else {
+        let query = family_header(family, TABLE_HEADER_LENGTH);
+        let mut tables = self
+            .socket
+            .dump(RTM_GETNEIGHTBL, &query, parse_usage)
+            .doing(action)?;
+        let Some(usage) = tables.pop() else {
             return Ok(None);
         };
+
         // An overlay has a permanent entry for each node, and those are exempt.
-        let permanent = self.socket.dump(RTM_GETNEIGH, &request(12), |payload| {
-            Reader::after(8, payload)
-                .array()
-                .filter(|state| u16::from_ne_bytes(*state) & NUD_PERMANENT != 0)
-        });
-        Ok(Some((
-            entries.saturating_sub(permanent.doing(action)?.len() as u32),
-            limit,
-        )))
+        let query = family_header(family, ENTRY_HEADER_LENGTH);
+        let states = self
+            .socket
+            .dump(RTM_GETNEIGH, &query, parse_state)
+            .doing(action)?;
+        let permanent = states
+            .iter()
+            .filter(|state| *state & NUD_PERMANENT != 0)
+            .count();
+        let counted = usage.entries.saturating_sub(permanent as u32);
+        Ok(Some((counted, usage.limit)))
     }
 }

@@ -5,22 +5,30 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnetwork::IpNetwork;
-use netlink_packet_core::NLM_F_CREATE;
-use netlink_packet_route::route::{
-    RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteType,
-};
 use nix::errno::Errno;
 use nix::libc::{self, RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE};
+use rtnetlink::RouteMessageBuilder;
+use rtnetlink::packet_core::NLM_F_CREATE;
+use rtnetlink::packet_route::route::{
+    RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteScope, RouteType,
+};
 
-use super::{Rtnl, encode};
-use crate::Family;
-use crate::attr::{Reader, Writer};
+use super::connection::Rtnl;
+use super::request::encode;
+use crate::attr::Reader;
 use crate::error::{Doing, Tolerate};
+use crate::family::Family;
 
+/// The size of struct rtmsg.
+const HEADER_LENGTH: usize = 12;
+const RTAX_MTU: u16 = 2;
+const RTAX_ADVMSS: u16 = 8;
+
+/// A route. A priority, MTU or MSS of 0 is not set.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     pub destination: IpNetwork,
-    /// 0 for a route with several next hops, or none.
+    /// The index of the outgoing link. It is 0 for a route with several next hops, or none.
     pub link: u32,
     pub gateway: Option<IpAddr>,
     pub source: Option<IpAddr>,
@@ -38,15 +46,15 @@ impl Route {
     pub const LINK_SCOPE: u8 = libc::RT_SCOPE_LINK;
     pub const HOST_SCOPE: u8 = libc::RT_SCOPE_HOST;
 
+    /// A route in the main table, with no gateway.
     pub fn new(destination: IpNetwork, link: u32) -> Route {
-        let table = Route::MAIN_TABLE;
         Route {
             destination,
             link,
             gateway: None,
             source: None,
-            table,
-            scope: 0,
+            table: Route::MAIN_TABLE,
+            scope: libc::RT_SCOPE_UNIVERSE,
             priority: 0,
             mtu: 0,
             advmss: 0,
@@ -55,133 +63,141 @@ impl Route {
     }
 
     pub(crate) fn parse(payload: &[u8]) -> Option<Route> {
-        let [family, prefix, _, _, table, _, scope, kind] = Reader(payload).array()?;
+        let [family, prefix, _, _tos, table, _protocol, scope, kind] = Reader(payload).array()?;
         let family = Family::BOTH
             .into_iter()
             .find(|known| known.number() == family)?;
-        let attributes = Reader::after(12, payload);
-        let ip = |kind| attributes.get(kind).and_then(Reader::ip);
-        let number = |kind| attributes.get(kind).and_then(Reader::u32);
-        let metric = |kind| attributes.get(libc::RTA_METRICS)?.get(kind)?.u32();
-        let (rtax_mtu, rtax_advmss) = (2, 8);
         let anywhere = family.pick(Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into());
+        let attributes = Reader::after(HEADER_LENGTH, payload);
+        let metrics = attributes.get(libc::RTA_METRICS).unwrap_or_default();
+        let destination = read_ip(attributes, libc::RTA_DST).unwrap_or(anywhere);
         Some(Route {
-            destination: IpNetwork::new(ip(libc::RTA_DST).unwrap_or(anywhere), prefix).ok()?,
-            link: number(libc::RTA_OIF).unwrap_or(0),
-            gateway: ip(libc::RTA_GATEWAY),
-            source: ip(libc::RTA_PREFSRC),
-            table: number(libc::RTA_TABLE).unwrap_or(table.into()),
+            destination: IpNetwork::new(destination, prefix).ok()?,
+            link: read_number(attributes, libc::RTA_OIF).unwrap_or(0),
+            gateway: read_ip(attributes, libc::RTA_GATEWAY),
+            source: read_ip(attributes, libc::RTA_PREFSRC),
+            table: read_number(attributes, libc::RTA_TABLE).unwrap_or(table.into()),
             scope,
-            priority: number(libc::RTA_PRIORITY).unwrap_or(0),
-            mtu: metric(rtax_mtu).unwrap_or(0),
-            advmss: metric(rtax_advmss).unwrap_or(0),
+            priority: read_number(attributes, libc::RTA_PRIORITY).unwrap_or(0),
+            mtu: read_number(metrics, RTAX_MTU).unwrap_or(0),
+            advmss: read_number(metrics, RTAX_ADVMSS).unwrap_or(0),
             local: kind == libc::RTN_LOCAL,
         })
     }
 
-    fn message(&self) -> RouteMessage {
-        let mut message = towards(self.destination);
-        message.header.scope = self.scope.into();
-        let metrics = [
-            (self.mtu, RouteMetric::Mtu(self.mtu)),
-            (self.advmss, RouteMetric::Advmss(self.advmss)),
-        ];
-        let metrics: Vec<_> = metrics
-            .into_iter()
-            .filter(|(value, _)| *value != 0)
-            .map(|(_, metric)| metric)
-            .collect();
-        let optional = [
-            self.gateway
-                .map(|gateway| RouteAttribute::Gateway(gateway.into())),
-            self.source
-                .map(|source| RouteAttribute::PrefSource(source.into())),
-            (self.priority != 0).then_some(RouteAttribute::Priority(self.priority)),
-            (!metrics.is_empty()).then_some(RouteAttribute::Metrics(metrics)),
-        ];
-        message.attributes.extend([
-            RouteAttribute::Oif(self.link),
-            RouteAttribute::Table(self.table),
-        ]);
-        message.attributes.extend(optional.into_iter().flatten());
-        message
+    /// Starts a request about this route, with no protocol and no type.
+    fn request(&self) -> io::Result<RouteMessageBuilder> {
+        let mut request = request_for(self.destination)?
+            .output_interface(self.link)
+            .table_id(self.table)
+            .scope(self.scope.into());
+        if self.priority != 0 {
+            request = request.priority(self.priority);
+        }
+        // The builder has no metrics. It would also rewrite or refuse a gateway or source of the other family,
+        // which is the kernel's to judge.
+        let attributes = &mut request.get_mut().attributes;
+        if let Some(gateway) = self.gateway {
+            attributes.push(RouteAttribute::Gateway(gateway.into()));
+        }
+        if let Some(source) = self.source {
+            attributes.push(RouteAttribute::PrefSource(source.into()));
+        }
+        let metrics = self.metrics();
+        if !metrics.is_empty() {
+            attributes.push(RouteAttribute::Metrics(metrics));
+        }
+        Ok(request)
+    }
+
+    fn metrics(&self) -> Vec<RouteMetric> {
+        let mut metrics = Vec::new();
+        if self.mtu != 0 {
+            metrics.push(RouteMetric::Mtu(self.mtu));
+        }
+        if self.advmss != 0 {
+            metrics.push(RouteMetric::Advmss(self.advmss));
+        }
+        metrics
     }
 }
 
 impl Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.destination)?;
-        self.gateway
-            .map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
+        if let Some(gateway) = self.gateway {
+            write!(f, " via {gateway}")?;
+        }
+        Ok(())
     }
 }
 
-fn towards(destination: IpNetwork) -> RouteMessage {
-    let mut message = RouteMessage::default();
-    message.header.address_family = Family::of(destination.ip()).number().into();
-    message.header.destination_prefix_length = destination.prefix();
-    message
-        .attributes
-        .push(RouteAttribute::Destination(destination.network().into()));
-    message
+fn read_ip(attributes: Reader, kind: u16) -> Option<IpAddr> {
+    attributes.get(kind)?.ip()
+}
+
+fn read_number(attributes: Reader, kind: u16) -> Option<u32> {
+    attributes.get(kind)?.u32()
+}
+
+/// Starts a request that names only a destination.
+///
+/// The builder presets a table, a protocol and a type. They are cleared, because a deletion would match only
+/// routes that have them, and the kernel refuses a lookup that sets them.
+fn request_for(destination: IpNetwork) -> io::Result<RouteMessageBuilder> {
+    RouteMessageBuilder::<IpAddr>::new()
+        .table_id(libc::RT_TABLE_UNSPEC.into())
+        .protocol(RouteProtocol::Unspec)
+        .kind(RouteType::Unspec)
+        .destination_prefix(destination.network(), destination.prefix())
+        .map_err(io::Error::other)
 }
 
 impl Rtnl {
     /// Adds a route, in IPv4 before any others to the same destination. One that exists already is no error.
     pub fn add_route(&self, route: &Route) -> io::Result<()> {
-        let mut message = route.message();
-        (message.header.protocol, message.header.kind) = (RouteProtocol::Boot, RouteType::Unicast);
-        let added = self
-            .socket
-            .change(RTM_NEWROUTE, NLM_F_CREATE, &encode(&message));
-        added
+        let request = route
+            .request()?
+            .protocol(RouteProtocol::Boot)
+            .kind(RouteType::Unicast)
+            .build();
+        self.socket
+            .change(RTM_NEWROUTE, NLM_F_CREATE, &encode(&request))
             .tolerate(&[Errno::EEXIST])
-            .map(drop)
-            .doing(format_args!("add the route {route}"))
+            .doing(format_args!("add the route {route}"))?;
+        Ok(())
     }
 
+    /// Deletes a route. One that is gone already is no error.
     pub fn delete_route(&self, route: &Route) -> io::Result<()> {
-        self.delete(route, route.message())
+        let request = route.request()?.build();
+        self.send_route_deletion(route, &request)
     }
 
     /// Deletes the route that the kernel made for an address, and no other to that subnet.
     pub fn delete_connected_route(&self, route: &Route) -> io::Result<()> {
-        let mut message = route.message();
-        (message.header.protocol, message.header.scope) =
-            (RouteProtocol::Kernel, libc::RT_SCOPE_NOWHERE.into());
-        self.delete(route, message)
+        // In a deletion, the scope "nowhere" matches any scope.
+        let request = route
+            .request()?
+            .protocol(RouteProtocol::Kernel)
+            .scope(RouteScope::NoWhere)
+            .build();
+        self.send_route_deletion(route, &request)
     }
 
-    fn delete(&self, route: &Route, message: RouteMessage) -> io::Result<()> {
-        let deleted = self
-            .socket
-            .change(RTM_DELROUTE, 0, &encode(&message))
-            .tolerate(&[Errno::ESRCH]);
-        deleted
-            .map(drop)
-            .doing(format_args!("remove the route {route}"))
-    }
-
-    /// Whether the namespace is a router. Opening the sysctl would cost more with every namespace on the machine.
-    pub fn forwards(&self, family: Family) -> io::Result<bool> {
-        let (link, forwarding, all_links) = (1, 2, -1i32);
-        let query = Writer(vec![family.number(), 0, 0, 0]).bytes(link, &all_links.to_ne_bytes());
-        let setting = self.socket.get(libc::RTM_GETNETCONF, &query.0, |reply| {
-            Reader::after(4, reply).get(forwarding)?.u32()
-        });
-        setting
-            .map(|setting| setting != 0)
-            .doing(format_args!("read whether forwarding is on"))
+    fn send_route_deletion(&self, route: &Route, request: &RouteMessage) -> io::Result<()> {
+        self.socket
+            .change(RTM_DELROUTE, 0, &encode(request))
+            .tolerate(&[Errno::ESRCH])
+            .doing(format_args!("remove the route {route}"))?;
+        Ok(())
     }
 
     /// The routes of both families, in all tables.
     pub fn routes(&self) -> io::Result<Vec<Route>> {
+        let query = encode(&RouteMessage::default());
         self.socket
-            .dump(
-                RTM_GETROUTE,
-                &encode(&RouteMessage::default()),
-                Route::parse,
-            )
+            .dump(RTM_GETROUTE, &query, Route::parse)
             .doing(format_args!("list the routes"))
     }
 
@@ -193,10 +209,9 @@ impl Rtnl {
             Errno::EACCES,
             Errno::EINVAL,
         ];
-        let route = self
-            .socket
-            .get(RTM_GETROUTE, &encode(&towards(ip.into())), Route::parse);
-        route
+        let query = request_for(ip.into())?.build();
+        self.socket
+            .get(RTM_GETROUTE, &encode(&query), Route::parse)
             .tolerate(&unroutable)
             .doing(format_args!("look up the route to {ip}"))
     }

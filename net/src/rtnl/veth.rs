@@ -2,12 +2,15 @@
 
 use std::io;
 
-use netlink_packet_route::link::{InfoData, InfoKind, InfoVeth, LinkAttribute, LinkInfo};
 use nix::libc::RTM_NEWLINK;
+use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkAttribute, LinkMessage};
+use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVeth};
 
-use super::{LinkChange, NEW, Rtnl, encode};
-use crate::Namespace;
+use super::connection::Rtnl;
+use super::link_change::LinkChange;
+use super::request::{CREATE_NEW, encode};
 use crate::error::Doing;
+use crate::namespace::Namespace;
 
 /// A pair made in one request, with the peer already in place: moving a link costs 30 times as much.
 pub struct Veth<'a> {
@@ -21,48 +24,50 @@ pub struct Veth<'a> {
     pub peer_namespace: Option<&'a Namespace>,
 }
 
+impl Veth<'_> {
+    fn message(&self) -> LinkMessage {
+        let settings = LinkChange {
+            mac: self.mac,
+            mtu: self.mtu,
+            ..LinkChange::up()
+        };
+        let mut request = settings.add_to(LinkVeth::new(self.name, self.peer_name));
+        if let Some(master) = self.master {
+            request = request.controller(master);
+        }
+        // The builder's own peer has only a name, so this one replaces it.
+        let peer = InfoData::Veth(InfoVeth::Peer(self.peer_message()));
+        with_one_queue(request).set_info_data(peer).build()
+    }
+
+    fn peer_message(&self) -> LinkMessage {
+        let settings = LinkChange {
+            mac: self.peer_mac,
+            mtu: self.mtu,
+            ..LinkChange::default()
+        };
+        let mut request = settings.add_to(LinkUnspec::new_with_name(self.peer_name));
+        if let Some(namespace) = self.peer_namespace {
+            request = request.setns_by_fd(namespace.descriptor());
+        }
+        with_one_queue(request).build()
+    }
+}
+
+/// Without this the kernel makes a queue for each processor and then trims them, with a wait.
+fn with_one_queue<Kind>(request: LinkMessageBuilder<Kind>) -> LinkMessageBuilder<Kind> {
+    request
+        .append_extra_attribute(LinkAttribute::NumTxQueues(1))
+        .append_extra_attribute(LinkAttribute::NumRxQueues(1))
+}
+
 impl Rtnl {
     /// Creates the pair, with the first end up and the peer down.
     pub fn add_veth(&self, veth: &Veth) -> io::Result<()> {
-        // Left alone, the kernel makes a queue for each processor and then trims them, with a wait.
-        let named = |name: &str| {
-            [
-                LinkAttribute::IfName(name.into()),
-                LinkAttribute::NumTxQueues(1),
-                LinkAttribute::NumRxQueues(1),
-            ]
-        };
-        let place = veth
-            .peer_namespace
-            .map(|namespace| LinkAttribute::NetNsFd(namespace.descriptor()));
-        let peer = LinkChange {
-            mac: veth.peer_mac,
-            mtu: veth.mtu,
-            ..LinkChange::default()
-        };
-        let peer = peer.message(0, named(veth.peer_name).into_iter().chain(place));
-        let info = vec![
-            LinkInfo::Kind(InfoKind::Veth),
-            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(peer))),
-        ];
-        let more = [
-            Some(LinkAttribute::LinkInfo(info)),
-            veth.master.map(LinkAttribute::Controller),
-        ];
-        let first = LinkChange {
-            mac: veth.mac,
-            mtu: veth.mtu,
-            ..LinkChange::up()
-        };
-        let request = encode(
-            &first.message(
-                0,
-                named(veth.name)
-                    .into_iter()
-                    .chain(more.into_iter().flatten()),
-            ),
-        );
+        let request = encode(&veth.message());
         let action = format_args!("create the veth pair {} and {}", veth.name, veth.peer_name);
-        self.socket.change(RTM_NEWLINK, NEW, &request).doing(action)
+        self.socket
+            .change(RTM_NEWLINK, CREATE_NEW, &request)
+            .doing(action)
     }
 }

@@ -1,0 +1,209 @@
+//! Changes to one iptables table, worked out against what the table holds.
+
+use std::collections::{HashMap, HashSet};
+
+use super::syntax::transaction;
+
+/// A table as it was read, and changes to it. A rule is its line in `iptables-save`, without `-A `.
+#[derive(Debug)]
+pub struct Edit {
+    pub(super) table: &'static str,
+    chains: HashSet<String>,
+    /// The chains that exist, and whose rules are not known.
+    unread: HashSet<String>,
+    /// The chains whose policy is DROP.
+    dropping: Vec<String>,
+    /// The rules that were read, in order.
+    saved: Vec<String>,
+    /// How many copies of each rule the table holds, with the changes so far.
+    copies: HashMap<String, usize>,
+    /// The lines that create chains. They run before the commands.
+    declarations: Vec<String>,
+    commands: Vec<String>,
+}
+
+impl Edit {
+    /// Starts from the output of `iptables-save`.
+    pub(super) fn new(table: &'static str, saved: &str) -> Edit {
+        let mut edit = Edit {
+            table,
+            chains: HashSet::new(),
+            unread: HashSet::new(),
+            dropping: Vec::new(),
+            saved: Vec::new(),
+            copies: HashMap::new(),
+            declarations: Vec::new(),
+            commands: Vec::new(),
+        };
+        for line in saved.lines() {
+            if let Some(declaration) = line.strip_prefix(':') {
+                edit.chains.insert(first_word(declaration).into());
+                if let Some((chain, _counters)) = declaration.split_once(" DROP ") {
+                    edit.dropping.push(chain.into());
+                }
+            } else if let Some(rule) = line.strip_prefix("-A ") {
+                edit.saved.push(rule.into());
+                *edit.copies.entry(rule.into()).or_default() += 1;
+            }
+        }
+        edit
+    }
+
+    /// Starts from the output of `iptables -S`, which covers all of the table's `chains` but the `unread` ones.
+    pub(super) fn from_listing(
+        table: &'static str,
+        listing: &str,
+        chains: Vec<String>,
+        unread: HashSet<String>,
+    ) -> Edit {
+        let mut dropping = Vec::new();
+        for line in listing.lines() {
+            if let Some(policy) = line.strip_prefix("-P ")
+                && let Some(chain) = policy.strip_suffix(" DROP")
+            {
+                dropping.push(chain.into());
+            }
+        }
+        Edit {
+            chains: chains.into_iter().collect(),
+            unread,
+            dropping,
+            ..Edit::new(table, listing)
+        }
+    }
+
+    /// The chains whose rules are known.
+    pub fn chains(&self) -> impl Iterator<Item = &str> {
+        self.chains.difference(&self.unread).map(String::as_str)
+    }
+
+    /// Whether the rule's chain could not be read, so that the table may or may not have the rule.
+    pub fn is_blind_to(&self, rule: &str) -> bool {
+        self.unread.contains(first_word(rule))
+    }
+
+    pub fn has_chain(&self, chain: &str) -> bool {
+        self.chains.contains(chain)
+    }
+
+    pub fn drops_by_default(&self, chain: &str) -> bool {
+        self.dropping.iter().any(|dropping| dropping == chain)
+    }
+
+    /// The rules that were read, in order.
+    pub fn saved(&self) -> impl Iterator<Item = &str> {
+        self.saved.iter().map(String::as_str)
+    }
+
+    /// The rules that were read and that jump to `chain`.
+    pub fn jumps_to(&self, chain: &str) -> Vec<String> {
+        let ending = format!(" -j {chain}");
+        self.saved
+            .iter()
+            .filter(|rule| rule.ends_with(&ending))
+            .cloned()
+            .collect()
+    }
+
+    pub fn ensure_chain(&mut self, chain: &str) {
+        if self.chains.insert(chain.into()) {
+            self.declarations.push(format!(":{chain} - [0:0]"));
+        }
+    }
+
+    /// Inserts a rule at the start of its chain, unless the chain has it already.
+    pub fn ensure_first(&mut self, rule: &str) {
+        self.add_if_missing("-I", rule);
+    }
+
+    /// Appends a rule to its chain, unless the chain has it already.
+    pub fn ensure_last(&mut self, rule: &str) {
+        self.add_if_missing("-A", rule);
+    }
+
+    fn add_if_missing(&mut self, command: &str, rule: &str) {
+        if !self.copies.contains_key(rule) {
+            self.copies.insert(rule.into(), 1);
+            self.commands.push(format!("{command} {rule}"));
+        }
+    }
+
+    /// Deletes every copy of a rule. Restoring a saved ruleset without a flush doubles its rules.
+    pub fn delete(&mut self, rule: &str) {
+        let copies = self.copies.remove(rule).unwrap_or(0);
+        for _ in 0..copies {
+            self.commands.push(format!("-D {rule}"));
+        }
+    }
+
+    /// Deletes a chain with its rules and the jumps to it. If the jump to it may be in a chain that could not
+    /// be read, the chain is only emptied.
+    pub fn delete_chain(&mut self, chain: &str) {
+        let jump_may_be_unread = self.jumps_to(chain).is_empty() && !self.unread.is_empty();
+        let exists = self.empty_chain(chain);
+        if exists && !jump_may_be_unread {
+            self.chains.remove(chain);
+            self.commands.push(format!("-X {chain}"));
+        }
+    }
+
+    /// Deletes a chain's rules and the jumps to it. Returns whether the chain exists.
+    pub fn empty_chain(&mut self, chain: &str) -> bool {
+        if !self.has_chain(chain) {
+            return false;
+        }
+        for jump in self.jumps_to(chain) {
+            self.delete(&jump);
+        }
+        let start = format!("{chain} ");
+        self.copies.retain(|rule, _| !rule.starts_with(&start));
+        self.commands.push(format!("-F {chain}"));
+        true
+    }
+
+    /// The changes, as input for `iptables-restore`. `is_there` is asked about each new rule in a chain that
+    /// could not be read.
+    pub(super) fn script(&self, is_there: impl Fn(&str) -> bool) -> String {
+        let mut lines = self.declarations.clone();
+        for command in &self.commands {
+            if let Some(rule) = rule_added_by(command)
+                && self.is_blind_to(rule)
+                && is_there(rule)
+            {
+                continue;
+            }
+            lines.push(command.clone());
+        }
+        transaction(self.table, &lines)
+    }
+}
+
+fn rule_added_by(command: &str) -> Option<&str> {
+    command.strip_prefix("-A ").or(command.strip_prefix("-I "))
+}
+
+/// The first word of a rule or of a declaration is its chain.
+fn first_word(line: &str) -> &str {
+    line.split(' ').next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_holds_only_what_differs() {
+        let mut edit = Edit::new(
+            "nat",
+            "*nat\n:A - [0:0]\n:B - [0:0]\n-A A -j B\n-A B -j RETURN\nCOMMIT\n",
+        );
+        edit.ensure_chain("A");
+        edit.ensure_last("A -j B");
+        assert_eq!(edit.script(|_| false), "");
+        edit.delete_chain("B");
+        assert_eq!(
+            edit.script(|_| false),
+            "*nat\n-D A -j B\n-F B\n-X B\nCOMMIT\n"
+        );
+    }
+}

@@ -1,0 +1,147 @@
+//! The connection to nftables: committing a transaction, and the queries.
+
+use std::io;
+
+use nix::errno::Errno;
+use rtnetlink::sys::protocols::NETLINK_NETFILTER;
+
+use super::batch::Batch;
+use super::element::{Element, elements_message};
+use super::listed_rule::ListedRule;
+use super::table::Table;
+use super::uapi::{
+    NF_DROP, NFT_MSG_GETCHAIN, NFT_MSG_GETRULE, NFT_MSG_GETSET, NFT_MSG_GETSETELEM,
+    NFT_MSG_GETTABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TABLE, NFTA_RULE_CHAIN,
+    NFTA_SET_ELEM_LIST_SET, NFTA_SET_NAME,
+};
+use crate::attr::{Reader, Writer};
+use crate::error::{Doing, Tolerate};
+use crate::netlink::Socket;
+use crate::nfnetlink;
+
+/// The object is missing, or the kernel has no nftables to hold it.
+const ABSENT: [Errno; 4] = [
+    Errno::ENOENT,
+    Errno::EOPNOTSUPP,
+    Errno::EINVAL,
+    Errno::EAFNOSUPPORT,
+];
+
+/// A connection to nftables. Dropping it after a deletion waits about 10 ms for the kernel, so drop it last.
+pub struct Nft(Option<Socket>);
+
+impl Nft {
+    /// On a kernel without netfilter's netlink, every table reads as missing and every commit fails.
+    pub fn open() -> io::Result<Nft> {
+        let socket = Socket::open(NETLINK_NETFILTER).tolerate(&[Errno::EPROTONOSUPPORT])?;
+        Ok(Nft(socket))
+    }
+
+    /// Applies a transaction whole, or not at all.
+    pub fn commit(&self, batch: &Batch) -> io::Result<()> {
+        let sent = match &self.0 {
+            Some(socket) => batch.send(socket),
+            None => Err(Errno::EOPNOTSUPP.into()),
+        };
+        sent.doing(format_args!("change the nftables rules"))
+    }
+
+    fn get<T>(
+        &self,
+        kind: u16,
+        query: &Writer,
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Option<T>> {
+        let Some(socket) = &self.0 else {
+            return Ok(None);
+        };
+        socket
+            .get(kind, &query.0, parse)
+            .tolerate(&ABSENT)
+            .doing(format_args!("read the nftables rules"))
+    }
+
+    fn dump<T>(
+        &self,
+        kind: u16,
+        query: &Writer,
+        parse: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        let Some(socket) = &self.0 else {
+            return Ok(Vec::new());
+        };
+        let found = socket
+            .dump(kind, &query.0, parse)
+            .tolerate(&ABSENT)
+            .doing(format_args!("list the nftables rules"))?;
+        Ok(found.unwrap_or_default())
+    }
+
+    fn exists(&self, kind: u16, query: &Writer) -> io::Result<bool> {
+        let found = self.get(kind, query, |_| Some(()))?;
+        Ok(found.is_some())
+    }
+
+    pub fn has_table(&self, table: Table) -> io::Result<bool> {
+        self.exists(NFT_MSG_GETTABLE, &table.message())
+    }
+
+    pub fn has_chain(&self, table: Table, chain: &str) -> io::Result<bool> {
+        let query = table.message().text(NFTA_CHAIN_NAME, chain);
+        self.exists(NFT_MSG_GETCHAIN, &query)
+    }
+
+    /// The names of a table's chains.
+    pub fn chains(&self, table: Table) -> io::Result<Vec<String>> {
+        self.dump(NFT_MSG_GETCHAIN, &table.message(), |payload| {
+            let attributes = nfnetlink::attributes(payload);
+            // The kernel lists the chains of the whole family.
+            if attributes.get(NFTA_CHAIN_TABLE)?.text() != table.name {
+                return None;
+            }
+            Some(attributes.get(NFTA_CHAIN_NAME)?.text())
+        })
+    }
+
+    /// Whether a base chain exists and drops what its rules do not accept.
+    pub fn drops_by_default(&self, table: Table, chain: &str) -> io::Result<bool> {
+        let query = table.message().text(NFTA_CHAIN_NAME, chain);
+        let drops = self.get(NFT_MSG_GETCHAIN, &query, |payload| {
+            let policy = nfnetlink::attributes(payload).get(NFTA_CHAIN_POLICY);
+            Some(policy.and_then(Reader::array) == Some(NF_DROP.to_be_bytes()))
+        })?;
+        Ok(drops.unwrap_or(false))
+    }
+
+    /// The rules of one chain, or of the whole table.
+    pub fn rules(&self, table: Table, chain: Option<&str>) -> io::Result<Vec<ListedRule>> {
+        let mut query = table.message();
+        if let Some(chain) = chain {
+            query = query.text(NFTA_RULE_CHAIN, chain);
+        }
+        self.dump(NFT_MSG_GETRULE, &query, ListedRule::parse)
+    }
+
+    /// The names of a table's sets and maps.
+    pub fn sets(&self, table: Table) -> io::Result<Vec<String>> {
+        self.dump(NFT_MSG_GETSET, &table.message(), |payload| {
+            Some(nfnetlink::attributes(payload).get(NFTA_SET_NAME)?.text())
+        })
+    }
+
+    pub fn elements(&self, table: Table, set: &str) -> io::Result<Vec<Element>> {
+        let query = table.message().text(NFTA_SET_ELEM_LIST_SET, set);
+        let pages = self.dump(NFT_MSG_GETSETELEM, &query, |payload| {
+            Some(Element::parse_all(payload))
+        })?;
+        Ok(pages.into_iter().flatten().collect())
+    }
+
+    /// One element. Unlike a dump, this cannot miss it while the kernel resizes the set.
+    pub fn element(&self, table: Table, set: &str, key: &[u8]) -> io::Result<Option<Element>> {
+        let query = elements_message(table, set, &[Element::with_key(key)]);
+        self.get(NFT_MSG_GETSETELEM, &query, |payload| {
+            Element::parse_all(payload).pop()
+        })
+    }
+}
