@@ -3,13 +3,16 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use crate::error::{Code, Error, Result};
 use crate::text::quoted;
-use crate::{Code, Error, Result};
 
 const IGNORE_UNKNOWN: &str = "IgnoreUnknown";
 
-/// Keys that some plugin of the suite reads. A list's plugins all get the same `CNI_ARGS`.
-const KNOWN: [&str; 4] = [IGNORE_UNKNOWN, "IP", "MAC", "GATEWAY"];
+/// The keys that any plugin of the suite reads. Each plugin accepts them all, because a list's
+/// plugins all get the same `CNI_ARGS`.
+const KNOWN_KEYS: [&str; 4] = [IGNORE_UNKNOWN, "IP", "MAC", "GATEWAY"];
+
+const MAX_POD_NAME_CHARS: usize = 320;
 
 #[derive(Clone, Debug, Default)]
 pub struct Args(pub String);
@@ -19,73 +22,86 @@ impl Args {
         self.0.split(';').filter(|pair| !pair.is_empty())
     }
 
-    /// The last value given for `key`, unless it is empty. Letter case matters: `ip` may be another plugin's.
+    /// The last value given for `key`, unless it is empty. Letter case matters, because `ip` may be
+    /// another plugin's key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        let pairs = self.pairs().filter_map(|pair| pair.split_once('='));
-        pairs
-            .filter(|(name, _)| *name == key)
-            .last()
-            .map(|(_, value)| value)
-            .filter(|value| !value.is_empty())
+        let mut last = None;
+        for pair in self.pairs() {
+            if let Some((name, value)) = pair.split_once('=')
+                && name == key
+            {
+                last = Some(value);
+            }
+        }
+        last.filter(|value| !value.is_empty())
     }
 
     /// The comma-separated values of `key`, after checking that all the pairs are acceptable.
     pub fn list<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Vec<T>> {
         self.validate()?;
-        let items = self.get(key).into_iter().flat_map(|value| value.split(','));
-        items
-            .map(|item| {
-                item.trim()
-                    .parse()
-                    .map_err(|problem| invalid(format!("{key}: {problem}")))
-            })
-            .collect()
+        let Some(value) = self.get(key) else {
+            return Ok(Vec::new());
+        };
+        let mut items = Vec::new();
+        for text in value.split(',') {
+            match text.trim().parse() {
+                Ok(item) => items.push(item),
+                Err(problem) => return Err(invalid(format!("{key}: {problem}"))),
+            }
+        }
+        Ok(items)
     }
 
     fn validate(&self) -> Result<()> {
-        let ignore_unknown = match self
-            .get(IGNORE_UNKNOWN)
-            .map(str::to_ascii_lowercase)
-            .as_deref()
-        {
-            Some("1" | "true") => true,
-            Some("0" | "false") | None => false,
-            Some(other) => {
-                return Err(invalid(format!(
-                    "{IGNORE_UNKNOWN} is {}; use 1 or 0",
-                    quoted(other)
-                )));
+        let ignores_unknown = self.ignores_unknown()?;
+        for pair in self.pairs() {
+            let Some((key, _value)) = pair.split_once('=') else {
+                let problem = format!("{} has no '='; write KEY=value", quoted(pair));
+                return Err(invalid(problem));
+            };
+            if !ignores_unknown && !KNOWN_KEYS.contains(&key) {
+                let key = quoted(key);
+                let problem = format!("unknown key {key}; remove it or add {IGNORE_UNKNOWN}=1");
+                return Err(invalid(problem));
             }
+        }
+        Ok(())
+    }
+
+    fn ignores_unknown(&self) -> Result<bool> {
+        let Some(value) = self.get(IGNORE_UNKNOWN) else {
+            return Ok(false);
         };
-        self.pairs()
-            .try_for_each(|pair| match pair.split_once('=') {
-                None => Err(invalid(format!(
-                    "{} has no '='; write KEY=value",
-                    quoted(pair)
-                ))),
-                Some((key, _)) if ignore_unknown || KNOWN.contains(&key) => Ok(()),
-                Some((key, _)) => Err(invalid(format!(
-                    "unknown key {}; remove it or add {IGNORE_UNKNOWN}=1",
-                    quoted(key)
-                ))),
-            })
+        match value.to_ascii_lowercase().as_str() {
+            "1" | "true" => Ok(true),
+            "0" | "false" => Ok(false),
+            other => {
+                let problem = format!("{IGNORE_UNKNOWN} is {}; use 1 or 0", quoted(other));
+                Err(invalid(problem))
+            }
+        }
     }
 
     /// `namespace/name` of the Kubernetes pod, or the container's name, cut to 320 characters.
     pub fn pod(&self) -> Option<String> {
         let name = self.get("K8S_POD_NAME")?;
-        let full = self
-            .get("K8S_POD_NAMESPACE")
-            .map_or(name.into(), |namespace| format!("{namespace}/{name}"));
-        Some(full.chars().take(320).collect())
+        let full_name = match self.get("K8S_POD_NAMESPACE") {
+            Some(namespace) => format!("{namespace}/{name}"),
+            None => name.to_owned(),
+        };
+        Some(full_name.chars().take(MAX_POD_NAME_CHARS).collect())
     }
 
-    /// podman also sets `K8S_POD_NAME` and `K8S_POD_NAMESPACE`, both to the container's name.
+    /// Whether the call is for a Kubernetes pod.
     pub fn is_kubernetes(&self) -> bool {
-        let (name, namespace) = (self.get("K8S_POD_NAME"), self.get("K8S_POD_NAMESPACE"));
-        name.is_some()
-            && namespace.is_some()
-            && (name != namespace || self.get("K8S_POD_UID").is_some())
+        let Some(name) = self.get("K8S_POD_NAME") else {
+            return false;
+        };
+        let Some(namespace) = self.get("K8S_POD_NAMESPACE") else {
+            return false;
+        };
+        // podman also sets these two keys, both to the container's name.
+        name != namespace || self.get("K8S_POD_UID").is_some()
     }
 }
 

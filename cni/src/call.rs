@@ -1,128 +1,21 @@
 //! One call of a plugin: its environment and its config.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::text::quoted;
-use crate::{
-    Args, Attachment, Code, ContainerId, Error, IfName, NetworkName, Outcome, Result, Version, json,
-};
+use crate::environment::Environment;
+use crate::error::{Code, Error, Result};
+use crate::json;
+use crate::names::{Attachment, NetworkName};
+use crate::result::Outcome;
+use crate::verb::Verb;
+use crate::version::Version;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Add,
-    Del,
-    Check,
-    Gc,
-    Status,
-    Version,
-}
-
-impl Verb {
-    const ALL: [Verb; 6] = [
-        Verb::Add,
-        Verb::Del,
-        Verb::Check,
-        Verb::Gc,
-        Verb::Status,
-        Verb::Version,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        ["ADD", "DEL", "CHECK", "GC", "STATUS", "VERSION"][self as usize]
-    }
-
-    /// The version of the specification that introduced the verb.
-    pub fn since(self) -> Version {
-        match self {
-            Verb::Add | Verb::Del | Verb::Version => Version::V0_1_0,
-            Verb::Check => Version::V0_4_0,
-            Verb::Gc | Verb::Status => Version::V1_1_0,
-        }
-    }
-
-    fn required_variables(self) -> &'static [&'static str] {
-        match self {
-            Verb::Add | Verb::Check => &["CNI_CONTAINERID", "CNI_NETNS", "CNI_IFNAME", "CNI_PATH"],
-            Verb::Del => &["CNI_CONTAINERID", "CNI_IFNAME", "CNI_PATH"],
-            Verb::Gc => &["CNI_PATH"],
-            Verb::Status | Verb::Version => &[],
-        }
-    }
-}
-
-/// The `CNI_*` variables.
-#[derive(Clone, Debug)]
-pub struct Environment {
-    pub verb: Verb,
-    /// Present for ADD, DEL and CHECK.
-    pub interface: Option<(ContainerId, IfName)>,
-    pub netns: Option<PathBuf>,
-    pub args: Args,
-    pub path: Vec<PathBuf>,
-    /// The caller allows `netns` to be the node's own namespace.
-    pub netns_override: bool,
-}
-
-impl Environment {
-    /// Reads the variables through `variable`. An empty one is absent.
-    pub fn read(variable: impl Fn(&str) -> Option<std::ffi::OsString>) -> Result<Environment> {
-        let invalid = |problem: String| Error::new(Code::ENVIRONMENT, problem);
-        let raw = |name: &str| variable(name).filter(|value| !value.is_empty());
-        let text = |name: &str| raw(name).unwrap_or_default().to_string_lossy().into_owned();
-        let command = text("CNI_COMMAND");
-        let verb = Verb::ALL
-            .into_iter()
-            .find(|verb| verb.as_str() == command)
-            .ok_or_else(|| {
-                invalid(format!(
-                    "unknown CNI_COMMAND {}; use ADD, DEL, CHECK, GC, STATUS or VERSION",
-                    quoted(&command)
-                ))
-            })?;
-        let missing: Vec<&str> = verb
-            .required_variables()
-            .iter()
-            .copied()
-            .filter(|name| raw(name).is_none())
-            .collect();
-        if !missing.is_empty() {
-            return Err(invalid(format!(
-                "required env variables [{}] missing; set them for {command}",
-                missing.join(",")
-            )));
-        }
-        fn checked<T: FromStr<Err = String>>(name: &str, text: &str) -> Result<T> {
-            text.parse()
-                .map_err(|problem| Error::new(Code::ENVIRONMENT, format!("{name}: {problem}")))
-        }
-        let interface = match verb {
-            Verb::Add | Verb::Del | Verb::Check => Some((
-                checked("CNI_CONTAINERID", &text("CNI_CONTAINERID"))?,
-                checked("CNI_IFNAME", &text("CNI_IFNAME"))?,
-            )),
-            _ => None,
-        };
-        let path = raw("CNI_PATH").unwrap_or_default();
-        Ok(Environment {
-            verb,
-            interface,
-            netns: raw("CNI_NETNS").map(PathBuf::from),
-            args: Args(text("CNI_ARGS")),
-            path: std::env::split_paths(&path)
-                .filter(|directory| !directory.as_os_str().is_empty())
-                .collect(),
-            netns_override: matches!(
-                text("CNI_NETNS_OVERRIDE").to_ascii_lowercase().as_str(),
-                "1" | "true"
-            ),
-        })
-    }
-}
+/// The keys that can hold GC's list. The second is the spelling in the first edition of 1.1.0.
+const VALID_ATTACHMENTS_KEYS: [&str; 2] = ["cni.dev/valid-attachments", "cni.dev/attachments"];
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -135,29 +28,11 @@ pub struct Call {
 impl Call {
     /// Checks the keys that every config has.
     pub fn new(env: Environment, config: Value) -> Result<Call> {
-        let text = |key: &str| match json::get(&config, key) {
-            None => Ok(""),
-            Some(value) => value
-                .as_str()
-                .ok_or_else(|| Error::config(key, "expected a string, in quotes")),
-        };
-        let version = match text("cniVersion")? {
-            "" => Version::V0_1_0,
-            given => given.parse()?,
-        };
-        let network = match text("name")? {
-            "" => {
-                return Err(Error::config(
-                    "name",
-                    "missing network name; give the network one",
-                ));
-            }
-            given => given
-                .parse()
-                .map_err(|problem| Error::config("name", problem))?,
-        };
-        let (verb, since) = (env.verb.as_str(), env.verb.since());
+        let version = read_version(&config)?;
+        let network = read_network_name(&config)?;
+        let since = env.verb.since();
         if version < since {
+            let verb = env.verb.as_str();
             let problem =
                 format!("cniVersion {version} does not allow {verb}; use {since} or later");
             return Err(Error::new(Code::VERSION, problem));
@@ -177,24 +52,24 @@ impl Call {
 
     /// The value at a path of keys, such as `args.cni.mac`.
     pub fn nested<'a, T: Deserialize<'a>>(&'a self, path: &[&str]) -> Result<Option<T>> {
-        let value = path
-            .iter()
-            .try_fold(&self.config, |value, key| json::get(value, key));
-        value
-            .map_or(Ok(None), json::typed)
-            .map_err(|error| error.within(path.join(".")))
+        let mut value = &self.config;
+        for key in path {
+            let Some(inner) = json::get(value, key) else {
+                return Ok(None);
+            };
+            value = inner;
+        }
+        json::typed::<Option<T>>(value).map_err(|error| error.within(path.join(".")))
     }
 
     pub fn attachment(&self) -> Result<Attachment> {
-        let (container, ifname) = self
-            .env
-            .interface
-            .clone()
-            .ok_or_else(|| unset("CNI_CONTAINERID"))?;
+        let Some((container, ifname)) = &self.env.interface else {
+            return Err(unset("CNI_CONTAINERID"));
+        };
         Ok(Attachment {
             network: self.network.clone(),
-            container,
-            ifname,
+            container: container.clone(),
+            ifname: ifname.clone(),
         })
     }
 
@@ -202,48 +77,84 @@ impl Call {
         self.env.netns.as_deref().ok_or_else(|| unset("CNI_NETNS"))
     }
 
+    /// The config's `prevResult`.
     pub fn previous(&self) -> Result<Option<Outcome>> {
-        let read = |value| Outcome::from_json(value).map_err(|error| error.within("prevResult"));
-        json::get(&self.config, "prevResult").map(read).transpose()
+        let Some(value) = json::get(&self.config, "prevResult") else {
+            return Ok(None);
+        };
+        let outcome = Outcome::from_json(value).map_err(|error| error.within("prevResult"))?;
+        Ok(Some(outcome))
     }
 
+    /// The config's `prevResult`, for a call that cannot work without one.
     pub fn required_previous(&self) -> Result<Outcome> {
-        let remedy = match self.env.verb {
+        if let Some(outcome) = self.previous()? {
+            return Ok(outcome);
+        }
+        let problem = match self.env.verb {
             Verb::Check => "missing; CHECK needs the result of the ADD",
             _ => "missing; this plugin is chained, so list it after one that makes the interface",
         };
-        self.previous()?
-            .ok_or_else(|| Error::config("prevResult", remedy))
+        Err(Error::config("prevResult", problem))
     }
 
-    /// What GC must keep, as (container ID, interface name). `None` means that nothing may go.
+    /// What GC must keep, as (container ID, interface name). `None` means that the runtime gave no
+    /// list, so GC must keep everything.
     pub fn valid_attachments(&self) -> Result<Option<HashSet<(String, String)>>> {
-        #[derive(Deserialize)]
-        struct Valid {
-            #[serde(rename = "containerID")]
-            container: String,
-            ifname: String,
-        }
-        // The second key is the spelling in the first edition of 1.1.0.
-        for key in ["cni.dev/valid-attachments", "cni.dev/attachments"] {
-            let Some(value) = json::get_nullable(&self.config, key) else {
-                continue;
-            };
-            // Go writes an empty list as null.
-            let valid: Vec<Valid> = if value.is_null() {
-                Vec::new()
-            } else {
-                json::typed(value).map_err(|error| error.within(key))?
-            };
-            return Ok(Some(
-                valid
-                    .into_iter()
-                    .map(|valid| (valid.container, valid.ifname))
-                    .collect(),
-            ));
+        for key in VALID_ATTACHMENTS_KEYS {
+            if let Some(list) = json::get_nullable(&self.config, key) {
+                let valid = read_attachments(list).map_err(|error| error.within(key))?;
+                return Ok(Some(valid));
+            }
         }
         Ok(None)
     }
+}
+
+fn read_version(config: &Value) -> Result<Version> {
+    match string_at(config, "cniVersion")? {
+        "" => Ok(Version::V0_1_0),
+        given => given.parse(),
+    }
+}
+
+fn read_network_name(config: &Value) -> Result<NetworkName> {
+    let name = string_at(config, "name")?;
+    if name.is_empty() {
+        let problem = "missing network name; give the network one";
+        return Err(Error::config("name", problem));
+    }
+    name.parse()
+        .map_err(|problem| Error::config("name", problem))
+}
+
+/// An absent key gives the empty string.
+fn string_at<'a>(config: &'a Value, key: &str) -> Result<&'a str> {
+    match json::get(config, key) {
+        None => Ok(""),
+        Some(Value::String(text)) => Ok(text),
+        Some(_) => Err(Error::config(key, "expected a string, in quotes")),
+    }
+}
+
+/// One entry of GC's list.
+#[derive(Deserialize)]
+struct ValidAttachment {
+    #[serde(rename = "containerID")]
+    container: String,
+    ifname: String,
+}
+
+fn read_attachments(list: &Value) -> Result<HashSet<(String, String)>> {
+    // Go writes an empty list as null.
+    if list.is_null() {
+        return Ok(HashSet::new());
+    }
+    let entries: Vec<ValidAttachment> = json::typed(list)?;
+    let pairs = entries
+        .into_iter()
+        .map(|entry| (entry.container, entry.ifname));
+    Ok(pairs.collect())
 }
 
 fn unset(name: &str) -> Error {

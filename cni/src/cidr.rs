@@ -6,10 +6,10 @@ use std::str::FromStr;
 
 use ipnetwork::IpNetwork;
 
-use crate::names::serde_as_text;
+use crate::serde_text::serde_as_text;
 use crate::text::quoted;
 
-/// `10.0.0.5/24`: host bits may be set.
+/// An address with a prefix length, such as `10.0.0.5/24`. Host bits may be set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cidr(pub IpNetwork);
 
@@ -46,10 +46,14 @@ impl Cidr {
     /// Another address under the same prefix length.
     #[must_use]
     pub fn with_ip(self, ip: IpAddr) -> Cidr {
-        IpNetwork::new(ip, self.prefix()).map_or(Cidr::host(ip), Cidr)
+        match IpNetwork::new(ip, self.prefix()) {
+            Ok(network) => Cidr(network),
+            // The prefix is too long for the family of `ip`.
+            Err(_) => Cidr::host(ip),
+        }
     }
 
-    /// With the host bits cleared.
+    /// The same address with its host bits cleared.
     #[must_use]
     pub fn subnet(self) -> Cidr {
         self.with_ip(self.0.network())
@@ -58,23 +62,27 @@ impl Cidr {
     /// The destination of a default route in this family.
     #[must_use]
     pub fn everything(self) -> Cidr {
-        IpNetwork::new(numbered_address(self.ip(), 0), 0).map_or(self, Cidr)
+        let unspecified = numbered_address(self.ip(), 0);
+        match IpNetwork::new(unspecified, 0) {
+            Ok(network) => Cidr(network),
+            Err(_) => self,
+        }
     }
 
-    /// The subnet's first address after its own: the gateway, unless a config says otherwise.
+    /// The address after the network address. It is the gateway, unless a config says otherwise.
     pub fn first(self) -> IpAddr {
-        numbered_address(self.ip(), address_number(self.0.network()).wrapping_add(1))
+        let network = address_number(self.0.network());
+        numbered_address(self.ip(), network.wrapping_add(1))
     }
 
     /// The subnet's highest address.
     pub fn last(self) -> IpAddr {
-        numbered_address(
-            self.ip(),
-            address_number(self.ip()) | !address_number(self.0.mask()),
-        )
+        let host_mask = !address_number(self.0.mask());
+        numbered_address(self.ip(), address_number(self.ip()) | host_mask)
     }
 }
 
+/// The address as a number, for arithmetic.
 pub fn address_number(ip: IpAddr) -> u128 {
     match ip {
         IpAddr::V4(ip) => ip.to_bits().into(),
@@ -93,19 +101,26 @@ pub fn numbered_address(like: IpAddr, number: u128) -> IpAddr {
 impl FromStr for Cidr {
     type Err = String;
 
-    /// Stricter than `ipnetwork`, which also takes a bare address, a dotted mask and `/+8`.
     fn from_str(text: &str) -> Result<Cidr, String> {
-        text.split_once('/')
-            .filter(|(_, prefix)| prefix.bytes().all(|byte| byte.is_ascii_digit()))
-            .and_then(|(ip, prefix)| IpNetwork::new(ip.parse().ok()?, prefix.parse().ok()?).ok())
-            .map(Cidr)
-            .ok_or_else(|| {
-                format!(
-                    "{} is not in CIDR notation; write it like 10.1.0.0/24 or fd00::/64",
-                    quoted(text)
-                )
-            })
+        match parse_strictly(text) {
+            Some(network) => Ok(Cidr(network)),
+            None => Err(format!(
+                "{} is not in CIDR notation; write it like 10.1.0.0/24 or fd00::/64",
+                quoted(text)
+            )),
+        }
     }
+}
+
+/// The parser of `ipnetwork` would also take a bare address, a dotted mask and `/+8`.
+fn parse_strictly(text: &str) -> Option<IpNetwork> {
+    let (ip, prefix) = text.split_once('/')?;
+    if !prefix.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let ip = ip.parse().ok()?;
+    let prefix = prefix.parse().ok()?;
+    IpNetwork::new(ip, prefix).ok()
 }
 
 impl Display for Cidr {
@@ -138,7 +153,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn a_subnet_holds_its_ends_and_survives_printing(ip: IpAddr, prefix in 0u8..=32) {

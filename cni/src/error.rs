@@ -1,6 +1,8 @@
 //! Errors as the runtime receives them: a code and one message.
 
 use std::fmt::{self, Display};
+use std::io::{self, ErrorKind};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -11,16 +13,25 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Code(pub u32);
 
 impl Code {
+    /// The config's `cniVersion` is unknown, or too old for the call.
     pub const VERSION: Code = Code(1);
+    /// A `CNI_*` variable is missing or invalid.
     pub const ENVIRONMENT: Code = Code(4);
+    /// A file, the kernel or another program failed.
     pub const IO: Code = Code(5);
+    /// The input cannot be decoded.
     pub const UNDECODABLE: Code = Code(6);
+    /// The config is invalid.
     pub const CONFIG: Code = Code(7);
+    /// `CNI_NETNS` is the node's own namespace.
     pub const OWN_NAMESPACE: Code = Code(8);
+    /// The same call may succeed later.
     pub const TRY_AGAIN: Code = Code(11);
+    /// STATUS found that an ADD would fail.
     pub const NOT_READY: Code = Code(50);
     /// Something that the call needs is held by a live owner.
     pub const CONFLICT: Code = Code(100);
+    /// A range set has no free address.
     pub const RANGE_FULL: Code = Code(101);
     /// CHECK found the node different from the result.
     pub const MISMATCH: Code = Code(102);
@@ -69,7 +80,8 @@ impl Error {
 
     /// The reply on standard output.
     pub fn to_json(&self, version: &str) -> Value {
-        // containerd takes a DEL error holding these words for success, and some text here is a tool's.
+        // containerd treats a DEL as successful if its error says "not found". A message can
+        // quote another tool's output, so the words are replaced here.
         let message = self.message.replace("not found", "missing");
         json!({ "cniVersion": version, "code": self.code.0, "msg": message })
     }
@@ -83,12 +95,11 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Error {
-        let code = if error.kind() == std::io::ErrorKind::TimedOut {
-            Code::TRY_AGAIN
-        } else {
-            Code::IO
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        let code = match error.kind() {
+            ErrorKind::TimedOut => Code::TRY_AGAIN,
+            _ => Code::IO,
         };
         Error::new(code, error.to_string())
     }
@@ -96,26 +107,26 @@ impl From<std::io::Error> for Error {
 
 /// Names the file that a failed operation was about.
 pub trait IoContext<T> {
-    fn on(self, action: &str, path: &std::path::Path) -> Result<T>;
+    /// Words the error as "cannot `action` `path`", with its cause and any known remedy.
+    fn on(self, action: &str, path: &Path) -> Result<T>;
 }
 
-impl<T> IoContext<T> for std::io::Result<T> {
-    fn on(self, action: &str, path: &std::path::Path) -> Result<T> {
-        use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, StorageFull};
-        self.map_err(|error| {
-            let remedy = match error.kind() {
-                StorageFull => "; free some space there",
-                ReadOnlyFilesystem => "; mount it writable",
-                PermissionDenied => "; run as root",
-                _ => "",
-            };
-            let Error { code, message } = error.into();
-            Error::new(
-                code,
-                format!("cannot {action} {}: {message}{remedy}", path.display()),
-            )
-        })
+impl<T> IoContext<T> for io::Result<T> {
+    fn on(self, action: &str, path: &Path) -> Result<T> {
+        self.map_err(|error| file_error(error, action, path))
     }
+}
+
+fn file_error(error: io::Error, action: &str, path: &Path) -> Error {
+    let remedy = match error.kind() {
+        ErrorKind::StorageFull => "; free some space there",
+        ErrorKind::ReadOnlyFilesystem => "; mount it writable",
+        ErrorKind::PermissionDenied => "; run as root",
+        _ => "",
+    };
+    let cause = Error::from(error);
+    let message = format!("cannot {action} {}: {cause}{remedy}", path.display());
+    Error::new(cause.code, message)
 }
 
 /// The failures of work that goes on after an error.
@@ -123,15 +134,22 @@ impl<T> IoContext<T> for std::io::Result<T> {
 pub struct Errors(Vec<Error>);
 
 impl Errors {
+    /// Returns the value of a success. The error of a failure is kept for [`Errors::finish`].
     pub fn note<T>(&mut self, result: Result<T, impl Into<Error>>) -> Option<T> {
-        result.map_err(|error| self.0.push(error.into())).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.0.push(error.into());
+                None
+            }
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// All the messages, under the first error's code.
+    /// Fails if any error was noted, with all the messages under the first error's code.
     pub fn finish(self) -> Result<()> {
         let Some(first) = self.0.first() else {
             return Ok(());

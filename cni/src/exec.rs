@@ -2,96 +2,120 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::text::quoted;
-use crate::{Code, Environment, Error, IoContext, Result, json, text};
+use crate::environment::Environment;
+use crate::error::{Code, Error, IoContext, Result};
+use crate::json;
+use crate::text::{self, quoted};
+use crate::verb::Verb;
 
-/// The first file called `name` in `path`. A name that holds a separator is in no directory.
+/// The first file called `name` in `path`. A name that holds a `/` is never found.
 pub fn find(name: &str, path: &[PathBuf]) -> Option<PathBuf> {
+    if name.contains('/') {
+        return None;
+    }
     path.iter()
-        .filter(|_| !name.contains('/'))
         .map(|directory| directory.join(name))
         .find(|file| file.is_file())
 }
 
 /// The error for a plugin, named by the config's `key`, that [`find`] did not find.
 pub fn missing(key: &str, name: &str, path: &[PathBuf]) -> Error {
-    Error::config(
-        key,
-        format!(
-            "failed to find plugin {} in path {path:?}; install it there",
-            quoted(name)
-        ),
-    )
+    let name = quoted(name);
+    let problem = format!("failed to find plugin {name} in path {path:?}; install it there");
+    Error::config(key, problem)
 }
 
-/// Runs a plugin and returns what it printed, if anything. Its error passes through with its code.
+/// Runs a plugin, and returns its reply if the verb has one. If the plugin fails, its error passes
+/// through with its code.
 pub fn run(file: &Path, env: &Environment, config: &Value) -> Result<Option<Value>> {
-    let mut command = Command::new(file);
-    let (container, ifname) = env
-        .interface
-        .as_ref()
-        .map_or(("", ""), |(container, ifname)| (container, ifname));
-    command
-        .env("CNI_COMMAND", env.verb.as_str())
-        .env("CNI_CONTAINERID", container)
-        .env("CNI_IFNAME", ifname)
-        .env("CNI_NETNS", env.netns.clone().unwrap_or_default())
-        .env("CNI_ARGS", &env.args.0)
-        .env(
-            "CNI_PATH",
-            std::env::join_paths(&env.path).unwrap_or_default(),
-        );
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .on("run", file)?;
-    let (stdin, stdout, input) = (child.stdin.take(), child.stdout.take(), config.to_string());
-    // Written from a thread: a plugin may print before it has read a config larger than the pipe.
-    let output = std::thread::scope(|scope| {
-        std::thread::Builder::new().spawn_scoped(scope, || {
-            stdin.map(|mut pipe| pipe.write_all(input.as_bytes()))
-        })?;
-        stdout.map_or(Ok(String::new()), text::read)
-    });
+    let mut child = command(file, env).spawn().on("run", file)?;
+    // The child is waited for even if its output cannot be read.
+    let output = exchange(&mut child, &config.to_string());
     let status = child.wait().on("wait for", file)?;
-    let about = |error: Error| error.within(format_args!("the reply of {}", file.display()));
-    let output = output.map_err(about)?;
+    let output = output.map_err(|error| bad_reply(file, error))?;
     if !status.success() {
-        let unexplained = || {
-            Error::new(
-                Code::IO,
-                format!(
-                    "{} ended with {status}: {}",
-                    file.display(),
-                    quoted(&output)
-                ),
-            )
-        };
-        return Err(reported_error(&output).unwrap_or_else(unexplained));
+        return Err(failure(file, status, &output));
     }
-    match env.verb {
-        crate::Verb::Add | crate::Verb::Version => json::parse(&output).map(Some).map_err(about),
-        _ => Ok(None),
+    if !matches!(env.verb, Verb::Add | Verb::Version) {
+        return Ok(None);
     }
+    let reply = json::parse(&output).map_err(|error| bad_reply(file, error))?;
+    Ok(Some(reply))
+}
+
+fn command(file: &Path, env: &Environment) -> Command {
+    let mut command = Command::new(file);
+    command.env("CNI_COMMAND", env.verb.as_str());
+    if let Some((container, ifname)) = &env.interface {
+        command.env("CNI_CONTAINERID", container.to_string());
+        command.env("CNI_IFNAME", ifname.to_string());
+    } else {
+        command.env("CNI_CONTAINERID", "");
+        command.env("CNI_IFNAME", "");
+    }
+    command.env("CNI_NETNS", env.netns.clone().unwrap_or_default());
+    command.env("CNI_ARGS", &env.args.0);
+    let search_path = std::env::join_paths(&env.path).unwrap_or_default();
+    command.env("CNI_PATH", search_path);
+    command.stdin(Stdio::piped());
+    command.stdout(Stdio::piped());
+    command
+}
+
+/// Writes `input` to the child, and reads all that it prints.
+///
+/// A thread does the writing, because a plugin may print before it has read a config that is larger
+/// than the pipe.
+fn exchange(child: &mut Child, input: &str) -> Result<String> {
+    let stdin = child.stdin.take();
+    let stdout = child.stdout.take();
+    thread::scope(|scope| {
+        thread::Builder::new().spawn_scoped(scope, || {
+            if let Some(mut stdin) = stdin {
+                // A plugin may exit without reading. Its exit status says whether it failed.
+                let _ = stdin.write_all(input.as_bytes());
+            }
+        })?;
+        match stdout {
+            Some(stdout) => text::read(stdout),
+            None => Ok(String::new()),
+        }
+    })
+}
+
+fn bad_reply(file: &Path, error: Error) -> Error {
+    error.within(format_args!("the reply of {}", file.display()))
+}
+
+/// The error that a failed plugin printed, or else one that quotes whatever it did print.
+fn failure(file: &Path, status: ExitStatus, output: &str) -> Error {
+    if let Some(error) = reported_error(output) {
+        return error;
+    }
+    let message = format!("{} ended with {status}: {}", file.display(), quoted(output));
+    Error::new(Code::IO, message)
+}
+
+/// An error in the specification's shape.
+#[derive(Deserialize)]
+struct ErrorReply {
+    code: u32,
+    msg: String,
+    details: Option<String>,
 }
 
 fn reported_error(output: &str) -> Option<Error> {
-    #[derive(Deserialize)]
-    struct Reported {
-        code: u32,
-        msg: String,
-        details: Option<String>,
-    }
-    let reported: Reported = json::typed(&json::parse(output).ok()?).ok()?;
-    let details = reported
-        .details
-        .map(|details| format!("; {details}"))
-        .unwrap_or_default();
-    Some(Error::new(Code(reported.code), reported.msg + &details))
+    let value = json::parse(output).ok()?;
+    let reply: ErrorReply = json::typed(&value).ok()?;
+    let message = match reply.details {
+        Some(details) => format!("{}; {details}", reply.msg),
+        None => reply.msg,
+    };
+    Some(Error::new(Code(reply.code), message))
 }

@@ -5,12 +5,16 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Cidr, Code, Error, Result, Version, json};
+use crate::cidr::Cidr;
+use crate::error::{Code, Error, Result};
+use crate::json;
+use crate::version::Version;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// What the specification calls a result. It has another name here because Rust has a `Result`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Outcome {
@@ -114,40 +118,58 @@ impl Outcome {
     pub fn from_json(value: &Value) -> Result<Outcome> {
         let mut outcome: Outcome = json::typed(value)?;
         let old: OldOutcome = json::typed(value)?;
-        for family in [old.ip4, old.ip6].into_iter().flatten() {
-            outcome.ips.push(IpConfig {
-                interface: None,
-                address: family.ip,
-                gateway: family.gateway,
-            });
-            outcome.routes.extend(family.routes);
+        if let Some(ipv4) = old.ip4 {
+            outcome.add_old_family(ipv4);
+        }
+        if let Some(ipv6) = old.ip6 {
+            outcome.add_old_family(ipv6);
         }
         Ok(outcome)
     }
 
+    fn add_old_family(&mut self, family: OldFamily) {
+        self.ips.push(IpConfig {
+            interface: None,
+            address: family.ip,
+            gateway: family.gateway,
+        });
+        self.routes.extend(family.routes);
+    }
+
+    /// Writes the result in the shape of `version`.
     pub fn to_json(&self, version: Version) -> Result<Value> {
-        let mut value = if version < Version::V0_3_0 {
-            self.old_shape(version)?
-        } else {
-            json!(self)
+        let mut value = match version {
+            Version::V0_1_0 | Version::V0_2_0 => self.shape_before_0_3(version)?,
+            Version::V0_3_0 | Version::V0_3_1 | Version::V0_4_0 => self.shape_before_1_0(),
+            Version::V1_0_0 | Version::V1_1_0 => self.current_shape(),
         };
         value["cniVersion"] = version.as_str().into();
-        if (Version::V0_3_0..Version::V1_0_0).contains(&version) {
-            for (index, ip) in self.ips.iter().enumerate() {
-                value["ips"][index]["version"] =
-                    if ip.address.is_ipv4() { "4" } else { "6" }.into();
-            }
-        }
-        if let Some(map) = value
-            .as_object_mut()
-            .filter(|_| version >= Version::V1_0_0 && is_default(&self.dns))
-        {
-            map.remove("dns");
-        }
         Ok(value)
     }
 
-    fn old_shape(&self, version: Version) -> Result<Value> {
+    /// From 1.0.0 on, an empty `dns` is left out.
+    fn current_shape(&self) -> Value {
+        let mut value = json!(self);
+        if is_default(&self.dns)
+            && let Some(object) = value.as_object_mut()
+        {
+            object.remove("dns");
+        }
+        value
+    }
+
+    /// Before 1.0.0, each address states its IP version.
+    fn shape_before_1_0(&self) -> Value {
+        let mut value = json!(self);
+        for (index, ip) in self.ips.iter().enumerate() {
+            let ip_version = if ip.address.is_ipv4() { "4" } else { "6" };
+            value["ips"][index]["version"] = ip_version.into();
+        }
+        value
+    }
+
+    /// This is the shape that [`OldOutcome`] reads. It keeps the first address of each family.
+    fn shape_before_0_3(&self, version: Version) -> Result<Value> {
         if self.ips.is_empty() {
             let problem = format!(
                 "a cniVersion {version} result needs an address; add an ipam, or use 0.3.0 or later"
@@ -155,40 +177,48 @@ impl Outcome {
             return Err(Error::new(Code::VERSION, problem));
         }
         let mut value = json!({ "dns": self.dns });
-        for (key, ipv4) in [("ip4", true), ("ip6", false)] {
-            let Some(ip) = self.ips.iter().find(|ip| ip.address.is_ipv4() == ipv4) else {
-                continue;
-            };
-            let routes = self
-                .routes
-                .iter()
-                .filter(|route| route.dst.is_ipv4() == ipv4);
-            let routes = routes
-                .map(|route| Route::new(route.dst, route.gw))
-                .collect();
-            value[key] = json!(OldFamily {
-                ip: ip.address,
-                gateway: ip.gateway,
-                routes
-            });
+        if let Some(ipv4) = self.ips.iter().find(|ip| ip.address.is_ipv4()) {
+            value["ip4"] = json!(self.old_family(ipv4));
+        }
+        if let Some(ipv6) = self.ips.iter().find(|ip| !ip.address.is_ipv4()) {
+            value["ip6"] = json!(self.old_family(ipv6));
         }
         Ok(value)
     }
 
+    /// The address with its family's routes. An old route has only a destination and a gateway.
+    fn old_family(&self, ip: &IpConfig) -> OldFamily {
+        let routes = self
+            .routes
+            .iter()
+            .filter(|route| route.dst.is_ipv4() == ip.address.is_ipv4())
+            .map(|route| Route::new(route.dst, route.gw))
+            .collect();
+        OldFamily {
+            ip: ip.address,
+            gateway: ip.gateway,
+            routes,
+        }
+    }
+
     /// The addresses of the pod's interface `ifname`, and those that name no interface.
     pub fn addresses_of(&self, ifname: &str) -> Vec<Cidr> {
-        let belongs = |ip: &&IpConfig| {
-            let interface = ip
-                .interface
-                .and_then(|index| self.interfaces.get(usize::try_from(index).ok()?));
-            interface
-                .is_none_or(|interface| interface.name == ifname && interface.sandbox.is_some())
-        };
-        self.ips
-            .iter()
-            .filter(belongs)
-            .map(|ip| ip.address)
-            .collect()
+        let mut addresses = Vec::new();
+        for ip in &self.ips {
+            let belongs = match self.interface_of(ip) {
+                Some(interface) => interface.name == ifname && interface.sandbox.is_some(),
+                None => true,
+            };
+            if belongs {
+                addresses.push(ip.address);
+            }
+        }
+        addresses
+    }
+
+    fn interface_of(&self, ip: &IpConfig) -> Option<&Interface> {
+        let index = usize::try_from(ip.interface?).ok()?;
+        self.interfaces.get(index)
     }
 
     /// The first gateway in the result that is of the same family as `destination`.

@@ -1,18 +1,27 @@
-//! Text as people save it, and text that is safe to show.
+//! Reading text however an editor saved it, and making text safe to show.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::{Code, Error, IoContext, Result};
+use crate::error::{Code, Error, IoContext, Result};
 
 /// The most that is read from standard input, a delegate or an operator's file.
-pub const MAX_BYTES: u64 = 16 << 20;
+pub const MAX_BYTES: u64 = 16 * 1024 * 1024;
+
+/// Most configs fit in this, and so take one read.
+const BUFFER_BYTES: usize = 4096;
+const MAX_QUOTED_CHARS: usize = 80;
+
+// The byte order marks.
+const UTF8_MARK: &[u8] = &[0xef, 0xbb, 0xbf];
+const UTF16_LITTLE_ENDIAN_MARK: &[u8] = &[0xff, 0xfe];
+const UTF16_BIG_ENDIAN_MARK: &[u8] = &[0xfe, 0xff];
 
 /// Reads to the end, and refuses more than [`MAX_BYTES`] without reading the rest.
 pub fn read(source: impl Read) -> Result<String> {
-    let mut bytes = Vec::with_capacity(4096);
+    let mut bytes = Vec::with_capacity(BUFFER_BYTES);
     source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(Error::new(
@@ -24,7 +33,7 @@ pub fn read(source: impl Read) -> Result<String> {
 }
 
 /// Opens a file for reading. A FIFO in its place cannot hang the caller.
-pub fn open(path: &Path) -> std::io::Result<File> {
+pub fn open(path: &Path) -> io::Result<File> {
     File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
@@ -33,46 +42,49 @@ pub fn open(path: &Path) -> std::io::Result<File> {
 
 /// Reads an operator's file. `None` means that it does not exist.
 pub fn read_file(path: &Path) -> Result<Option<String>> {
-    match open(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        opened => read(opened.on("read", path)?)
-            .map(Some)
-            .map_err(|error| error.within(path.display())),
-    }
+    let file = match open(path) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error).on("read", path),
+    };
+    let contents = read(file).map_err(|error| error.within(path.display()))?;
+    Ok(Some(contents))
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark. Invalid bytes are replaced, as Go does.
 pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
+    if let Some(rest) = bytes.strip_prefix(UTF16_LITTLE_ENDIAN_MARK) {
+        return decode_utf16(rest, u16::from_le_bytes);
     }
+    if let Some(rest) = bytes.strip_prefix(UTF16_BIG_ENDIAN_MARK) {
+        return decode_utf16(rest, u16::from_be_bytes);
+    }
+    let rest = bytes.strip_prefix(UTF8_MARK).unwrap_or(bytes);
+    String::from_utf8_lossy(rest).into_owned()
 }
 
-/// The lines that are not blank, trimmed and numbered from 1, whatever ends them.
+fn decode_utf16(bytes: &[u8], to_code_unit: fn([u8; 2]) -> u16) -> String {
+    let (pairs, _odd_byte) = bytes.as_chunks();
+    let code_units: Vec<u16> = pairs.iter().copied().map(to_code_unit).collect();
+    String::from_utf16_lossy(&code_units)
+}
+
+/// The lines that are not blank, trimmed, each with its number from 1. A line may end in `\n`,
+/// `\r\n` or `\r`.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let all = text.lines().flat_map(|line| line.split('\r'));
-    (1..)
-        .zip(all.map(str::trim))
-        .filter(|(_, line)| !line.is_empty())
+    let all_lines = text.lines().flat_map(|line| line.split('\r'));
+    all_lines
+        .enumerate()
+        .map(|(index, line)| (index + 1, line.trim()))
+        .filter(|(_number, line)| !line.is_empty())
 }
 
 /// Whether a character could move a terminal's cursor, start a line or reorder text.
 pub fn steers_terminal(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    let is_line_or_paragraph_separator = matches!(c, '\u{2028}' | '\u{2029}');
+    let sets_direction =
+        matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || is_line_or_paragraph_separator || sets_direction
 }
 
 /// Escapes the characters that [`steers_terminal`] names.
@@ -90,7 +102,7 @@ pub fn printable(text: &str) -> String {
 
 /// Quotes a value for an error message, cut to a length that a log can hold.
 pub fn quoted(text: &str) -> String {
-    match text.char_indices().nth(80) {
+    match text.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }
