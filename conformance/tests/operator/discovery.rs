@@ -22,10 +22,8 @@ fn doctor(node: &Node) -> Call {
 /// Asserts that the doctor finds the list, wants its plugins in one place, and is content once they are there.
 #[track_caller]
 fn assert_looks_in(node: &Node, doctor: &Call, file: &str, bridge: &str, plugins: &str) {
-    node.write(
-        file,
-        &lists::of([lists::bridge(V4).with(json!({"bridge": bridge}))]).to_string(),
-    );
+    let list = lists::of([lists::bridge(V4).with(json!({"bridge": bridge}))]);
+    node.write(file, &list.to_string());
     let report = doctor.run().stdout;
     assert!(
         report.contains(&format!("Network testnet ({file})")),

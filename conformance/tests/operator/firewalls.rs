@@ -1,4 +1,4 @@
-//! The causes of incident I3 that lie in the node's firewall, whichever kind it has.
+//! What the doctor finds in the node's firewall, whichever kind it has, when pods reach no service.
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, V4};
@@ -19,14 +19,15 @@ fn load(scene: &Scene, ruleset: &str) {
 }
 
 #[test]
-fn i3_a_forward_chain_that_drops_is_named_and_its_remedy_lets_pods_out() {
+fn a_forward_chain_that_drops_is_named_and_its_remedy_lets_pods_out() {
     for iptables in FLAVOURS {
         for (rule, cause) in [
             ("-P FORWARD DROP", "is DROP"),
             ("-A FORWARD -j REJECT", "-j REJECT"),
         ] {
             let scene = Scene::bridged();
-            let (outside, web) = (scene.outside(), scene.start("web"));
+            let outside = scene.outside();
+            let web = scene.start("web");
             outside.serve(Tcp, 80);
             scene.run(&format!("{iptables} -A FORWARD -i docker0 -j ACCEPT"));
             scene.run(&format!("{iptables} {rule}"));
@@ -61,7 +62,7 @@ fn a_forward_chain_that_drops_is_no_fault_if_the_firewall_plugin_or_flanneld_ope
 }
 
 #[test]
-fn i3_a_blocked_overlay_port_is_named() {
+fn a_blocked_overlay_port_is_named() {
     for iptables in FLAVOURS {
         for (rule, cause) in [
             (
@@ -106,10 +107,8 @@ fn an_admins_own_nftables_table_is_read_too() {
         &scene,
         "add chain inet admin forward { type filter hook forward priority 0; policy drop; }",
     );
-    scene.assert_mended_by_hand(
-        &scene.assert_finds("forward-drop", &["inet admin forward"]),
-        "nft insert rule",
-    );
+    let finding = scene.assert_finds("forward-drop", &["inet admin forward"]);
+    scene.assert_mended_by_hand(&finding, "nft insert rule");
 }
 
 #[test]
@@ -122,10 +121,8 @@ fn pods_that_the_firewall_plugin_did_not_let_through_are_named() {
     eventually("the old pod no longer counts as starting", || {
         !scene.problems().is_empty()
     });
-    assert_eq!(
-        scene.assert_finds("forward-drop", &["recreate the pods"])["affected"],
-        "pod default/old"
-    );
+    let finding = scene.assert_finds("forward-drop", &["recreate the pods"]);
+    assert_eq!(finding["affected"], "pod default/old");
 }
 
 #[test]
@@ -135,8 +132,6 @@ fn a_native_table_with_the_name_of_iptables_own_is_read_too() {
         &scene,
         "table ip filter { chain input { type filter hook input priority 0; policy drop; }; }",
     );
-    scene.assert_mended_by_hand(
-        &scene.assert_finds("overlay-blocked", &["ip filter input"]),
-        "nft insert rule",
-    );
+    let finding = scene.assert_finds("overlay-blocked", &["ip filter input"]);
+    scene.assert_mended_by_hand(&finding, "nft insert rule");
 }

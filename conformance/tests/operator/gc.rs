@@ -2,17 +2,16 @@
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::paths::SETTINGS;
 use cleat_conformance::{Node, Pod, ip};
 use serde_json::json;
 
 use crate::scene::Scene;
 
-/// A lease whose caller has no pod, so that nothing proves its death.
+/// Takes a lease whose caller has no pod, so that nothing proves its death.
 fn allocate(scene: &Scene, name: &str) -> Pod {
-    let (caller, config) = (
-        scene.pod(name).with_netns("dummy"),
-        json!({"ipam": scene.network.list()["plugins"][0]["ipam"]}),
-    );
+    let caller = scene.pod(name).with_netns("dummy");
+    let config = json!({"ipam": scene.network.list()["plugins"][0]["ipam"]});
     scene
         .plugin("host-local")
         .pod(&caller)
@@ -23,11 +22,12 @@ fn allocate(scene: &Scene, name: &str) -> Pod {
 }
 
 #[test]
-fn gc_reclaims_the_dead_of_both_makers_and_says_why_it_keeps_the_doubtful() {
+fn gc_reclaims_our_dead_pods_and_the_references_and_says_why_it_keeps_the_doubtful() {
     let scene = Scene::of(lists::bridged("10.71.0.0/24"));
-    scene.write("/etc/cni/cleat.json", r#"{"reclaim": false}"#);
-    let [web, ours, theirs] = [("web", 8080), ("ours", 8081), ("theirs", 8082)]
-        .map(|(name, port)| scene.named(name).publish(Tcp, port, 80));
+    scene.write(SETTINGS, r#"{"reclaim": false}"#);
+    let web = scene.kubernetes_pod("web").publish(Tcp, 8080, 80);
+    let ours = scene.kubernetes_pod("ours").publish(Tcp, 8081, 80);
+    let theirs = scene.kubernetes_pod("theirs").publish(Tcp, 8082, 80);
     scene.network.start(&web);
     scene.network.start(&ours);
     scene.network.with_reference().start(&theirs);
@@ -37,22 +37,18 @@ fn gc_reclaims_the_dead_of_both_makers_and_says_why_it_keeps_the_doubtful() {
 
     let before = scene.leftovers();
     let plan = scene.cli("gc --dry-run").success().stdout;
-    assert!(
-        plan.contains("Would reclaim 10.71.0.3 (pod default/ours)")
-            && plan.contains("Would reclaim 10.71.0.4"),
-        "{plan}"
-    );
-    assert!(
-        plan.contains("Kept 10.71.0.5 (container tunnel) on testnet: its caller has no pod"),
-        "{plan}"
-    );
+    for line in [
+        "Would reclaim 10.71.0.3 (pod default/ours)",
+        "Would reclaim 10.71.0.4",
+        "Kept 10.71.0.5 (container tunnel) on testnet: its caller has no pod",
+    ] {
+        assert!(plan.contains(line), "{plan}");
+    }
     assert_eq!(scene.leftovers(), before);
 
     let report = scene.json("gc");
-    assert_eq!(
-        [0, 1].map(|index| report["reclaimed"][index]["container"].clone()),
-        ["ours", "theirs"]
-    );
+    assert_eq!(report["reclaimed"][0]["container"], "ours");
+    assert_eq!(report["reclaimed"][1]["container"], "theirs");
     assert_eq!(report["kept"][0]["addresses"], json!(["10.71.0.5"]));
     scene.assert_reaches("127.0.0.1", 8080, &web);
     assert!(scene.cli("log").stdout.contains("reclaimed 10.71.0.4"));
@@ -65,34 +61,29 @@ fn gc_reclaims_the_dead_of_both_makers_and_says_why_it_keeps_the_doubtful() {
 #[test]
 fn gc_keeps_the_references_leases_while_some_pod_shows_no_address() {
     let scene = Scene::of(lists::bridged("10.72.0.0/24"));
-    let [vm, gone] = ["vm", "gone"].map(|name| scene.pod(name));
+    let vm = scene.pod("vm");
+    let gone = scene.pod("gone");
     for pod in [&vm, &gone] {
         scene.network.with_reference().start(pod);
     }
     vm.run("ip address flush dev eth0");
     scene.kill(&gone);
     let report = scene.json("gc");
-    assert_eq!(
-        (report["reclaimed"].clone(), scene.leases("testnet").len()),
-        (json!([]), 2)
-    );
-    assert!(
-        report["kept"][1]["reason"]
-            .as_str()
-            .unwrap()
-            .contains("shows no address")
-    );
+    assert_eq!(report["reclaimed"], json!([]));
+    assert_eq!(scene.leases("testnet").len(), 2);
+    let reason = report["kept"][1]["reason"].as_str().unwrap();
+    assert!(reason.contains("shows no address"), "{reason}");
 
-    scene.cli("release 10.72.0.3").success();
-    assert_eq!(scene.leases("testnet"), [ip("10.72.0.2")]);
-    assert_eq!(
+    let has_rule = || {
         scene
             .iptables()
             .iter()
-            .filter(|rule| rule.contains("10.72.0.3"))
-            .count(),
-        0
-    );
+            .any(|rule| rule.contains("10.72.0.3"))
+    };
+    assert!(has_rule());
+    scene.cli("release 10.72.0.3").success();
+    assert_eq!(scene.leases("testnet"), [ip("10.72.0.2")]);
+    assert!(!has_rule());
 }
 
 #[test]
@@ -114,8 +105,8 @@ fn gc_removes_a_dead_pods_ports_that_the_reference_left_without_a_lease() {
 fn release_refuses_what_a_live_pod_holds_whoever_attached_it() {
     let scene = Scene::bridged();
     let outside = scene.outside();
-    let [ours, theirs] = [("ours", 8080), ("theirs", 8081)]
-        .map(|(name, port)| scene.named(name).publish(Tcp, port, 80));
+    let ours = scene.kubernetes_pod("ours").publish(Tcp, 8080, 80);
+    let theirs = scene.kubernetes_pod("theirs").publish(Tcp, 8081, 80);
     scene.network.start(&ours);
     scene.network.with_reference().start(&theirs);
     // Another vendor's plugin has put a plain allocator's address to use.
@@ -127,18 +118,10 @@ fn release_refuses_what_a_live_pod_holds_whoever_attached_it() {
             "{refusal:?}"
         );
     }
-    assert!(
-        scene
-            .cli("release 10.1.0.99")
-            .stderr
-            .contains("no attachment has")
-    );
-    assert!(
-        scene
-            .cli("release web")
-            .stderr
-            .contains("no address or host port")
-    );
+    let unused = scene.cli("release 10.1.0.99");
+    assert!(unused.stderr.contains("no attachment has"));
+    let malformed = scene.cli("release web");
+    assert!(malformed.stderr.contains("no address or host port"));
     assert_eq!(scene.leases("testnet").len(), 3);
     outside.assert_reaches(Node::V4, 8080, &ours);
     outside.assert_reaches(Node::V4, 8081, &theirs);
@@ -157,21 +140,13 @@ fn release_frees_a_doubtful_host_port_for_the_next_pod() {
         .request("ADD", &lists::single(config))
         .run()
         .success();
-    let web = scene.named("web").publish(Tcp, 8080, 80);
-    scene
-        .network
-        .add(&web)
-        .unwrap_err()
-        .assert_is(100, "doubtful");
+    let web = scene.kubernetes_pod("web").publish(Tcp, 8080, 80);
+    let refusal = scene.network.add(&web).unwrap_err();
+    refusal.assert_is(100, "doubtful");
     scene.network.del(&web).unwrap();
 
-    assert!(
-        scene
-            .cli("release 8080/tcp")
-            .success()
-            .stdout
-            .contains("host port 8080/tcp")
-    );
+    let released = scene.cli("release 8080/tcp").success();
+    assert!(released.stdout.contains("host port 8080/tcp"));
     scene.network.start(&web);
     scene.assert_reaches("127.0.0.1", 8080, &web);
 }

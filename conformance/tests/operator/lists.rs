@@ -3,11 +3,13 @@
 use std::fs;
 
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Protocol::Tcp, paths};
+use cleat_conformance::paths::{LIST, SETTINGS};
+use cleat_conformance::{Protocol::Tcp, flannel, paths};
 use serde_json::{Value, json};
 
-use crate::scene::{LIST, Scene};
+use crate::scene::Scene;
 
+/// The usual list, with these keys changed in its bridge.
 fn with_bridge(patch: Value) -> Value {
     lists::of([lists::bridge(V4).with(patch), lists::portmap()])
 }
@@ -16,10 +18,10 @@ fn with_bridge(patch: Value) -> Value {
 fn a_healthy_node_gets_three_lines_and_is_not_changed() {
     let scene = Scene::of(lists::bridged(DUAL));
     scene.assert_healthy();
-    assert!(scene.link("cni0").is_null() && fs::metadata("/var/lib/cni").is_err());
-    let _web = scene
-        .network
-        .start(&scene.named("web").publish(Tcp, 8080, 80));
+    assert!(scene.link("cni0").is_null());
+    assert!(!fs::exists("/var/lib/cni").unwrap());
+    let web = scene.kubernetes_pod("web").publish(Tcp, 8080, 80);
+    scene.network.start(&web);
     assert_eq!(scene.cli("doctor").success().stdout.lines().count(), 3);
 }
 
@@ -34,7 +36,7 @@ fn no_shipped_list_raises_an_alarm() {
     assert!(lists.len() > 10);
     for file in lists {
         let scene = Scene::of(serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap());
-        scene.lease_subnet("10.2.1.1/24");
+        flannel::lease(&scene, "10.2.1.1/24");
         scene.script(
             &scene.plugin_dir().join("calico"),
             r#"echo '{"supportedVersions":["0.3.1"]}'"#,
@@ -52,7 +54,8 @@ fn no_shipped_list_raises_an_alarm() {
 
 #[test]
 fn a_list_that_the_runtime_cannot_parse_is_named_with_the_place() {
-    let (scene, list) = (Scene::bridged(), lists::bridged(V4).to_string());
+    let scene = Scene::bridged();
+    let list = lists::bridged(V4).to_string();
     for (contents, cause) in [
         (
             "{\n  \"name\": \"a\",\n  \"plugins\": [],\n}".into(),
@@ -95,8 +98,8 @@ fn a_config_that_a_plugin_would_refuse_is_named_with_its_key() {
 #[test]
 fn a_missing_list_a_missing_subnet_and_damaged_settings_are_named() {
     let scene = Scene::flannel();
-    scene.write("/etc/cni/cleat.json", "{\"reclaim\": ");
-    scene.assert_finds("settings", &["/etc/cni/cleat.json", "line 1"]);
+    scene.write(SETTINGS, "{\"reclaim\": ");
+    scene.assert_finds("settings", &[SETTINGS, "line 1"]);
     scene.run("rm /etc/cni/cleat.json /run/flannel/subnet.env");
     scene.assert_finds("not-ready", &["flanneld has not started"]);
     fs::remove_file(LIST).unwrap();
@@ -105,7 +108,8 @@ fn a_missing_list_a_missing_subnet_and_damaged_settings_are_named() {
 
 #[test]
 fn a_list_that_shadows_another_is_named_unless_runtimes_ask_for_that_one_by_name() {
-    let (scene, later) = (Scene::bridged(), "/etc/cni/net.d/20 it's.conflist");
+    let scene = Scene::bridged();
+    let later = "/etc/cni/net.d/20 it's.conflist";
     let other = |bridge: &str| {
         lists::of([lists::bridge("10.9.0.0/24").with(json!({"bridge": bridge}))])
             .with(json!({"name": "other"}))
@@ -118,7 +122,7 @@ fn a_list_that_shadows_another_is_named_unless_runtimes_ask_for_that_one_by_name
 }
 
 #[test]
-fn i1_a_missing_plugin_is_named_and_restored() {
+fn a_missing_plugin_is_named_and_restored() {
     let scene = Scene::bridged();
     for name in ["portmap", "host-local"] {
         fs::remove_file(scene.plugin_dir().join(name)).unwrap();
@@ -139,10 +143,8 @@ fn i1_a_missing_plugin_is_named_and_restored() {
 fn another_vendors_plugin_that_is_missing_too_old_or_broken_is_named() {
     let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "portmpa"})]));
     let file = scene.plugin_dir().join("portmpa");
-    assert_eq!(
-        scene.assert_finds("missing-plugin", &["did you mean \"portmap\""])["fixable"],
-        false
-    );
+    let finding = scene.assert_finds("missing-plugin", &["did you mean \"portmap\""]);
+    assert_eq!(finding["fixable"], false);
     scene.script(&file, r#"echo '{"supportedVersions":["0.3.1","0.4.0"]}'"#);
     scene.assert_finds("old-plugin", &["cniVersion 1.0.0", "0.3.1, 0.4.0"]);
     scene.script(&file, "exec sleep 600");
@@ -153,7 +155,8 @@ fn another_vendors_plugin_that_is_missing_too_old_or_broken_is_named() {
 
 #[test]
 fn a_plugin_that_another_installer_replaced_is_named() {
-    let (scene, portmap) = (Scene::bridged(), paths::reference_dir().join("portmap"));
+    let scene = Scene::bridged();
+    let portmap = paths::reference_dir().join("portmap");
     let file = scene.plugin_dir().join("portmap");
     scene.install_program(&portmap, &file);
     scene.assert_finds(
@@ -197,7 +200,7 @@ fn a_misspelt_key_gets_a_suggestion_at_any_depth() {
         json!({"mtu": 1450, "IPMASQ": true, "addIf": "eth0"}),
     ));
     scene.assert_healthy();
-    scene.write("/etc/cni/cleat.json", r#"{"reclam": false}"#);
+    scene.write(SETTINGS, r#"{"reclam": false}"#);
     scene.assert_finds("misspelt-key", &["cleat.json", "\"reclaim\""]);
 }
 
@@ -215,7 +218,8 @@ fn ranges_that_overlap_each_other_are_named() {
 #[test]
 fn a_route_overlaps_a_range_only_if_one_takes_addresses_from_the_other() {
     let scene = Scene::bridged();
-    let (_outside, _web) = (scene.outside(), scene.start("web"));
+    let _outside = scene.outside();
+    let _web = scene.start("web");
     scene.run("ip route add 10.0.0.0/8 via 192.0.2.1");
     scene.assert_healthy();
     scene.run("ip route add 10.1.0.128/25 via 192.0.2.1");
@@ -228,36 +232,30 @@ fn a_route_overlaps_a_range_only_if_one_takes_addresses_from_the_other() {
     scene.assert_finds("route-overlap", &["10.1.0.0/16 dev uplink"]);
 }
 
+fn fingerprint(scene: &Scene) -> String {
+    let report = scene.cli("doctor --json").json();
+    report["fingerprint"].as_str().unwrap().to_owned()
+}
+
 #[test]
-fn i5_the_fingerprint_differs_with_the_config_and_not_with_the_nodes_subnet() {
+fn the_fingerprint_differs_with_the_config_and_not_with_the_nodes_subnet() {
     let mut scene = Scene::flannel();
-    let fingerprint = |scene: &Scene| {
-        scene.cli("doctor --json").json()["fingerprint"]
-            .as_str()
-            .unwrap()
-            .to_owned()
-    };
+
     let first = fingerprint(&scene);
-    scene.lease_subnet("10.2.44.1/24");
+    flannel::lease(&scene, "10.2.44.1/24");
     assert_eq!(fingerprint(&scene), first);
     scene.run("sed -i s/1450/1400/ /run/flannel/subnet.env");
     assert_ne!(fingerprint(&scene), first);
 
     scene.relist(lists::bridged(V4));
     let first = fingerprint(&scene);
-    scene.write(
-        LIST,
-        &format!("{:#}", lists::bridged("10.7.0.0/24"))
-            .replace("ipMasq", "IPMASQ")
-            .replace('\n', "\r\n"),
-    );
+    let respelt = format!("{:#}", lists::bridged("10.7.0.0/24"))
+        .replace("ipMasq", "IPMASQ")
+        .replace('\n', "\r\n");
+    scene.write(LIST, &respelt);
     assert_eq!(fingerprint(&scene), first);
-    assert!(
-        scene
-            .cli("doctor")
-            .stdout
-            .contains(&format!("fingerprint: {first}"))
-    );
+    let report = scene.cli("doctor").stdout;
+    assert!(report.contains(&format!("fingerprint: {first}")));
     scene.relist(with_bridge(json!({"ipMasq": false})));
     assert_ne!(fingerprint(&scene), first);
 }

@@ -4,10 +4,11 @@ use std::fs;
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
-use cleat_conformance::{Node, ip, paths};
+use cleat_conformance::paths::STORE;
+use cleat_conformance::{Node, Pod, ip, paths};
 use serde_json::json;
 
-use crate::scene::{STORE, Scene};
+use crate::scene::Scene;
 
 #[test]
 fn a_lost_gateway_is_not_put_back_while_a_pod_has_its_address() {
@@ -18,19 +19,16 @@ fn a_lost_gateway_is_not_put_back_while_a_pod_has_its_address() {
     scene.relist(lists::of([lists::bridge(V4).with(ranges)]));
     let heir = scene.pod("heir").with_args("IP=10.1.0.1");
     scene.network.start(&heir);
-    assert!(
-        scene
-            .cli("doctor --fix")
-            .stdout
-            .contains("NOT FIXED  a pod has 10.1.0.1")
-    );
+    let report = scene.cli("doctor --fix").stdout;
+    assert!(report.contains("NOT FIXED  a pod has 10.1.0.1"), "{report}");
     scene.assert_reaches("10.1.0.1", 80, &heir);
 }
 
 #[test]
 fn a_pod_of_the_references_that_turned_ipv6_off_keeps_its_host_port() {
     let scene = Scene::of(lists::bridged(DUAL));
-    let (outside, vpn) = (scene.outside(), scene.pod("vpn").publish(Tcp, 8080, 80));
+    let outside = scene.outside();
+    let vpn = scene.pod("vpn").publish(Tcp, 8080, 80);
     scene.network.with_reference().start(&vpn);
     vpn.set_sysctl("net/ipv6/conf/all/disable_ipv6", "1");
     scene.assert_healthy();
@@ -38,29 +36,35 @@ fn a_pod_of_the_references_that_turned_ipv6_off_keeps_its_host_port() {
     outside.assert_reaches(Node::V4, 8080, &vpn);
 }
 
-#[test]
-fn a_dead_pods_gc_or_late_del_spares_the_references_pod_that_has_its_address() {
-    for late_del in [false, true] {
-        let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "firewall"})]));
-        let (outside, dead, heir) = (scene.outside(), scene.start("dead"), scene.pod("heir"));
-        outside.serve(Tcp, 80);
-        scene.run("iptables -P FORWARD DROP");
-        scene.kill(&dead);
-        fs::remove_dir_all(STORE).unwrap();
-        assert_eq!(
-            scene.network.with_reference().start(&heir).v4(),
-            ip("10.1.0.2")
-        );
-        if late_del {
-            scene.network.del(&dead).unwrap();
-        } else {
-            assert!(scene.cli("gc").success().stdout.contains("default/dead"));
-        }
-        heir.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
-    }
+/// The reference gives a dead pod's address to a new pod, which must outlive `clean_up` of the dead one.
+fn assert_spares_the_next_holder(clean_up: impl Fn(&Scene, &Pod)) {
+    let scene = Scene::of(lists::of([lists::bridge(V4), json!({"type": "firewall"})]));
+    let outside = scene.outside();
+    let dead = scene.start("dead");
+    let heir = scene.pod("heir");
+    outside.serve(Tcp, 80);
+    scene.run("iptables -P FORWARD DROP");
+    scene.kill(&dead);
+    fs::remove_dir_all(STORE).unwrap();
+    let added = scene.network.with_reference().start(&heir);
+    assert_eq!(added.v4(), ip("10.1.0.2"));
+    clean_up(&scene, &dead);
+    heir.assert_reaches(Node::OUTSIDE_V4, 80, &outside);
 }
 
-/// It takes the lease first, and makes the link afterwards.
+#[test]
+fn a_dead_pods_gc_spares_the_references_pod_that_has_its_address() {
+    assert_spares_the_next_holder(|scene, _| {
+        assert!(scene.cli("gc").success().stdout.contains("default/dead"));
+    });
+}
+
+#[test]
+fn a_late_del_spares_the_references_pod_that_has_the_address() {
+    assert_spares_the_next_holder(|scene, dead| scene.network.del(dead).unwrap());
+}
+
+/// The reference's ptp takes the lease first, and makes the link afterwards.
 #[test]
 fn gc_keeps_a_lease_that_the_references_ptp_may_be_about_to_use() {
     let scene = Scene::of(lists::of([lists::ptp(V4)]));
@@ -91,10 +95,8 @@ fn gc_in_a_container_that_sees_no_pod_frees_nothing() {
         .arg(paths::cleat())
         .run()
         .success();
-    assert!(
-        reply.stdout.contains("Kept 10.1.0.2") && scene.leases("testnet").len() == 1,
-        "{reply:?}"
-    );
+    assert!(reply.stdout.contains("Kept 10.1.0.2"), "{reply:?}");
+    assert_eq!(scene.leases("testnet").len(), 1);
 }
 
 #[test]
@@ -111,9 +113,8 @@ fn a_former_networks_lease_is_no_second_holder_and_can_be_released() {
 #[test]
 fn the_probe_declines_a_network_whose_one_address_it_would_take() {
     let fixed = json!({"ipam": {"type": "static", "ranges": null, "addresses": [{"address": "10.1.0.2/24"}]}});
-    let reply = Scene::of(lists::of([lists::bridge(V4).with(fixed)])).cli("doctor --probe");
-    assert!(
-        reply.status.code() == Some(2) && reply.stdout.contains("a fixed address"),
-        "{reply:?}"
-    );
+    let scene = Scene::of(lists::of([lists::bridge(V4).with(fixed)]));
+    let reply = scene.cli("doctor --probe");
+    assert_eq!(reply.status.code(), Some(2), "{reply:?}");
+    assert!(reply.stdout.contains("a fixed address"), "{reply:?}");
 }

@@ -10,25 +10,21 @@ use crate::scene::Scene;
 const LOG: &str = "/var/log/cleat/calls.log";
 
 fn entries(scene: &Scene, options: &str) -> Vec<Value> {
-    scene.json(format!("log {options}").trim_end())["entries"]
-        .as_array()
-        .unwrap()
-        .clone()
+    let log = scene.json(format!("log {options}").trim_end());
+    log["entries"].as_array().unwrap().clone()
 }
 
 #[test]
 fn each_call_that_changed_something_or_failed_has_one_line() {
     let scene = Scene::of(lists::bridged("10.1.0.0/30"));
-    assert!(
-        scene
-            .cli("log")
-            .success()
-            .stdout
-            .starts_with("No such call")
-    );
+    let empty = scene.cli("log").success().stdout;
+    assert!(empty.starts_with("No such call"));
     let first = scene.start("first");
     scene.network.check(&first).unwrap();
-    scene.network.add(&scene.named("second")).unwrap_err();
+    scene
+        .network
+        .add(&scene.kubernetes_pod("second"))
+        .unwrap_err();
     scene.kill(&first);
     let third = scene.start("third");
     scene.network.del(&third).unwrap();
@@ -37,7 +33,7 @@ fn each_call_that_changed_something_or_failed_has_one_line() {
     let all = entries(&scene, "");
     let seen: Value = all
         .iter()
-        .map(|it| json!([it["verb"], it["pod"], it["code"]]))
+        .map(|entry| json!([entry["verb"], entry["pod"], entry["code"]]))
         .collect();
     let expected = json!([
         ["ADD", "default/first", 0],
@@ -46,16 +42,10 @@ fn each_call_that_changed_something_or_failed_has_one_line() {
         ["DEL", "default/third", 0]
     ]);
     assert_eq!(seen, expected);
-    assert!(
-        all[2]["repairs"][0]
-            .as_str()
-            .unwrap()
-            .contains("reclaimed pod default/first")
-    );
-    assert_eq!(
-        (entries(&scene, "--failed"), entries(&scene, "-n 1")),
-        (all[1..2].into(), all[3..].into())
-    );
+    let repair = all[2]["repairs"][0].as_str().unwrap();
+    assert!(repair.contains("reclaimed pod default/first"), "{repair}");
+    assert_eq!(entries(&scene, "--failed"), all[1..2]);
+    assert_eq!(entries(&scene, "-n 1"), all[3..]);
     assert_eq!(entries(&scene, "--pod third").len(), 2);
 
     let table = scene.cli("log").success().stdout;
@@ -69,20 +59,17 @@ fn each_call_that_changed_something_or_failed_has_one_line() {
 #[test]
 fn a_full_log_is_rotated_once_and_a_damaged_line_is_passed_over() {
     let scene = Scene::bridged();
+    // This is more than the size at which the log is rotated.
     let filler = "{\"verb\":\"cut short\n".repeat(120_000);
-    let _pods = ["first", "second", "third"].map(|name| {
+    for name in ["first", "second", "third"] {
         scene.write(LOG, &filler);
-        scene.start(name)
-    });
-    let _last = scene.start("last");
+        scene.start(name);
+    }
+    scene.start("last");
     assert_eq!(fs::read_dir("/var/log/cleat").unwrap().count(), 2);
-    assert_eq!(
-        entries(&scene, "")
-            .iter()
-            .map(|entry| &entry["container"])
-            .collect::<Vec<_>>(),
-        ["third", "last"]
-    );
+    let kept = entries(&scene, "");
+    let containers: Vec<_> = kept.iter().map(|entry| &entry["container"]).collect();
+    assert_eq!(containers, ["third", "last"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn containers(listing: &Value) -> Vec<&str> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["container"].as_str().unwrap())
+        .map(|entry| entry["container"].as_str().unwrap())
         .collect()
 }
 
@@ -20,19 +20,15 @@ fn an_address_leads_to_its_pod_link_and_ports() {
     let scene = Scene::of(lists::bridged(DUAL));
     let added = scene
         .network
-        .start(&scene.named("web").publish(Tcp, 8080, 80));
+        .start(&scene.kubernetes_pod("web").publish(Tcp, 8080, 80));
     let listing = scene.json("ls");
     let range = json!({"range": "10.1.0.1-10.1.0.254", "subnets": ["10.1.0.0/24"], "used": 1, "capacity": 253});
     assert_eq!(listing["networks"][0]["ranges"][0], range);
     let web = &listing["attachments"][0];
-    assert_eq!(
-        (&web["pod"], &web["state"]),
-        (&json!("default/web"), &json!("alive"))
-    );
-    assert_eq!(
-        (&web["addresses"], &web["hostLink"]),
-        (&json!(added.addresses()), &json!(added.host_link()))
-    );
+    assert_eq!(web["pod"], "default/web");
+    assert_eq!(web["state"], "alive");
+    assert_eq!(web["addresses"], json!(added.addresses()));
+    assert_eq!(web["hostLink"], added.host_link());
     assert_eq!(
         web["ports"],
         json!([{"protocol": "tcp", "hostIP": null, "hostPort": 8080, "containerPort": 80}])
@@ -46,18 +42,17 @@ fn an_address_leads_to_its_pod_link_and_ports() {
         ("PORTS", "8080/tcp->80"),
         ("STATE", "alive"),
     ] {
-        assert_eq!(
-            line("POD").find(heading),
-            line("default/web").find(cell),
-            "{table}"
-        );
+        let column = line("POD").find(heading);
+        assert!(column.is_some(), "no {heading} in {table}");
+        assert_eq!(line("default/web").find(cell), column, "{table}");
     }
 }
 
 #[test]
 fn the_references_pods_are_listed_with_the_names_in_the_runtimes_cache() {
     let scene = Scene::of(lists::bridged("10.74.0.0/24"));
-    let [old, gone] = ["old", "gone"].map(|name| scene.pod(name));
+    let old = scene.pod("old");
+    let gone = scene.pod("gone");
     let added = scene
         .network
         .with_reference()
@@ -68,19 +63,14 @@ fn the_references_pods_are_listed_with_the_names_in_the_runtimes_cache() {
     scene.write("/var/lib/cni/results/testnet-old-eth0", &cache.to_string());
 
     let listing = scene.json("ls");
-    let [old, gone] = [0, 1].map(|index| &listing["attachments"][index]);
-    assert_eq!(
-        (&old["pod"], &old["state"]),
-        (&json!("kube-system/dns"), &json!("alive"))
-    );
-    assert_eq!(
-        (&old["hostLink"], &old["ports"][0]["hostPort"]),
-        (&json!(added.host_link()), &json!(53))
-    );
-    assert_eq!(
-        (&gone["addresses"], &gone["state"]),
-        (&json!(["10.74.0.3"]), &json!("dead"))
-    );
+    let old = &listing["attachments"][0];
+    assert_eq!(old["pod"], "kube-system/dns");
+    assert_eq!(old["state"], "alive");
+    assert_eq!(old["hostLink"], added.host_link());
+    assert_eq!(old["ports"][0]["hostPort"], 53);
+    let gone = &listing["attachments"][1];
+    assert_eq!(gone["addresses"], json!(["10.74.0.3"]));
+    assert_eq!(gone["state"], "dead");
 }
 
 #[test]
@@ -94,12 +84,18 @@ fn a_pod_whose_lease_and_record_are_lost_is_still_listed() {
 #[test]
 fn filters_choose_by_address_port_pod_and_container() {
     let scene = Scene::bridged();
-    scene
-        .network
-        .start(&scene.named("web").with_id("aa11").publish(Tcp, 53, 80));
-    scene
-        .network
-        .start(&scene.named("dns").with_id("bb22").publish(Udp, 53, 53));
+    scene.network.start(
+        &scene
+            .kubernetes_pod("web")
+            .with_id("aa11")
+            .publish(Tcp, 53, 80),
+    );
+    scene.network.start(
+        &scene
+            .kubernetes_pod("dns")
+            .with_id("bb22")
+            .publish(Udp, 53, 53),
+    );
     for (filter, expected) in [
         ("--address 10.1.0.3", &["bb22"][..]),
         ("10.1.0.2", &["aa11"]),
@@ -121,7 +117,8 @@ fn filters_choose_by_address_port_pod_and_container() {
 #[test]
 fn metrics_give_range_use_and_findings() {
     let scene = Scene::of(lists::bridged("10.1.0.0/29"));
-    let (_web, gone) = (scene.start("web"), scene.start("gone"));
+    let _web = scene.start("web");
+    let gone = scene.start("gone");
     scene.kill(&gone);
     let metrics = scene.cli("metrics").success().stdout;
     for line in [

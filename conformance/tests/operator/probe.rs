@@ -3,60 +3,48 @@
 use std::fs;
 
 use cleat_conformance::lists::{self, DUAL, V4};
-use cleat_conformance::{Host, Node, Running, eventually};
+use cleat_conformance::{Node, Running, eventually};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
 
-/// Serves `large.test`, whose answer is larger than the MTU.
-fn start_dns(host: &Host) -> Running {
-    let large = format!(
-        "--txt-record=large.test{}",
-        format!(",{}", "x".repeat(200)).repeat(10)
-    );
-    let options = [
-        "--no-daemon",
-        "--conf-file=/dev/null",
-        "--no-resolv",
-        "--no-hosts",
-        "--edns-packet-max=4096",
-    ];
-    let server = host.command("dnsmasq").args(options).arg(large).spawn();
-    eventually("dnsmasq listens", || host.run("ss -Hlun").contains(":53"));
-    server
+struct Probe {
+    /// Each step's name and result, such as `gateway passed`.
+    steps: Vec<String>,
+    /// The detail of the steps that failed.
+    failure: String,
 }
 
-/// Each step's name and result, and the detail of any that failed.
-fn probe(scene: &Scene, options: &str) -> (Vec<String>, String) {
+/// Runs the probe, and asserts that it leaves nothing behind.
+fn probe(scene: &Scene, options: &str) -> Probe {
     let before = scene.leftovers();
     let reply = scene.cli(format!("doctor --json --probe {options}").trim_end());
     assert_eq!(scene.leftovers(), before);
-    let steps = reply.json()["probe"]["steps"]
-        .as_array()
-        .cloned()
-        .unwrap_or_else(|| panic!("{reply:?}"));
-    let text = |step: &Value, key: &str| step[key].as_str().unwrap().to_owned();
-    let failure: String = steps
-        .iter()
-        .filter(|step| step["result"] == "failed")
-        .map(|step| text(step, "detail"))
-        .collect();
-    assert!(failure.is_empty() || reply.status.code() == Some(1));
-    (
-        steps
-            .iter()
-            .map(|step| format!("{} {}", text(step, "step"), text(step, "result")))
-            .collect(),
-        failure,
-    )
+    let report = reply.json();
+    let Some(reported_steps) = report["probe"]["steps"].as_array() else {
+        panic!("{reply:?}");
+    };
+
+    let mut steps = Vec::new();
+    let mut failure = String::new();
+    for step in reported_steps {
+        let name = step["step"].as_str().unwrap();
+        let result = step["result"].as_str().unwrap();
+        steps.push(format!("{name} {result}"));
+        if result == "failed" {
+            assert_eq!(reply.status.code(), Some(1));
+            failure += step["detail"].as_str().unwrap();
+        }
+    }
+    Probe { steps, failure }
 }
 
 #[test]
 fn every_step_passes_on_a_healthy_node_and_nothing_is_left() {
     let scene = Scene::of(lists::bridged(DUAL));
     let outside = scene.outside();
-    let _server = start_dns(&outside);
+    let _server = outside.start_dns();
     let steps = [
         "attach",
         "gateway",
@@ -66,27 +54,22 @@ fn every_step_passes_on_a_healthy_node_and_nothing_is_left() {
         "detach",
     ];
     for server in [Node::OUTSIDE_V4, Node::OUTSIDE_V6] {
-        let (found, _) = probe(&scene, &format!("--dns {server} --dns-name large.test"));
-        assert_eq!(found, steps.map(|step| format!("{step} passed")));
+        let found = probe(&scene, &format!("--dns {server} --dns-name large.test"));
+        assert_eq!(found.steps, steps.map(|step| format!("{step} passed")));
     }
     assert_eq!(
-        probe(&scene, "--dns 192.0.2.1").0[3..5],
+        probe(&scene, "--dns 192.0.2.1").steps[3..5],
         ["small DNS answer passed", "large DNS answer skipped"]
     );
-    assert!(
-        scene
-            .cli("doctor --probe")
-            .success()
-            .stdout
-            .contains("ok      gateway: the pod's ping reaches 10.1.0.1, fd00:1::1")
-    );
+    let report = scene.cli("doctor --probe").success().stdout;
+    assert!(report.contains("ok      gateway: the pod's ping reaches 10.1.0.1, fd00:1::1"));
 }
 
 #[test]
 fn a_routed_network_is_probed_too() {
     let scene = Scene::of(lists::of([lists::ptp(V4), lists::portmap()]));
     assert_eq!(
-        probe(&scene, "--network testnet").0[..3],
+        probe(&scene, "--network testnet").steps[..3],
         ["attach passed", "gateway passed", "host port passed"]
     );
     assert_eq!(
@@ -102,11 +85,9 @@ fn the_first_step_that_fails_is_reported() {
         lists::portmap(),
         json!({"type": "absent"}),
     ]));
-    let (steps, failure) = probe(&scene, "");
-    assert!(
-        steps == ["attach failed"] && failure.contains("absent"),
-        "{steps:?} {failure}"
-    );
+    let found = probe(&scene, "");
+    assert_eq!(found.steps, ["attach failed"]);
+    assert!(found.failure.contains("absent"), "{}", found.failure);
 
     for (rule, failed) in [
         ("-A INPUT -i cni0 -j DROP", "gateway failed"),
@@ -119,30 +100,31 @@ fn the_first_step_that_fails_is_reported() {
     ] {
         let scene = Scene::bridged();
         let outside = scene.outside();
-        let _server = start_dns(&outside);
+        let _server = outside.start_dns();
         scene.run(&format!("iptables {rule}"));
-        let (steps, _) = probe(&scene, "--dns 192.0.2.1 --dns-name large.test");
+        let steps = probe(&scene, "--dns 192.0.2.1 --dns-name large.test").steps;
         assert_eq!(steps[steps.len() - 2..], [failed, "detach passed"]);
     }
 }
 
 #[test]
-fn i3_an_answer_that_skips_nat_on_its_way_back_is_explained() {
+fn an_answer_that_skips_nat_on_its_way_back_is_explained() {
     let scene = Scene::bridged();
     let dns = scene.start("dns");
-    let _server = start_dns(&dns);
+    let _server = dns.start_dns();
     scene.run("iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to-destination 10.1.0.2");
-    assert_eq!(probe(&scene, "--dns 10.96.0.10").1, "");
+    let healthy = probe(&scene, "--dns 10.96.0.10");
+    assert_eq!(healthy.failure, "");
+    assert!(healthy.steps.contains(&"small DNS answer passed".into()));
+
     scene.set_sysctl("net/bridge/bridge-nf-call-iptables", "0");
     scene.run("ip link set cni0 type bridge nf_call_iptables 0");
-    assert!(
-        probe(&scene, "--dns 10.96.0.10")
-            .1
-            .contains("came from 10.1.0.2:53")
-    );
+    let failure = probe(&scene, "--dns 10.96.0.10").failure;
+    assert!(failure.contains("came from 10.1.0.2:53"), "{failure}");
 }
 
-/// A probe whose ADD has reached a last plugin, which waits until /run/go exists.
+/// Starts a probe, and returns when its ADD has reached the last plugin of [`slow_list`]. That plugin
+/// waits until /run/go exists.
 fn held_probe(scene: &Scene) -> Running {
     let wait = "[ $CNI_COMMAND != ADD ] || { touch /run/held; timeout 60 sh -c 'until [ -e /run/go ]; do sleep 0.01; done'; }";
     let script = format!(r#"{wait}; jq -c '.prevResult // {{supportedVersions: ["1.0.0"]}}'"#);

@@ -1,13 +1,11 @@
-//! A node with a list where runtimes keep theirs, and the doctor's word on it.
+//! A node with a list where runtimes keep theirs, and assertions on the doctor's report.
 
 use std::ops::Deref;
 
 use cleat_conformance::lists::{self, V4};
-use cleat_conformance::{Network, Node, Pod, Reply, eventually};
+use cleat_conformance::paths::LIST;
+use cleat_conformance::{Network, Node, Pod, Reply, flannel};
 use serde_json::{Value, json};
-
-pub const LIST: &str = "/etc/cni/net.d/10-test.conflist";
-pub const STORE: &str = "/var/lib/cni/networks/testnet";
 
 pub struct Scene {
     pub node: Node,
@@ -30,48 +28,25 @@ impl Scene {
 
     /// flannel's own list, on the subnet 10.2.1.0/24, with its vxlan link over `uplink`.
     pub fn flannel() -> Scene {
-        let scene = Scene::of(
-            serde_json::from_str(include_str!("../../fixtures/flannel.conflist")).unwrap(),
-        );
-        scene.lease_subnet("10.2.1.1/24");
+        let list = include_str!("../../fixtures/flannel.conflist");
+        let scene = Scene::of(serde_json::from_str(list).unwrap());
+        flannel::lease(&scene, "10.2.1.1/24");
         scene.run("ip link add uplink type veth peer name uplink-far");
         scene.run("ip link add flannel.1 up type vxlan id 1 dev uplink dstport 8472");
         scene
     }
 
-    pub fn lease_subnet(&self, subnet: &str) {
-        let env = format!(
-            "FLANNEL_NETWORK=10.2.0.0/16\nFLANNEL_SUBNET={subnet}\nFLANNEL_MTU=1450\nFLANNEL_IPMASQ=true\n"
-        );
-        self.write("/run/flannel/subnet.env", &env);
-    }
-
-    /// As when an operator edits the list.
+    /// Replaces the list, as an operator who edits it does.
     pub fn relist(&mut self, list: Value) {
         self.write(LIST, &list.to_string());
         self.network = self.network.with_list(list);
     }
 
-    /// A pod of the namespace `default`, not yet attached.
-    pub fn named(&self, name: &str) -> Pod {
-        self.pod(name).with_args(&format!(
-            "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"
-        ))
-    }
-
+    /// Attaches a named pod, which then serves TCP on port 80.
     pub fn start(&self, name: &str) -> Pod {
-        let pod = self.named(name);
+        let pod = self.kubernetes_pod(name);
         self.network.start(&pod);
         pod
-    }
-
-    /// Ends a pod with no DEL, and waits until the kernel has taken its link.
-    pub fn kill(&self, pod: &Pod) {
-        let before = self.links_of_kind("veth").len();
-        pod.vanish();
-        eventually("the pod's link is gone", || {
-            self.links_of_kind("veth").len() < before
-        });
     }
 
     /// Runs `cleat` with a command line that is split at spaces.
@@ -79,6 +54,7 @@ impl Scene {
         self.cleat(line.split(' ')).run()
     }
 
+    /// Runs a command that must succeed with `--json`.
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
         self.cli(&format!("{line} --json")).success().json()
@@ -101,37 +77,31 @@ impl Scene {
         self.finding(check, words)
     }
 
+    /// The checks for which the doctor reports a problem. It asserts that the exit code agrees.
     #[track_caller]
     pub fn problems(&self) -> Vec<String> {
         let reply = self.cli("doctor --json");
         let report = reply.json();
         assert_eq!(report["unseen"], json!([]));
-        let problems = report["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|it| it["severity"] == "problem");
-        let checks: Vec<String> = problems
-            .map(|finding| finding["check"].as_str().unwrap().into())
-            .collect();
-        assert_eq!(
-            reply.status.code(),
-            Some(i32::from(!checks.is_empty())),
-            "{}",
-            reply.stdout
-        );
+        let mut checks = Vec::new();
+        for finding in report["findings"].as_array().unwrap() {
+            if finding["severity"] == "problem" {
+                checks.push(finding["check"].as_str().unwrap().to_owned());
+            }
+        }
+        let expected_code = if checks.is_empty() { 0 } else { 1 };
+        assert_eq!(reply.status.code(), Some(expected_code), "{}", reply.stdout);
         checks
     }
 
+    /// Asserts that a finding of this kind, among any others, says all of `words`, and returns it.
     #[track_caller]
     pub fn finding(&self, check: &str, words: &[&str]) -> Value {
         let report = self.cli("doctor --json").json();
-        let finding = report["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|finding| finding["check"] == check);
-        let finding = finding.unwrap_or_else(|| panic!("no {check} in {report:#}"));
+        let findings = report["findings"].as_array().unwrap();
+        let Some(finding) = findings.iter().find(|finding| finding["check"] == check) else {
+            panic!("no {check} in {report:#}");
+        };
         let parts =
             ["what", "evidence", "affected", "remedy"].map(|part| finding[part].as_str().unwrap());
         assert!(parts.iter().all(|part| !part.is_empty()), "{finding:#}");
@@ -155,9 +125,9 @@ impl Scene {
     #[track_caller]
     pub fn assert_mended_by_hand(&self, finding: &Value, command: &str) {
         let remedy = finding["remedy"].as_str().unwrap();
-        let start = remedy
-            .find(command)
-            .unwrap_or_else(|| panic!("no {command:?} in {remedy:?}"));
+        let Some(start) = remedy.find(command) else {
+            panic!("no {command:?} in {remedy:?}");
+        };
         assert_eq!(self.cli("doctor --fix").status.code(), Some(1));
         let line = remedy[start..].split([',', ';']).next().unwrap();
         self.command("sh").args(["-c", line]).run().success();

@@ -1,4 +1,4 @@
-//! The causes of incident I3 that lie outside the firewall.
+//! What the doctor finds outside the firewall, when pods reach no service.
 
 use cleat_conformance::lists::{self, Patch, V4};
 use serde_json::json;
@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::scene::Scene;
 
 #[test]
-fn i3_bridged_traffic_that_skips_nat_is_named_and_left_to_the_admin() {
+fn bridged_traffic_that_skips_nat_is_named_and_left_to_the_admin() {
     let scene = Scene::flannel();
     scene.set_sysctl("net/bridge/bridge-nf-call-iptables", "0");
     let _dns = scene.start("dns");
@@ -17,7 +17,7 @@ fn i3_bridged_traffic_that_skips_nat_is_named_and_left_to_the_admin() {
 }
 
 #[test]
-fn i3_a_kernel_without_br_netfilter_is_named_only_where_services_need_it() {
+fn a_kernel_without_br_netfilter_is_named_only_where_services_need_it() {
     let scene = Scene::bridged();
     scene.network.start(&scene.pod("plain"));
     scene.run("mount -t tmpfs tmpfs /proc/sys/net/bridge");
@@ -27,7 +27,7 @@ fn i3_a_kernel_without_br_netfilter_is_named_only_where_services_need_it() {
 }
 
 #[test]
-fn i3_forwarding_that_was_turned_off_is_turned_on_again() {
+fn forwarding_that_was_turned_off_is_turned_on_again() {
     let scene = Scene::flannel();
     let _dns = scene.start("dns");
     for (name, shown) in [
@@ -42,15 +42,12 @@ fn i3_forwarding_that_was_turned_off_is_turned_on_again() {
 }
 
 #[test]
-fn i3_hairpin_that_is_off_is_named_and_mended_only_if_the_list_asks_for_it() {
+fn hairpin_that_is_off_is_named_and_mended_only_if_the_list_asks_for_it() {
     let mut scene = Scene::flannel();
-    let port = scene
-        .network
-        .start(&scene.named("dns"))
-        .host_link()
-        .to_owned();
+    let added = scene.network.start(&scene.kubernetes_pod("dns"));
+    let port = added.host_link();
     scene.run(&format!("bridge link set dev {port} hairpin off"));
-    scene.assert_finds("hairpin-off", &["default/dns", &port]);
+    scene.assert_finds("hairpin-off", &["default/dns", port]);
     scene.assert_fixes();
 
     scene.relist(lists::of([json!({"type": "flannel"})]).with(json!({"name": "cbr0"})));
@@ -66,7 +63,7 @@ fn i3_hairpin_that_is_off_is_named_and_mended_only_if_the_list_asks_for_it() {
 }
 
 #[test]
-fn i3_a_pod_mtu_above_its_veths_is_named() {
+fn a_pod_mtu_above_its_veths_is_named() {
     let scene = Scene::of(lists::of([
         lists::bridge(V4),
         json!({"type": "tuning", "mtu": 9000}),
@@ -79,7 +76,7 @@ fn i3_a_pod_mtu_above_its_veths_is_named() {
 }
 
 #[test]
-fn i3_a_pod_mtu_above_the_overlays_is_named_before_and_after_a_pod_has_it() {
+fn a_pod_mtu_above_the_overlays_is_named_before_and_after_a_pod_has_it() {
     let mut scene = Scene::flannel();
     scene.relist(lists::of([
         json!({"type": "flannel", "delegate": {"mtu": 1500, "hairpinMode": true}}),

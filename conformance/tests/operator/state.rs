@@ -2,21 +2,20 @@
 
 use std::fs;
 
-use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, V4};
-use cleat_conformance::{Node, ip};
+use cleat_conformance::paths::{SETTINGS, STORE};
+use cleat_conformance::{Node, flannel, ip};
 use serde_json::json;
 
-use crate::scene::{STORE, Scene};
+use crate::scene::Scene;
 
 #[test]
-fn i4_dead_and_empty_leases_go_and_the_live_pod_keeps_its_own() {
+fn dead_and_empty_leases_go_and_the_live_pod_keeps_its_own() {
     let scene = Scene::bridged();
-    let (outside, web, gone) = (
-        scene.outside(),
-        scene.named("web").publish(Tcp, 8080, 80),
-        scene.named("gone"),
-    );
+    let outside = scene.outside();
+    let web = scene.kubernetes_pod("web").publish(Tcp, 8080, 80);
+    let gone = scene.kubernetes_pod("gone");
     scene.network.start(&web);
     scene.network.start(&gone.publish(Tcp, 8081, 80));
     scene.kill(&gone);
@@ -49,7 +48,8 @@ fn a_doubled_lease_is_named_and_only_the_spare_can_be_released() {
 #[test]
 fn an_address_that_the_reference_gave_out_twice_is_named() {
     let scene = Scene::bridged();
-    let (first, second) = (scene.start("first"), scene.named("second"));
+    let first = scene.start("first");
+    let second = scene.kubernetes_pod("second");
     fs::remove_dir_all(STORE).unwrap();
     assert_eq!(
         scene.network.with_reference().start(&second).v4(),
@@ -81,9 +81,9 @@ fn a_running_pods_lost_lease_is_written_again() {
 fn a_range_is_nearly_full_from_nine_tenths() {
     let range = json!({"type": "host-local", "subnet": V4, "rangeStart": "10.1.0.11", "rangeEnd": "10.1.0.20"});
     let scene = Scene::of(lists::of([json!({"type": "ptp", "ipam": range})]));
-    let _pods: Vec<_> = (0..8)
-        .map(|index| scene.start(&format!("pod{index}")))
-        .collect();
+    for index in 0..8 {
+        scene.start(&format!("pod{index}"));
+    }
     scene.assert_healthy();
     let _ninth = scene.start("ninth");
     scene.assert_finds("range-full", &["nearly full", "9 of 10"]);
@@ -100,14 +100,12 @@ fn a_read_only_store_is_named() {
 #[test]
 fn a_stale_gateway_goes_once_unused_and_the_admins_address_stays() {
     let mut scene = Scene::bridged();
-    let old = scene.named("old");
+    let old = scene.kubernetes_pod("old");
     scene.network.with_reference().start(&old);
     scene.run("ip address add 192.168.7.7/24 dev cni0");
     scene.relist(lists::bridged("10.5.0.0/24"));
-    assert_eq!(
-        scene.finding("stale-address", &["10.1.0.1/24", "container old"])["severity"],
-        "note"
-    );
+    let in_use = scene.finding("stale-address", &["10.1.0.1/24", "container old"]);
+    assert_eq!(in_use["severity"], "note");
     scene.cli("doctor --fix").success();
     scene.assert_reaches("10.1.0.2", 80, &old);
 
@@ -115,21 +113,17 @@ fn a_stale_gateway_goes_once_unused_and_the_admins_address_stays() {
     scene.assert_finds("stale-address", &["10.1.0.1/24", "10.5.0.1/24"]);
     scene.cli("doctor --fix").success();
     assert_eq!(scene.addresses("cni0"), ["192.168.7.7/24"]);
-    assert_eq!(
-        scene.finding(
-            "foreign-address",
-            &["ip address del 192.168.7.7/24 dev cni0"]
-        )["severity"],
-        "note"
-    );
+    let remedy = "ip address del 192.168.7.7/24 dev cni0";
+    let foreign = scene.finding("foreign-address", &[remedy]);
+    assert_eq!(foreign["severity"], "note");
 }
 
 #[test]
-fn i2_a_flannel_subnet_that_differs_from_the_bridges_is_named_with_its_pods() {
+fn a_flannel_subnet_that_differs_from_the_bridges_is_named_with_its_pods() {
     let scene = Scene::flannel();
     let old = scene.start("old");
     scene.assert_healthy();
-    scene.lease_subnet("10.2.44.1/24");
+    flannel::lease(&scene, "10.2.44.1/24");
     scene.assert_finds(
         "flannel-subnet",
         &["10.2.1.1/24", "10.2.44.1/24", "default/old"],
@@ -156,25 +150,21 @@ fn a_gateway_that_someone_removed_is_put_back_and_a_bridge_that_is_down_is_named
     scene.assert_finds("lost-gateway", &["container theirs"]);
     scene.assert_fixes();
     scene.run("ip link set cni0 down");
-    scene.assert_mended_by_hand(
-        &scene.assert_finds("bridge-down", &["default/web"]),
-        "ip link set",
-    );
+    let finding = scene.assert_finds("bridge-down", &["default/web"]);
+    scene.assert_mended_by_hand(&finding, "ip link set");
 }
 
 #[test]
-fn p9_lost_rules_are_named_and_restored_on_either_backend() {
+fn lost_rules_are_named_and_restored_on_either_backend() {
     for (backend, damage) in [
         ("nftables", "nft flush ruleset"),
         ("nftables", "nft flush map ip cleat ports"),
         ("iptables", "iptables -t nat -F"),
     ] {
         let scene = Scene::bridged();
-        scene.write(
-            "/etc/cni/cleat.json",
-            &json!({"backend": backend}).to_string(),
-        );
-        let (outside, web) = (scene.outside(), scene.named("web").publish(Tcp, 8080, 80));
+        scene.write(SETTINGS, &json!({"backend": backend}).to_string());
+        let outside = scene.outside();
+        let web = scene.kubernetes_pod("web").publish(Tcp, 8080, 80);
         scene.network.start(&web);
         scene.assert_healthy();
         scene.run(damage);
@@ -188,7 +178,7 @@ fn p9_lost_rules_are_named_and_restored_on_either_backend() {
 #[test]
 fn rules_whose_pod_and_record_are_gone_are_removed() {
     let scene = Scene::bridged();
-    let gone = scene.named("gone").publish(Tcp, 8080, 80);
+    let gone = scene.kubernetes_pod("gone").publish(Tcp, 8080, 80);
     scene.network.start(&gone);
     scene.kill(&gone);
     scene.run("rm -r /run/cleat /var/lib/cni");
@@ -216,7 +206,8 @@ fn a_conntrack_or_neighbour_table_that_is_nearly_full_is_named() {
     let scene = Scene::bridged();
     let web = scene.start("web");
     scene.assert_reaches("10.1.0.2", 80, &web);
-    web.cannot_reach(cleat_conformance::Protocol::Udp, "10.1.0.1", 9);
+    // The answer does not matter: the question adds a flow to the conntrack table.
+    web.cannot_reach(Udp, "10.1.0.1", 9);
     scene.write("/run/one/default/gc_thresh3", "1\n");
     scene.run("mount --bind /run/one/default/gc_thresh3 /proc/sys/net/netfilter/nf_conntrack_max");
     scene.assert_finds(

@@ -4,9 +4,10 @@ use cleat_conformance::paths;
 
 use crate::scene::Scene;
 
+/// The commands that change nothing.
 const READERS: [&str; 5] = ["ls", "doctor", "gc --dry-run", "log", "metrics"];
 
-/// A copy that any user can run, wherever the checkout is.
+/// Makes a copy of `cleat` that any user can run, wherever the checkout is, and returns its path.
 fn copy(scene: &Scene) -> &'static str {
     scene.install_program(&paths::cleat(), "/run/cleat-copy".as_ref());
     "/run/cleat-copy"
@@ -20,19 +21,16 @@ fn a_pods_name_cannot_inject_escapes_or_lines() {
         .with_args("IgnoreUnknown=1;K8S_POD_NAME=a\x1b[2J\nforged\u{9b}\u{202e}\r");
     scene.network.start(&pod);
     scene.kill(&pod);
-    for command in ["ls", "doctor", "gc --dry-run", "log"]
-        .iter()
-        .flat_map(|it| [it.to_string(), format!("{it} --json")])
-    {
-        let shown = scene.cli(&command).stdout;
-        assert!(
-            shown.contains("forged") && !shown.contains("\nforged"),
-            "{command}: {shown}"
-        );
-        assert!(
-            !shown.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']),
-            "{command}: {shown:?}"
-        );
+    for reader in ["ls", "doctor", "gc --dry-run", "log"] {
+        for command in [reader, &format!("{reader} --json")] {
+            let shown = scene.cli(command).stdout;
+            assert!(shown.contains("forged"), "{command}: {shown}");
+            assert!(!shown.contains("\nforged"), "{command}: {shown}");
+            assert!(
+                !shown.contains(['\x1b', '\r', '\u{9b}', '\u{202e}']),
+                "{command}: {shown:?}"
+            );
+        }
     }
 }
 
@@ -74,7 +72,8 @@ fn a_closed_pipe_is_quiet() {
 #[test]
 fn without_root_the_commands_say_what_they_could_not_see() {
     let scene = Scene::bridged();
-    let (_web, program) = (scene.start("web"), copy(&scene));
+    let _web = scene.start("web");
+    let program = copy(&scene);
     let as_nobody = |line: &str| {
         let user = ["--reuid=65534", "--regid=65534", "--clear-groups", program];
         scene
@@ -106,34 +105,47 @@ fn without_root_the_commands_say_what_they_could_not_see() {
         "{listing}"
     );
     scene.run("chmod 700 /var/lib/cni");
+    let listing = as_nobody("ls").success().stdout;
+    assert!(listing.contains("testnet"), "{listing}");
     assert!(
-        !as_nobody("ls").stdout.contains("of 253"),
+        !listing.contains("of 253"),
         "a store that cannot be listed is not empty"
     );
+}
+
+/// The names in the list of commands that `--help` prints.
+fn listed_commands(help: &str) -> Vec<&str> {
+    let (_, list) = help.split_once("\nCommands:\n").unwrap();
+    let mut commands = Vec::new();
+    for line in list.lines() {
+        match line.split_whitespace().next() {
+            None => break,
+            Some("help") => {}
+            Some(command) => commands.push(command),
+        }
+    }
+    commands
+}
+
+/// Whether `word` stands on its own. Any shell script has "ls" in "else", and "man" in "command".
+fn has_word(text: &str, word: &str) -> bool {
+    text.split(|letter: char| !letter.is_alphanumeric())
+        .any(|found| found == word)
 }
 
 #[test]
 fn every_command_has_an_example_a_section_of_the_manual_and_a_completion() {
     let scene = Scene::bridged();
-    let (help, manual) = (
-        scene.cli("--help").success().stdout,
-        scene.cli("man").success().stdout,
-    );
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .map_while(|line| line.split_whitespace().next());
-    let commands: Vec<&str> = listed.filter(|command| *command != "help").collect();
+    let help = scene.cli("--help").success().stdout;
+    let manual = scene.cli("man").success().stdout;
+    let commands = listed_commands(&help);
     assert!(commands.contains(&"doctor"));
     let completions = ["bash", "zsh", "fish"]
         .map(|shell| scene.cli(&format!("completions {shell}")).success().stdout);
     for command in commands {
+        let own_help = scene.cli(&format!("{command} --help")).stdout;
         assert!(
-            scene
-                .cli(&format!("{command} --help"))
-                .stdout
-                .contains(&format!("  cleat {command}")),
+            own_help.contains(&format!("  cleat {command}")),
             "{command}"
         );
         assert!(
@@ -141,7 +153,7 @@ fn every_command_has_an_example_a_section_of_the_manual_and_a_completion() {
             "{command}"
         );
         assert!(
-            completions.iter().all(|script| script.contains(command)),
+            completions.iter().all(|script| has_word(script, command)),
             "{command}"
         );
     }

@@ -1,4 +1,4 @@
-//! scripts/demo
+//! scripts/demo, with and without root.
 
 use cleat_conformance::{Node, paths};
 
@@ -7,7 +7,7 @@ use crate::WORKSPACE;
 /// Runs a copy, since the checkout may lie where only root can read.
 fn run_demo(wrapper: &[&str]) {
     let node = Node::boot();
-    // Not under /var/lib, which the demo hides.
+    // The copy cannot lie under /var/lib, which the demo hides.
     node.run("mount -t tmpfs -o mode=755 tmpfs /var/tmp");
     node.run(&format!(
         "cp -r {WORKSPACE}/scripts {WORKSPACE}/examples {} /var/tmp",

@@ -1,4 +1,4 @@
-//! The proof that an installed copy works.
+//! The job that every installed copy must do: network two pods and a host port.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use serde_json::Value;
 pub fn run_list(node: &Node, plugins: &Path, list: Value) {
     let outside = node.outside();
     let network = node.network(list).with_path(&[plugins]);
-    let (web, client) = (node.pod("web").publish(Tcp, 8080, 80), node.pod("client"));
+    let web = node.pod("web").publish(Tcp, 8080, 80);
+    let client = node.pod("client");
     let addresses = network.add(&web).unwrap().addresses();
     network.add(&client).unwrap();
     web.serve(Tcp, 80);
@@ -32,6 +33,7 @@ pub fn run_list(node: &Node, plugins: &Path, list: Value) {
     node.assert_clean();
 }
 
+/// Runs a plain bridged list with the plugins in this directory.
 pub fn run(node: &Node, plugins: &Path) {
     run_list(node, plugins, lists::bridged("10.1.0.0/24"));
 }

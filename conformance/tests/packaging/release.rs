@@ -1,11 +1,10 @@
 //! scripts/release: the tarball and the .deb, packed around the binary under test.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cleat_conformance::{Node, paths};
+use cleat_conformance::{Node, file_names, paths};
 
 use crate::{WORKSPACE, main_job};
 
@@ -18,37 +17,24 @@ struct Release {
 impl Release {
     fn pack(node: &Node, name: &str, umask: &str) -> Self {
         let dist = node.directory(name);
-        let script = node.command("sh").args([
-            "-c",
-            &format!("umask {umask} && {WORKSPACE}/scripts/release"),
-        ]);
-        let script = script
+        let line = format!("umask {umask} && {WORKSPACE}/scripts/release");
+        node.command("sh")
+            .args(["-c", &line])
             .env("CLEAT_BIN", paths::cleat())
-            .env("CLEAT_DIST", &dist);
-        script
+            .env("CLEAT_DIST", &dist)
             .env("SOURCE_DATE_EPOCH", "1700000000")
             .run()
             .success();
 
-        let (version, architecture) = (
-            env!("CARGO_PKG_VERSION"),
-            node.run("dpkg --print-architecture"),
-        );
-        let (dir, architecture) = (dist.display(), architecture.trim());
-        let tarball = format!("{dir}/cleat-linux-{architecture}-v{version}.tgz");
+        let version = env!("CARGO_PKG_VERSION");
+        let architecture = node.run("dpkg --print-architecture").trim().to_owned();
+        let dir = dist.display();
         Self {
+            tarball: format!("{dir}/cleat-linux-{architecture}-v{version}.tgz"),
             deb: format!("{dir}/cleat_{version}_{architecture}.deb"),
-            tarball,
             dist,
         }
     }
-}
-
-fn names_in(dir: &Path) -> BTreeSet<String> {
-    fs::read_dir(dir)
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
-        .collect()
 }
 
 /// Lets dpkg change a throwaway copy of this machine's packages.
@@ -59,7 +45,8 @@ fn overlay_packages(node: &Node) {
         "cp -r {machine_state}/status {machine_state}/info /var/lib/dpkg"
     ));
     for dir in ["/usr", "/opt"] {
-        let [upper, work] = ["upper", "work"].map(|layer| node.directory(&format!("{layer}{dir}")));
+        let upper = node.directory(&format!("upper{dir}"));
+        let work = node.directory(&format!("work{dir}"));
         let layers = format!(
             "lowerdir={dir},upperdir={},workdir={}",
             upper.display(),
@@ -69,7 +56,8 @@ fn overlay_packages(node: &Node) {
     }
 }
 
-/// Debian does not ship kubernetes-cni. This owns the same files: the reference's, in /opt/cni/bin.
+/// Builds a stand-in for kubernetes-cni, which Debian does not ship, and returns its path. It owns
+/// the same files: the reference's plugins, in /opt/cni/bin.
 fn kubernetes_cni(node: &Node) -> String {
     let root = node.directory("kubernetes-cni").display().to_string();
     let control = "Package: kubernetes-cni\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: stand-in\n";
@@ -86,8 +74,8 @@ fn kubernetes_cni(node: &Node) -> String {
 #[test]
 fn packing_twice_gives_the_same_bytes_and_true_checksums() {
     let node = Node::boot();
-    let [first, second] = [("first", "022"), ("second", "077")]
-        .map(|(name, umask)| Release::pack(&node, name, umask));
+    let first = Release::pack(&node, "first", "022");
+    let second = Release::pack(&node, "second", "077");
     node.run(&format!(
         "diff --recursive {} {}",
         first.dist.display(),
@@ -95,25 +83,15 @@ fn packing_twice_gives_the_same_bytes_and_true_checksums() {
     ));
 
     let check = format!("cd {} && sha256sum --check *.sha256", first.dist.display());
-    assert_eq!(
-        node.command("sh")
-            .args(["-c", &check])
-            .run()
-            .success()
-            .stdout
-            .matches(": OK")
-            .count(),
-        2
-    );
+    let checked = node.command("sh").args(["-c", &check]).run().success();
+    assert_eq!(checked.stdout.matches(": OK").count(), 2);
 }
 
 #[test]
 fn tarball_unpacks_into_a_working_plugin_directory() {
     let node = Node::boot();
-    let (release, plugins) = (
-        Release::pack(&node, "dist", "022"),
-        node.directory("unpacked"),
-    );
+    let release = Release::pack(&node, "dist", "022");
+    let plugins = node.directory("unpacked");
     node.run(&format!(
         "tar -C {} -xzf {}",
         plugins.display(),
@@ -122,9 +100,9 @@ fn tarball_unpacks_into_a_working_plugin_directory() {
 
     let installed = node.directory("installed");
     node.cleat(["install"]).arg(&installed).run().success();
-    let mut expected = names_in(&installed);
+    let mut expected = file_names(&installed);
     expected.extend(["cleat".into(), "LICENSE".into()]);
-    assert_eq!(names_in(&plugins), expected);
+    assert_eq!(file_names(&plugins), expected);
     let bridge = fs::symlink_metadata(plugins.join("bridge")).unwrap();
     assert!(
         bridge.is_file() && bridge.nlink() == 1,
@@ -136,14 +114,17 @@ fn tarball_unpacks_into_a_working_plugin_directory() {
 #[test]
 fn deb_installs_beside_kubernetes_cni_and_debians_plugins() {
     let node = Node::boot();
-    let (release, neighbour) = (Release::pack(&node, "dist", "022"), kubernetes_cni(&node));
+    let release = Release::pack(&node, "dist", "022");
+    let neighbour = kubernetes_cni(&node);
     overlay_packages(&node);
     node.run(&format!(
         "dpkg --no-triggers --install {neighbour} {}",
         release.deb
     ));
 
-    let states = node.run("dpkg-query --show --showformat=${db:Status-Status}, cleat kubernetes-cni containernetworking-plugins");
+    let packages = "cleat kubernetes-cni containernetworking-plugins";
+    let query = "dpkg-query --show --showformat=${db:Status-Status},";
+    let states = node.run(&format!("{query} {packages}"));
     assert_eq!(states, "installed,installed,installed,");
     assert!(
         node.run("zcat /usr/share/man/man1/cleat.1.gz")

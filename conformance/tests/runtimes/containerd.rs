@@ -17,11 +17,8 @@ pub fn start(machine: &Machine) {
     );
     machine.write("/etc/containerd/config.toml", &config);
     machine.start_daemon("containerd", "containerd");
-    machine.wait_for("containerd", || {
-        machine
-            .log("containerd")
-            .contains("successfully booted")
-            .then_some(())
+    machine.wait_until("containerd has booted", || {
+        machine.log("containerd").contains("successfully booted")
     });
     import(machine, &image::archive(machine));
 }

@@ -13,19 +13,12 @@ fn ctr_container_reaches_the_outside_and_leaves_nothing() {
         machine.outside.serve(Tcp, 9000);
         containerd::start(machine);
         let call_outside = |name| {
-            let run = [
-                "--namespace",
-                "k8s.io",
-                "run",
-                "--rm",
-                "--cni",
-                image::NAME,
-                name,
-            ];
+            let run = "--namespace k8s.io run --rm --cni";
             let call = format!("nc {} 9000 </dev/null", Node::OUTSIDE_V4);
             machine
                 .command("ctr")
-                .args(run)
+                .args(run.split(' '))
+                .args([image::NAME, name])
                 .args(["/bin/busybox", "sh", "-c", &call])
                 .run()
         };

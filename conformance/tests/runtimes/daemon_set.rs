@@ -29,8 +29,8 @@ fn wait_for_plugins(machine: &Machine, binary: &[u8]) {
     let is_installed =
         |name| fs::read(format!("{PLUGINS}/{name}")).is_ok_and(|found| found == binary);
     let names = ["bridge", "host-local", "loopback", "portmap"];
-    machine.wait_for("the DaemonSet's plugins", || {
-        names.into_iter().all(is_installed).then_some(())
+    machine.wait_until("the DaemonSet has installed the plugins", || {
+        names.into_iter().all(is_installed)
     });
 }
 

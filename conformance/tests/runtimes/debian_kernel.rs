@@ -8,10 +8,10 @@ use serde_json::Value;
 use crate::this_test;
 use crate::vm::Vm;
 
-/// What asks most of the kernel. Emulated, all of `core` takes too long for every run.
-const FILTERS: &str = "bridge:: portmap::";
+/// The modules that ask most of the kernel. Emulated, all of `core` takes too long for every run.
+const FILTERS: [&str; 2] = ["bridge::", "portmap::"];
 
-/// Asks cargo, which has usually built it already.
+/// The path of the `core` test program. Cargo has usually built it already.
 fn core_tests() -> String {
     let build = [
         "test",
@@ -30,22 +30,41 @@ fn core_tests() -> String {
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let messages = serde_json::Deserializer::from_slice(&output.stdout)
-        .into_iter::<Value>()
-        .flatten();
-    let mut built = messages.filter(|message| message["target"]["name"] == "core");
-    built
-        .find_map(|message| message["executable"].as_str().map(String::from))
-        .expect("cargo built the tests")
+    for line in String::from_utf8_lossy(&output.stdout).lines() {
+        let message: Value = serde_json::from_str(line).unwrap();
+        if message["target"]["name"] == "core"
+            && let Some(program) = message["executable"].as_str()
+        {
+            return program.to_owned();
+        }
+    }
+    panic!("cargo did not build the `core` tests");
+}
+
+/// A filter that matches nothing would pass unnoticed beside one that does.
+fn assert_matches_a_test(program: &str, filter: &str) {
+    let listing = Command::new(program)
+        .args(["--list", filter])
+        .output()
+        .expect("the test program runs");
+    assert!(
+        String::from_utf8_lossy(&listing.stdout).contains(": test\n"),
+        "no test of `core` matches {filter}"
+    );
 }
 
 #[test]
 fn core_suite_passes_on_debians_kernel() {
-    let filters = env::var("CLEAT_VM_TESTS").unwrap_or(FILTERS.into());
-    let command: Vec<_> = [core_tests()]
-        .into_iter()
-        .chain(filters.split_whitespace().map(String::from))
-        .collect();
+    let program = core_tests();
+    let mut command = vec![program.clone()];
+    if let Ok(arguments) = env::var("CLEAT_VM_TESTS") {
+        command.extend(arguments.split_whitespace().map(String::from));
+    } else {
+        for filter in FILTERS {
+            assert_matches_a_test(&program, filter);
+            command.push(filter.to_owned());
+        }
+    }
     let console = Vm::new().run(&command);
     println!("{console}");
     this_test::assert_passed(&console);

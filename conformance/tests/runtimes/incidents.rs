@@ -1,15 +1,14 @@
-//! Incidents I1 and I2 of docs/guarantees.md, under the kubelet.
+//! Two incidents under the kubelet: a list that names a missing plugin, and a new flannel subnet.
 
-use cleat_conformance::{ip, lists, paths};
+use cleat_conformance::{flannel, ip, lists, paths};
 
-use crate::flannel;
 use crate::kubelet::Kubelet;
 use crate::machine::{fetch, sandboxed};
 
 const ALL_BUT_PORTMAP: [&str; 3] = ["bridge", "host-local", "loopback"];
 
 #[test]
-fn i1_flannel_pod_starts_although_portmap_is_not_installed() {
+fn flannel_pod_starts_although_portmap_is_not_installed() {
     sandboxed(|machine| {
         machine.configure(&flannel::list());
         flannel::lease(machine, "10.2.1.1/24");
@@ -31,7 +30,7 @@ fn i1_flannel_pod_starts_although_portmap_is_not_installed() {
 }
 
 #[test]
-fn i1_pod_stuck_under_the_reference_starts_and_nothing_leaks() {
+fn pod_stuck_under_the_reference_starts_and_nothing_leaks() {
     sandboxed(|machine| {
         machine.configure(&lists::bridged("10.2.1.0/24"));
         machine.install_from(&paths::reference_dir(), &ALL_BUT_PORTMAP);
@@ -49,8 +48,8 @@ fn i1_pod_stuck_under_the_reference_starts_and_nothing_leaks() {
 
         machine.install(&ALL_BUT_PORTMAP);
         assert_eq!(machine.wait_for_host_port(8053).server, "dns");
-        machine.wait_for("the stuck lease to go", || {
-            (machine.leases("testnet").len() == 1).then_some(())
+        machine.wait_until("the stuck lease is gone", || {
+            machine.leases("testnet").len() == 1
         });
 
         kubelet.delete("dns");
@@ -59,7 +58,7 @@ fn i1_pod_stuck_under_the_reference_starts_and_nothing_leaks() {
 }
 
 #[test]
-fn i2_pod_starts_on_a_new_flannel_subnet_and_the_running_pod_keeps_working() {
+fn pod_starts_on_a_new_flannel_subnet_and_the_running_pod_keeps_working() {
     sandboxed(|machine| {
         let plugins = ["bridge", "host-local", "loopback", "portmap"];
         machine.configure(&flannel::list());
@@ -81,14 +80,10 @@ fn i2_pod_starts_on_a_new_flannel_subnet_and_the_running_pod_keeps_working() {
         assert_eq!(fetch(machine, "10.2.1.2", 80).unwrap().peer, ip("10.2.1.1"));
 
         kubelet.delete("old");
-        let gateways = || {
-            machine
-                .addresses("cni0")
-                .into_iter()
-                .filter(|cidr| ip(cidr).is_ipv4())
-        };
-        machine.wait_for("the old gateway to go", || {
-            gateways().eq(["10.2.44.1/24"]).then_some(())
+        machine.wait_until("the old gateway is gone", || {
+            let mut gateways = machine.addresses("cni0");
+            gateways.retain(|cidr| ip(cidr).is_ipv4());
+            gateways == ["10.2.44.1/24"]
         });
         assert_eq!(machine.wait_for_host_port(8081).server, "new");
         kubelet.delete("new");

@@ -10,7 +10,9 @@ use crate::{containerd, image};
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
-pub struct Kubelet<'a>(&'a Machine);
+pub struct Kubelet<'a> {
+    machine: &'a Machine,
+}
 
 impl<'a> Kubelet<'a> {
     pub fn start(machine: &'a Machine) -> Self {
@@ -35,13 +37,13 @@ impl<'a> Kubelet<'a> {
             Node::V4
         );
         machine.start_daemon("kubelet", &format!("{} {flags}", kubelet.display()));
-        Self(machine)
+        Self { machine }
     }
 
     /// Creates or replaces a pod. `spec` is indented YAML, or JSON.
     pub fn apply(&self, name: &str, spec: &str) {
         let pod = format!("apiVersion: v1\nkind: Pod\nmetadata:\n  name: {name}\nspec: {spec}\n");
-        self.0.write("/etc/kubernetes/incoming", &pod);
+        self.machine.write("/etc/kubernetes/incoming", &pod);
         fs::rename(
             "/etc/kubernetes/incoming",
             format!("{MANIFESTS}/{name}.yaml"),
@@ -67,9 +69,10 @@ impl<'a> Kubelet<'a> {
     #[track_caller]
     pub fn wait_for_error(&self, parts: &[&str]) {
         let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
-        self.0.wait_for(&format!("{parts:?}"), || {
-            self.0.log("kubelet").lines().any(has_all).then_some(())
-        });
+        self.machine
+            .wait_until(&format!("the kubelet logs {parts:?}"), || {
+                self.machine.log("kubelet").lines().any(has_all)
+            });
     }
 }
 

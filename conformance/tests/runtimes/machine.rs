@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use cleat_conformance::{Answer, Host, Node};
+use cleat_conformance::{Answer, Host, Node, paths};
 use serde_json::Value;
 
 use crate::this_test;
@@ -14,6 +14,7 @@ use crate::this_test;
 /// Where runtimes look for plugins. It starts empty.
 pub const PLUGINS: &str = "/opt/cni/bin";
 const LOGS: &str = "/var/log/daemons";
+const SANDBOX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtimes/sandbox.sh");
 
 /// Only [`sandboxed`] makes one, so whatever needs a `Machine` cannot run outside the sandbox.
 pub struct Machine {
@@ -27,24 +28,21 @@ pub fn sandboxed(test: impl FnOnce(&Machine)) {
     if env::var_os("CLEAT_SANDBOX").is_some() {
         return test(&Machine::boot());
     }
-    let output = Command::new(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/runtimes/sandbox.sh"
-    ))
-    .args(this_test::command())
-    .env_clear()
-    .envs(this_test::environment())
-    .stdin(Stdio::null())
-    .output()
-    .expect("sandbox.sh is executable");
-    this_test::assert_passed(&String::from_utf8_lossy(
-        &[output.stderr, output.stdout].concat(),
-    ));
+    let output = Command::new(SANDBOX)
+        .args(this_test::command())
+        .env_clear()
+        .envs(this_test::environment())
+        .stdin(Stdio::null())
+        .output()
+        .expect("sandbox.sh is executable");
+    let printed = [output.stderr, output.stdout].concat();
+    this_test::assert_passed(&String::from_utf8_lossy(&printed));
 }
 
 impl Machine {
     fn boot() -> Self {
-        let (outside, node) = (Node::another("outside"), Node::boot());
+        let outside = Node::another("outside");
+        let node = Node::boot();
         node.run("mount --move /opt/cgroup /sys/fs/cgroup");
         node.run("mount --make-rshared /");
         node.run(&format!("mkdir -p {LOGS} /run/lock"));
@@ -70,10 +68,11 @@ impl Machine {
         self.install_from(self.plugin_dir(), plugins);
     }
 
+    /// Puts the list in place by rename, so that no runtime reads half of it.
     pub fn configure(&self, list: &Value) {
         self.write("/etc/cni/incoming", &list.to_string());
         fs::create_dir_all("/etc/cni/net.d").unwrap();
-        fs::rename("/etc/cni/incoming", "/etc/cni/net.d/10-test.conflist").unwrap();
+        fs::rename("/etc/cni/incoming", paths::LIST).unwrap();
     }
 
     /// Starts a program that runs until the sandbox ends.
@@ -84,17 +83,19 @@ impl Machine {
             .success();
     }
 
+    /// What a daemon has printed so far.
     pub fn log(&self, daemon: &str) -> String {
-        String::from_utf8_lossy(&fs::read(Path::new(LOGS).join(daemon)).unwrap_or_default()).into()
+        let printed = fs::read(Path::new(LOGS).join(daemon)).unwrap_or_default();
+        String::from_utf8_lossy(&printed).into()
     }
 
     /// Waits for a daemon's work, and shows the daemons' logs if it never comes.
     #[track_caller]
-    pub fn wait_for<T>(&self, what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    pub fn wait_until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(60);
         while Instant::now() < deadline {
-            if let Some(found) = look() {
-                return found;
+            if holds() {
+                return;
             }
             thread::sleep(Duration::from_millis(200));
         }
@@ -104,7 +105,7 @@ impl Machine {
             .run()
             .stdout;
         panic!(
-            "gave up waiting for {what}\n{logs}\non the node: {:#?}",
+            "gave up waiting until {what}\n{logs}\non the node: {:#?}",
             self.leftovers()
         );
     }
@@ -112,14 +113,17 @@ impl Machine {
     /// Waits until the test image's web server answers a neighbour on this host port.
     #[track_caller]
     pub fn wait_for_host_port(&self, port: u16) -> Answer {
-        self.wait_for(&format!("host port {port}"), || {
-            fetch(&self.outside, Node::V4, port)
-        })
+        let mut answer = None;
+        self.wait_until(&format!("host port {port} answers"), || {
+            answer = fetch(&self.outside, Node::V4, port);
+            answer.is_some()
+        });
+        answer.expect("the wait ended with an answer")
     }
 
     #[track_caller]
     pub fn wait_until_clean(&self) {
-        self.wait_for("a clean node", || self.leftovers().is_empty().then_some(()));
+        self.wait_until("the node is clean", || self.leftovers().is_empty());
     }
 }
 
@@ -134,12 +138,7 @@ impl Deref for Machine {
 /// Asks the test image's web server who it is.
 pub fn fetch(from: &Host, address: &str, port: u16) -> Option<Answer> {
     let url = format!("http://{address}:{port}/cgi-bin/who");
-    Answer::parse(
-        &from
-            .command("curl")
-            .args(["--silent", "--fail", "--max-time", "3", &url])
-            .run()
-            .stdout,
-    )
-    .ok()
+    let options = ["--silent", "--fail", "--max-time", "3"];
+    let reply = from.command("curl").args(options).arg(url).run();
+    Answer::parse(&reply.stdout).ok()
 }

@@ -4,7 +4,6 @@ mod containerd;
 mod ctr;
 mod daemon_set;
 mod debian_kernel;
-mod flannel;
 mod image;
 mod incidents;
 mod kubelet;

@@ -1,14 +1,18 @@
-//! Incident I3: two nodes joined by vxlan as flannel joins them, with DNS behind a service address.
+//! Two nodes joined by vxlan as flannel joins them, with DNS behind a service address.
 
-use cleat_conformance::{Host, Network, Node, Pod, Running, eventually};
-use serde_json::{Value, json};
+use std::time::Duration;
 
-use crate::flannel;
+use cleat_conformance::paths::SETTINGS;
+use cleat_conformance::{Host, Network, Node, PATIENCE, Pod, flannel};
+use serde_json::json;
 
 const SERVICE: &str = "10.96.0.10";
 const DNS_POD: &str = "10.2.1.2";
+/// How long to wait for an answer that should not come.
+const SILENCE: Duration = Duration::from_secs(1);
 
-/// flanneld's device, routes and masquerade, and kube-proxy's rules, on node `own` of two.
+/// Makes flanneld's link, routes and masquerade, and kube-proxy's rules. `own` and `peer` are the
+/// numbers of this node and of the other.
 fn join_overlay(node: &Node, own: u8, peer: u8) {
     let cluster = flannel::NETWORK;
     let setup = format!(
@@ -27,13 +31,14 @@ fn join_overlay(node: &Node, own: u8, peer: u8) {
     for line in setup.lines() {
         node.run(line);
     }
-    // The cause of I3 that a plugin can prevent: bridged packets skip NAT.
+    // Bridged packets now skip NAT. This is the one cause of broken DNS that a plugin can prevent.
     node.set_sysctl("net/bridge/bridge-nf-call-iptables", "0");
     flannel::lease(node, &format!("10.2.{own}.1/24"));
 }
 
 fn two_nodes() -> [Node; 2] {
-    let [first, second] = ["first", "second"].map(Node::another);
+    let first = Node::another("first");
+    let second = Node::another("second");
     first.join("uplink", &["192.0.2.1/24"], &second, &["192.0.2.2/24"]);
     join_overlay(&first, 1, 2);
     join_overlay(&second, 2, 1);
@@ -41,39 +46,16 @@ fn two_nodes() -> [Node; 2] {
 }
 
 fn start_pod(node: &Node, network: &Network, name: &str) -> Pod {
-    let pod = node.pod(name).with_args(&format!(
-        "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={name}"
-    ));
+    let pod = node.kubernetes_pod(name);
     network.add(&pod).unwrap();
     pod
 }
 
-/// Serves `small.test`, and `large.test`, whose answer is larger than any MTU on the way.
-fn start_dns(pod: &Pod) -> Running {
-    let large = format!(
-        "--txt-record=large.test{}",
-        format!(",{}", "x".repeat(200)).repeat(10)
-    );
-    let options = [
-        "--no-daemon",
-        "--conf-file=/dev/null",
-        "--no-resolv",
-        "--no-hosts",
-        "--edns-packet-max=4096",
-    ];
-    let server = pod
-        .command("dnsmasq")
-        .args(options)
-        .args(["--txt-record=small.test,x", &large])
-        .spawn();
-    eventually("dnsmasq listens", || pod.run("ss -Hlun").contains(":53"));
-    server
-}
-
 /// How many of the record's characters arrive in answer to one datagram.
-fn resolve(client: &Host, name: &str, seconds: u8) -> usize {
+fn resolve(client: &Host, server: &str, name: &str, patience: Duration) -> usize {
+    let seconds = patience.as_secs();
     let options = format!(
-        "@{SERVICE} +short +tries=1 +time={seconds} +notcp +ignore +bufsize=4096 {name} TXT"
+        "@{server} +short +tries=1 +time={seconds} +notcp +ignore +bufsize=4096 {name} TXT"
     );
     let answer = client.command("dig").args(options.split(' ')).run().stdout;
     answer
@@ -83,58 +65,45 @@ fn resolve(client: &Host, name: &str, seconds: u8) -> usize {
         .sum()
 }
 
-fn network(node: &Node, list: Value) -> Network {
-    node.network(list).with_tools()
+fn flannel_network(node: &Node) -> Network {
+    node.network(flannel::list()).with_tools()
 }
 
 #[test]
-fn i3_every_pod_and_node_resolves_through_the_service_address() {
+fn every_pod_and_node_resolves_through_the_service_address() {
     let [first, second] = two_nodes();
-    let [on_first, on_second] = [&first, &second].map(|node| network(node, flannel::list()));
+    let on_first = flannel_network(&first);
+    let on_second = flannel_network(&second);
     let without_plugins = on_first
         .with_path(&[first.directory("empty")])
         .add(&first.pod("no-plugins"));
-    assert!(
-        without_plugins
-            .unwrap_err()
-            .message
-            .contains("failed to find plugin")
-    );
+    let refusal = without_plugins.unwrap_err();
+    assert!(refusal.message.contains("failed to find plugin"));
 
     let dns = start_pod(&first, &on_first, "dns");
     let neighbour = start_pod(&first, &on_first, "neighbour");
     let remote = start_pod(&second, &on_second, "remote");
-    let _server = start_dns(&dns);
+    let _server = dns.start_dns();
 
     for client in [&*neighbour, &*remote, &*dns, &*first, &*second] {
-        assert_eq!(
-            resolve(client, "small.test", 10),
-            1,
-            "from {}",
-            client.name()
-        );
-        assert_eq!(
-            resolve(client, "large.test", 10),
-            2000,
-            "from {}",
-            client.name()
-        );
+        let small = resolve(client, SERVICE, "small.test", PATIENCE);
+        assert_eq!(small, 1, "from {}", client.name());
+        let large = resolve(client, SERVICE, "large.test", PATIENCE);
+        assert_eq!(large, 2000, "from {}", client.name());
     }
 }
 
 #[test]
-fn i3_arises_on_the_dns_pods_node_when_bridge_netfilter_is_opted_out() {
+fn without_bridge_netfilter_the_service_fails_only_on_the_dns_pods_node() {
     let [first, second] = two_nodes();
-    first.write(
-        "/etc/cni/cleat.json",
-        &json!({"bridgeNetfilter": false}).to_string(),
-    );
-    let on_first = network(&first, flannel::list());
+    first.write(SETTINGS, &json!({"bridgeNetfilter": false}).to_string());
+    let on_first = flannel_network(&first);
     let dns = start_pod(&first, &on_first, "dns");
     let neighbour = start_pod(&first, &on_first, "neighbour");
-    let remote = start_pod(&second, &network(&second, flannel::list()), "remote");
-    let _server = start_dns(&dns);
+    let remote = start_pod(&second, &flannel_network(&second), "remote");
+    let _server = dns.start_dns();
 
-    assert_eq!(resolve(&remote, "small.test", 10), 1);
-    assert_eq!(resolve(&neighbour, "small.test", 1), 0);
+    assert_eq!(resolve(&remote, SERVICE, "small.test", PATIENCE), 1);
+    assert_eq!(resolve(&neighbour, DNS_POD, "small.test", PATIENCE), 1);
+    assert_eq!(resolve(&neighbour, SERVICE, "small.test", SILENCE), 0);
 }

@@ -36,19 +36,9 @@ fn start_web(machine: &Machine, podman: impl Fn() -> Call, options: &[&str]) {
         .run()
         .success();
     let run = |name| {
-        let run = [
-            "run",
-            "--detach",
-            "--pull=never",
-            "--name",
-            name,
-            "--hostname",
-            name,
-            "-p",
-            "8080:80",
-        ];
+        let line = format!("run --detach --pull=never --name {name} --hostname {name} -p 8080:80");
         podman()
-            .args(run)
+            .args(line.split(' '))
             .args(options)
             .arg(image::NAME)
             .args(image::WEB_SERVER)
@@ -70,12 +60,12 @@ fn podman_publishes_a_port_through_reload_and_leaves_nothing() {
         configure(machine);
         let bridge =
             lists::bridge("10.88.0.0/16").with(json!({"bridge": "cni-podman0", "isGateway": true}));
-        let chained = [
+        let list = lists::of([
+            bridge,
             lists::portmap(),
             json!({"type": "firewall", "backend": ""}),
             json!({"type": "tuning"}),
-        ];
-        let list = lists::of([bridge].into_iter().chain(chained));
+        ]);
         machine.configure(&list.with(json!({"name": "podman"})).at_version("0.4.0"));
         machine.run("iptables --policy FORWARD DROP");
 
@@ -146,10 +136,14 @@ fn rootless_podman_publishes_a_port_and_its_containers_talk() {
             "-qO-",
             "http://10.89.0.50/cgi-bin/who",
         ];
-        assert_eq!(
-            podman().args(client).args(wget).run().success().stdout,
-            "web 10.89.0.51\n"
-        );
+        let fetched = podman().args(client).args(wget).run().success();
+        assert_eq!(fetched.stdout, "web 10.89.0.51\n");
+
+        // podman may discard its network's state with the last container, so look for a leak now.
+        let leftovers = machine.leftovers();
+        let is_leased = |address| leftovers.iter().any(|path| path.ends_with(address));
+        assert!(is_leased("/10.89.0.50"), "{leftovers:#?}");
+        assert!(!is_leased("/10.89.0.51"), "{leftovers:#?}");
 
         podman()
             .args(["rm", "--force", "--time", "0", "web"])

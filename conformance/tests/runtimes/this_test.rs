@@ -21,26 +21,27 @@ pub fn command() -> Vec<String> {
 
 /// Where the binaries are, resolved here, since the other place has another environment.
 pub fn environment() -> Vec<(&'static str, String)> {
-    let under_test = match paths::plugin_dir() {
-        Some(dir) => ("CLEAT_PLUGIN_DIR", dir),
-        None => ("CLEAT_BIN", paths::cleat()),
-    };
-    let places = [
-        under_test,
+    let mut places = vec![
         ("CLEAT_PEERS", paths::peer("")),
         ("CLEAT_REFERENCE_DIR", paths::reference_dir()),
     ];
-    let places = places.map(|(name, path)| (name, path.display().to_string()));
-    let cleat =
-        env::var_os("CLEAT_BIN").map(|_| ("CLEAT_BIN", paths::cleat().display().to_string()));
-    places
-        .into_iter()
-        .chain(cleat)
-        .chain([("PATH", paths::TOOLS.into())])
-        .collect()
+    if let Some(dir) = paths::plugin_dir() {
+        places.push(("CLEAT_PLUGIN_DIR", dir));
+    }
+    // A run on another suite's plugins needs no `cleat`, so there may be none.
+    if paths::plugin_dir().is_none() || env::var_os("CLEAT_BIN").is_some() {
+        places.push(("CLEAT_BIN", paths::cleat()));
+    }
+
+    let mut variables = vec![("PATH", paths::TOOLS.to_owned())];
+    for (name, path) in places {
+        variables.push((name, path.display().to_string()));
+    }
+    variables
 }
 
-/// Asserts that libtest ran something and that all of it passed. A name that matches nothing passes too.
+/// Asserts that libtest ran something and that all of it passed. libtest itself reports success
+/// when a name matches no test.
 #[track_caller]
 pub fn assert_passed(output: &str) {
     let passed = output.contains("test result: ok.") && !output.contains("ok. 0 passed");

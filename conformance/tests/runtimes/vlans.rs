@@ -1,5 +1,7 @@
 //! The bridge's VLAN keys. They run on Debian's kernel, since not every kernel filters VLANs.
 
+use std::time::Duration;
+
 use cleat_conformance::Protocol::Udp;
 use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::{Added, Network, Node, Pod};
@@ -41,25 +43,24 @@ impl Member {
         }
     }
 
-    /// The VLANs of its bridge port, each with its flags.
+    /// The VLANs of its bridge port. The one for untagged frames is marked `pvid`.
     fn vlans(&self, node: &Node) -> Vec<String> {
         let table = node.run(&format!(
             "bridge -json vlan show dev {}",
             self.added.host_link()
         ));
         let table: Value = serde_json::from_str(&table).unwrap();
-        let describe = |entry: &Value| {
-            let is_own = entry["flags"]
-                .as_array()
-                .is_some_and(|flags| flags.contains(&"PVID".into()));
-            format!("{}{}", entry["vlan"], if is_own { " pvid" } else { "" })
-        };
-        table[0]["vlans"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(describe)
-            .collect()
+        let mut vlans = Vec::new();
+        for entry in table[0]["vlans"].as_array().unwrap() {
+            let mut vlan = entry["vlan"].to_string();
+            if let Some(flags) = entry["flags"].as_array()
+                && flags.contains(&"PVID".into())
+            {
+                vlan += " pvid";
+            }
+            vlans.push(vlan);
+        }
+        vlans
     }
 
     #[track_caller]
@@ -70,12 +71,12 @@ impl Member {
         );
     }
 
-    /// With a generous wait, since emulation is slow and silence is what passes.
+    /// The wait is long, because emulation is slow and a late answer would pass for none.
     #[track_caller]
     fn assert_cut_off_from(&self, other: &Self) {
-        let answer =
-            self.pod
-                .ask_within(Udp, other.added.v4(), 7, std::time::Duration::from_secs(1));
+        let answer = self
+            .pod
+            .ask_within(Udp, other.added.v4(), 7, Duration::from_secs(1));
         assert!(answer.is_err(), "{answer:?}");
     }
 
@@ -143,13 +144,8 @@ fn default_vlan_stays_only_when_preserved() {
     // Replies go to VLAN 10 and are lost, but a pod that heard the ARP request remembers who asked.
     for (member, hears_vlan_1) in [(kept, true), (strict, false)] {
         plain.assert_cut_off_from(&member);
-        assert_eq!(
-            member
-                .pod
-                .run("ip neighbour show 10.5.0.4")
-                .contains("lladdr"),
-            hears_vlan_1
-        );
+        let neighbour = member.pod.run("ip neighbour show 10.5.0.4");
+        assert_eq!(neighbour.contains("lladdr"), hears_vlan_1);
     }
 }
 

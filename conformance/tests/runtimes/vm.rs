@@ -1,9 +1,11 @@
 //! Debian's kernel in QEMU, with no network, running this machine's files.
 
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
-use cleat_conformance::{Node, paths};
+use cleat_conformance::{Node, Running, paths};
+use nix::sys::signal::SIGKILL;
 
 use crate::this_test;
 
@@ -11,6 +13,10 @@ use crate::this_test;
 const BOOT_MODULES: &str = "virtio_pci 9pnet_virtio 9p overlay";
 /// The disk of [`Vm::with_disk`], in the guest.
 pub const DISK: &str = "/dev/vda";
+/// The guest prints this when its command has ended.
+const END: &str = "the job has ended";
+/// This bound only guards against a hang.
+const LONGEST_RUN: Duration = Duration::from_secs(30 * 60);
 
 /// Whether this process runs in the virtual machine.
 pub fn is_guest() -> bool {
@@ -30,13 +36,16 @@ pub struct Vm {
     host: Node,
     dir: String,
     kernel: PathBuf,
+    /// QEMU's options for the disk, if there is one.
     drive: String,
 }
 
 impl Vm {
     pub fn new() -> Self {
-        let default = || paths::peer("").with_file_name("kernel");
-        let kernel = env::var_os("CLEAT_KERNEL").map_or_else(default, PathBuf::from);
+        let kernel = match env::var_os("CLEAT_KERNEL") {
+            Some(path) => PathBuf::from(path),
+            None => paths::peer("").with_file_name("kernel"),
+        };
         assert!(
             kernel.join("vmlinuz").exists(),
             "{kernel:?} has no kernel: run scripts/setup, or set CLEAT_KERNEL"
@@ -62,23 +71,35 @@ impl Vm {
 
     /// Boots, runs the command, and then cuts the power: QEMU is killed. Returns the console's text.
     pub fn run(&self, command: &[String]) -> String {
-        const END: &str = "the job has ended";
-        let (dir, kernel) = (&self.dir, self.kernel.display());
-        let environment = this_test::environment()
-            .into_iter()
-            .map(|(name, value)| format!("{name}={value}"));
-        let words: Vec<_> = environment
-            .chain(command.iter().cloned())
-            .map(|word| quoted(&word))
-            .collect();
-        self.make_initramfs(&format!(
-            "mkdir -p /lib/modules && mount --bind '{kernel}/lib/modules' /lib/modules
-             env CLEAT_GUEST=1 {} 2>&1 | cat
-             echo {END}
-             sleep 1000",
-            words.join(" ")
-        ));
+        self.make_initramfs(&self.job_script(command));
+        let qemu = self.start_qemu();
+        let console = self.wait_for_the_end(&qemu);
+        qemu.signal(SIGKILL);
+        console + &qemu.wait().stderr
+    }
 
+    /// The script that the guest runs once it has mounted its root.
+    fn job_script(&self, command: &[String]) -> String {
+        let mut words = Vec::new();
+        for (name, value) in this_test::environment() {
+            words.push(quoted(&format!("{name}={value}")));
+        }
+        for word in command {
+            words.push(quoted(word));
+        }
+        let line = words.join(" ");
+        let kernel = self.kernel.display();
+        format!(
+            "mkdir -p /lib/modules && mount --bind '{kernel}/lib/modules' /lib/modules
+             env CLEAT_GUEST=1 {line} 2>&1 | cat
+             echo {END}
+             sleep 1000"
+        )
+    }
+
+    fn start_qemu(&self) -> Running {
+        let dir = &self.dir;
+        let kernel = self.kernel.display();
         self.host.write(format!("{dir}/console"), "");
         let options = format!(
             "-accel tcg -cpu max -smp 2 -m 2048 -nodefaults -nic none -display none -no-reboot \
@@ -86,34 +107,28 @@ impl Vm {
              -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
             self.drive
         );
-        let qemu = self
-            .host
+        let kernel_options = "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests";
+        self.host
             .command("qemu-system-x86_64")
-            .args(options.split_whitespace());
-        let qemu = qemu
-            .args([
-                "-append",
-                "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests",
-            ])
-            .spawn();
-        let console = || {
-            self.host
-                .enter(|| fs::read(format!("{dir}/console")))
-                .unwrap()
-        };
-        let mut text = String::new();
-        for _ in 0..18000 {
-            text = String::from_utf8_lossy(&console()).into();
-            if text.contains(END)
-                || text.contains("Kernel panic")
-                || text.is_empty() && has_ended(qemu.pid())
-            {
-                break;
+            .args(options.split_whitespace())
+            .args(["-append", kernel_options])
+            .spawn()
+    }
+
+    /// Returns the console's text once the job has ended, or cannot end any more.
+    fn wait_for_the_end(&self, qemu: &Running) -> String {
+        let path = format!("{}/console", self.dir);
+        let deadline = Instant::now() + LONGEST_RUN;
+        loop {
+            let bytes = self.host.enter(|| fs::read(&path)).unwrap();
+            let console = String::from_utf8_lossy(&bytes).into_owned();
+            let has_stopped = console.contains(END) || console.contains("Kernel panic");
+            let never_started = console.is_empty() && has_ended(qemu.pid());
+            if has_stopped || never_started || Instant::now() > deadline {
+                return console;
             }
-            std::thread::sleep(std::time::Duration::from_millis(100));
+            thread::sleep(Duration::from_millis(100));
         }
-        qemu.signal(nix::sys::signal::SIGKILL);
-        text + &qemu.wait().stderr
     }
 
     fn make_initramfs(&self, job: &str) {
@@ -127,6 +142,13 @@ impl Vm {
             paths::tool("busybox").display()
         ));
 
+        self.copy_boot_modules(&root);
+        let pack = format!("cd {root} && find . | cpio --quiet -o -H newc >../initramfs");
+        self.host.command("sh").args(["-c", &pack]).run().success();
+    }
+
+    /// Copies the modules with their dependencies, and writes the order in which to load them.
+    fn copy_boot_modules(&self, root: &str) {
         let image =
             fs::read_link(self.kernel.join("vmlinuz")).expect("scripts/setup made this link");
         let release = image.to_string_lossy().replace("boot/vmlinuz-", "");
@@ -135,12 +157,10 @@ impl Vm {
             self.kernel.display()
         );
         let mut order = String::new();
-        for module in self
-            .host
-            .run(&probe)
-            .lines()
-            .filter_map(|line| line.trim().strip_prefix("insmod "))
-        {
+        for line in self.host.run(&probe).lines() {
+            let Some(module) = line.trim().strip_prefix("insmod ") else {
+                continue;
+            };
             let name = format!("{}\n", Path::new(module).file_name().unwrap().display());
             if !order.split_inclusive('\n').any(|known| known == name) {
                 self.host
@@ -149,8 +169,6 @@ impl Vm {
             }
         }
         self.host.write(format!("{root}/modules/order"), &order);
-        let pack = format!("cd {root} && find . | cpio --quiet -o -H newc >../initramfs");
-        self.host.command("sh").args(["-c", &pack]).run().success();
     }
 }
 
