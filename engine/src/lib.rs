@@ -1,0 +1,30 @@
+//! The life of an attachment: its ADD, its CHECK, the proof of its death and its teardown.
+//!
+//! **This crate is internal.** It serves `cleat-plugins` and the `cleat` command, and any release
+//! may change its items. It knows no plugin by name: what differs between interface plugins comes
+//! in through [`driver::Driver`].
+//!
+//! The modules, from the bottom up. Each imports only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`node`] | The node as one call sees it: sockets, locks, the boot, settings and the log |
+//! | [`record`] | What an attachment consists of, and its names |
+//! | [`liveness`] | Whether a pod is alive, dead or unknown, with the reason |
+//! | [`rules`] | A record's firewall rules, in nftables, iptables and firewalld |
+//! | [`claims`] | Making the kernel refuse a duplicate address |
+//! | [`driver`] | What an interface plugin implements |
+//! | [`plugin`] | A row of the table of plugins, and calling one |
+//! | [`teardown`] | The one teardown; reclaiming; GC |
+//! | [`attach`] | The ADD that plugins share: IPAM, addresses, routes and undoing |
+//! | [`health`] | Comparing an attachment with the node |
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+pub mod liveness;
+pub mod node;
+pub mod record;
+
+pub use node::Node;

@@ -1,0 +1,57 @@
+//! Giving a pod's namespace an nsid: the number by which the node's namespace refers to it.
+//!
+//! An nsid ends with its namespace. The kernel gives its own small numbers to the next pod at once,
+//! which would make the dead look alive. So we choose large ones that no earlier pod had.
+
+use std::hash::{BuildHasher, RandomState};
+
+use cleat_cni::Result;
+use cleat_net::Namespace;
+
+use crate::node::{Hint, Node};
+
+/// The nsids that we choose are this or higher.
+const LOWEST_CHOSEN: i32 = 1 << 30;
+/// How many random bits the first number of a boot has.
+const START_BITS: u32 = 28;
+
+/// Whether we chose the nsid. If the kernel did, another namespace may have it by now.
+pub fn is_chosen(nsid: i32) -> bool {
+    nsid >= LOWEST_CHOSEN
+}
+
+/// Returns the namespace's nsid, after giving it one if it has none. The kernel gives it one with
+/// its first veth, so this must come before that.
+pub fn assign(node: &Node, namespace: &Namespace) -> Result<i32> {
+    let rtnl = node.rtnl()?;
+    loop {
+        let wanted = next(node)?;
+        if rtnl.assign_nsid(namespace, wanted)? {
+            return Ok(wanted);
+        }
+        if let Some(nsid) = rtnl.nsid_of(namespace)? {
+            return Ok(nsid);
+        }
+        // Another namespace has the wanted number.
+    }
+}
+
+/// The numbers count up from a random start. The kernel walks its tree of nsids whenever it
+/// describes a veth. Scattered numbers would make that tree large, and every `ip link` slow.
+fn next(node: &Node) -> Result<i32> {
+    let _lock = node.lock_nsids()?;
+    let hints = node.hints()?;
+    let number = match hints.get(Hint::LastNsid)? {
+        0 => random_start(),
+        last => last.wrapping_add(1),
+    };
+    hints.set(Hint::LastNsid, number)?;
+    let offset = number % (LOWEST_CHOSEN as u64 - 1);
+    Ok(LOWEST_CHOSEN + offset as i32)
+}
+
+/// Never 0, which stands for no number yet.
+fn random_start() -> u64 {
+    let random = RandomState::new().hash_one(());
+    (random >> (u64::BITS - START_BITS)) | 1
+}

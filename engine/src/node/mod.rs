@@ -1,0 +1,17 @@
+//! The node as one call sees it: sockets, locks, the boot, settings and the log.
+
+mod context;
+mod directory;
+mod hints;
+pub mod journal;
+mod locks;
+mod pod;
+pub mod settings;
+pub mod this_build;
+
+pub use context::Node;
+pub use directory::STATE;
+pub use hints::{Hint, Hints};
+pub use locks::{Access, Lock};
+pub use pod::Pod;
+pub use settings::{Backend, Settings};

@@ -1,0 +1,71 @@
+//! The names by which links and files say whose they are. Running pods carry them across an
+//! upgrade, so they never change.
+
+use std::net::IpAddr;
+
+use cleat_cni::Attachment;
+use cleat_ipam::digest;
+use cleat_net::rtnl::Link;
+
+use super::tag::Tag;
+
+const ALIAS_PREFIX: &str = "cleat ";
+/// The kernel's limit on an alias.
+const LONGEST_ALIAS: usize = 255;
+const CLAIM_PREFIX: &str = "cleat-ip-";
+
+/// The alias of a host link. ADD sets it last, so it also shows that the ADD was completed.
+pub fn alias(owner: &Attachment) -> String {
+    let alias = format!("{ALIAS_PREFIX}{owner}");
+    if alias.len() > LONGEST_ALIAS {
+        return ALIAS_PREFIX.into();
+    }
+    alias
+}
+
+/// The attachment that a host link's alias names, if the link's tag agrees.
+pub fn owner_of(link: &Link) -> Option<Attachment> {
+    let mut names = link.alias.strip_prefix(ALIAS_PREFIX)?.split('/');
+    let owner = Attachment {
+        network: names.next()?.parse().ok()?,
+        container: names.next()?.parse().ok()?,
+        ifname: names.next()?.parse().ok()?,
+    };
+    if Tag::of_link(link)? != Tag::of(&owner) {
+        return None;
+    }
+    Some(owner)
+}
+
+/// The alternative name by which a host link claims `ip` in one VLAN of the bridge with this index.
+pub fn claim(bridge: u32, vlan: u16, ip: IpAddr) -> String {
+    // A port that is given no VLAN is in VLAN 1.
+    let vlan = vlan.max(1);
+    // A link's name cannot hold a colon.
+    let ip = ip.to_string().replace(':', "_");
+    format!("{CLAIM_PREFIX}{bridge}.{vlan}-{ip}")
+}
+
+/// The addresses that a host link claims.
+pub fn claimed_by(link: &Link) -> Vec<IpAddr> {
+    let names = link.altnames.iter();
+    names.filter_map(|name| claimed_address(name)).collect()
+}
+
+fn claimed_address(name: &str) -> Option<IpAddr> {
+    let (_segment, ip) = name.strip_prefix(CLAIM_PREFIX)?.split_once('-')?;
+    ip.replace('_', ":").parse().ok()
+}
+
+/// The name of the link that shapes a pod's outgoing traffic. It is the one that the reference
+/// gives, so a container's interfaces on one network share the link.
+pub fn ifb(owner: &Attachment) -> String {
+    let digits = digest::hex(&[&owner.network, &owner.container], 12);
+    format!("bwp{digits}")
+}
+
+/// The name of the file in which a plugin that changes the pod's interface saves its earlier
+/// settings. It is the one that the reference gives.
+pub fn settings_backup(owner: &Attachment) -> String {
+    format!("{}_{}.json", owner.container, owner.ifname)
+}
