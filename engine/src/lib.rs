@@ -26,5 +26,6 @@
 pub mod liveness;
 pub mod node;
 pub mod record;
+pub mod rules;
 
 pub use node::Node;

@@ -1,0 +1,90 @@
+//! Making an attachment's rules.
+
+use cleat_cni::{Attachment, Error, Result};
+
+use super::all_backends::BACKENDS;
+use super::backend::{PortSharing, Support};
+use super::{iptables, living, port_counts};
+use crate::node::Node;
+use crate::record::{Mapping, Parts, Ports, Record};
+
+/// What to do on a kernel that lacks the nftables features needed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fallback {
+    /// Move the rules to iptables.
+    ToIptables,
+    /// Fail.
+    None,
+}
+
+/// A host port that another attachment's record holds.
+pub struct Contested {
+    pub mapping: Mapping,
+    pub holder: Record,
+}
+
+/// Saves the record and makes the rules of its `parts`. If another container holds one of its host
+/// ports, does neither and returns that port.
+pub fn add(
+    node: &Node,
+    record: &mut Record,
+    parts: Parts,
+    fallback: Fallback,
+) -> Result<Option<Contested>> {
+    let _lock = node.lock_rules()?;
+    let mut sharing = PortSharing::None;
+    if parts.ports
+        && let Some(ports) = &mut record.ports
+    {
+        for contested in contested_ports(node, &record.owner, ports)? {
+            if contested.holder.owner.container != record.owner.container {
+                return Ok(Some(contested));
+            }
+            // A container's attachments may share a port. The one that came first serves it.
+            sharing = PortSharing::WithSibling;
+            let after_holder = living::port_order(&contested.holder).saturating_add(1);
+            ports.order = ports.order.max(after_holder);
+        }
+        port_counts::add(node.hints()?, &ports.mappings, 1)?;
+    }
+    record.save(node)?;
+    record.become_last_owner(node)?;
+    for backend in BACKENDS {
+        let support = backend.add(node, &record.with_only(parts), sharing)?;
+        if support == Support::Unsupported {
+            fall_back(node, record, parts, fallback)?;
+        }
+    }
+    Ok(None)
+}
+
+/// One of `ports` for each other attachment that holds some of them.
+fn contested_ports(node: &Node, owner: &Attachment, ports: &Ports) -> Result<Vec<Contested>> {
+    let mut contested = Vec::new();
+    if !port_counts::is_any_counted(node.hints()?, &ports.mappings)? {
+        return Ok(contested);
+    }
+    for holder in Record::all(node)? {
+        if holder.owner != *owner
+            && let Some(theirs) = &holder.ports
+            && let Some(mapping) = ports.overlap(theirs)
+        {
+            contested.push(Contested { mapping, holder });
+        }
+    }
+    Ok(contested)
+}
+
+fn fall_back(node: &Node, record: &mut Record, parts: Parts, fallback: Fallback) -> Result<()> {
+    match fallback {
+        Fallback::ToIptables => {
+            iptables::assign(record, parts);
+            record.save(node)
+        }
+        Fallback::None => Err(Error::config(
+            "backend",
+            "this kernel lacks the nftables features needed; load its nft modules, or choose \
+             iptables",
+        )),
+    }
+}

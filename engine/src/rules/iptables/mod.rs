@@ -1,0 +1,22 @@
+//! The iptables backend: the reference's chains, written with one `iptables-restore` for each
+//! family.
+
+mod assigned;
+mod backend;
+mod chains;
+mod checking;
+mod lines;
+mod programs;
+mod removing;
+mod writing;
+
+pub(super) use assigned::{assign, assigned_parts};
+pub(super) use backend::IptablesBackend;
+pub(super) use chains::HOST_PORTS;
+pub use chains::check_chain_name;
+pub(super) use checking::missing;
+pub use programs::{is_installed, program};
+pub(super) use removing::remove;
+pub use removing::remove_additions;
+pub(super) use writing::add;
+pub use writing::{restore, restore_if_used};

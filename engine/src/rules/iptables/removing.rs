@@ -1,0 +1,148 @@
+//! Removing rules from iptables, whether we or the reference wrote them.
+
+use std::net::IpAddr;
+
+use cleat_cni::{Attachment, Result};
+use cleat_net::Family;
+use cleat_net::iptables::{Edit, Flavour, Iptables, flavours_naming, flavours_with_chain};
+
+use super::chains::{self, FORWARD, Table};
+use super::lines::{AcceptRules, LOOPBACK_GUARD, Lines};
+use super::programs::program;
+use crate::node::Node;
+use crate::record::{Parts, Record};
+
+/// What one flavour of iptables holds of an attachment's rules, in one family.
+struct Held {
+    flavour: Flavour,
+    /// The attachment's own chains in the nat table.
+    chains: Vec<String>,
+    /// Addresses for which the filter table may have [`AcceptRules`].
+    accepted: Vec<IpAddr>,
+}
+
+/// Removes the rules of the owner's `parts` from whichever flavour of iptables has them. Returns
+/// whether there were any.
+pub fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &[IpAddr]) -> Result<bool> {
+    let mut own_chains = Vec::new();
+    if parts.interface {
+        own_chains.push(chains::masquerade_chain(owner));
+    }
+    if parts.ports {
+        own_chains.push(chains::ports_chain(owner));
+    }
+    let accepted = if parts.firewall { addresses } else { &[] };
+
+    let mut removed_any = false;
+    for family in Family::BOTH {
+        for held in locate(node, family, &own_chains, &in_family(accepted, family))? {
+            removed_any |= remove_held(node, owner, family, &held)?;
+        }
+    }
+    Ok(removed_any)
+}
+
+/// Asks the kernel which flavour holds what. This runs no program.
+fn locate(
+    node: &Node,
+    family: Family,
+    own_chains: &[String],
+    accepted: &[IpAddr],
+) -> Result<[Held; 2]> {
+    let mut by_flavour = [Flavour::Nft, Flavour::Legacy].map(|flavour| Held {
+        flavour,
+        chains: Vec::new(),
+        accepted: Vec::new(),
+    });
+    for chain in own_chains {
+        let holders = flavours_with_chain(node.nft()?, family, Table::Nat.name(), chain)?;
+        for held in &mut by_flavour {
+            if holders.contains(&held.flavour) {
+                held.chains.push(chain.clone());
+            }
+        }
+    }
+    if !accepted.is_empty() {
+        let filter = Table::Filter.name();
+        let holders = flavours_naming(node.nft()?, family, filter, FORWARD, accepted)?;
+        for held in &mut by_flavour {
+            if holders.contains(&held.flavour) {
+                held.accepted = accepted.to_vec();
+            }
+        }
+    }
+    Ok(by_flavour)
+}
+
+/// Returns whether anything changed.
+fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> Result<bool> {
+    if held.chains.is_empty() && held.accepted.is_empty() {
+        return Ok(false);
+    }
+    let program = program(family, Some(held.flavour))?;
+    let mut edits = Vec::new();
+    if !held.chains.is_empty() {
+        let mut nat = program.read(Table::Nat.name())?;
+        let siblings = Record::siblings(node, owner)?;
+        for chain in &held.chains {
+            remove_chain(&mut nat, family, chain, &siblings);
+        }
+        edits.push(nat);
+    }
+    if !held.accepted.is_empty() {
+        let mut filter = program.read(Table::Filter.name())?;
+        for ip in &held.accepted {
+            let accept = AcceptRules::of(*ip);
+            filter.delete(&accept.replies);
+            filter.delete(&accept.outgoing);
+            filter.delete(&accept.host_port_callers);
+        }
+        edits.push(filter);
+    }
+    Ok(program.apply(&edits)?)
+}
+
+/// A chain that other attachments of the container share stays, with only their rules.
+fn remove_chain(nat: &mut Edit, family: Family, chain: &String, siblings: &[Record]) {
+    let sharers: Vec<Lines> = siblings
+        .iter()
+        .map(|sibling| Lines::of(Table::Nat, family, sibling))
+        .filter(|lines| lines.own_chains.contains(chain))
+        .collect();
+    if sharers.is_empty() {
+        nat.delete_chain(chain);
+        return;
+    }
+    nat.empty_chain(chain);
+    for lines in sharers {
+        lines.write_to(nat);
+    }
+}
+
+/// Removes the rules that the reference would never remove: the loopback guard, and the rule that
+/// accepts callers of host ports for each of these pod addresses.
+pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
+    for family in Family::BOTH {
+        let Some(program) = Iptables::find(family, None) else {
+            continue;
+        };
+        let addresses = in_family(addresses, family);
+        // Only IPv4 has the guard.
+        if family == Family::V6 && addresses.is_empty() {
+            continue;
+        }
+        let mut filter = program.read(Table::Filter.name())?;
+        let mut mangle = program.read(Table::Mangle.name())?;
+        for ip in addresses {
+            filter.delete(&AcceptRules::of(ip).host_port_callers);
+        }
+        mangle.delete(LOOPBACK_GUARD);
+        program.apply(&[filter, mangle])?;
+    }
+    Ok(())
+}
+
+fn in_family(addresses: &[IpAddr], family: Family) -> Vec<IpAddr> {
+    let addresses = addresses.iter().copied();
+    addresses.filter(|ip| Family::of(*ip) == family).collect()
+}

@@ -1,0 +1,263 @@
+//! The chains and rules that follow from a table's sets.
+
+use std::collections::BTreeSet;
+
+use cleat_cni::Cidr;
+use cleat_net::Family;
+use cleat_net::nft::{Field, Hook, Rule, TableFamily};
+
+use super::sets::{PortKey, Set, padded_name};
+use crate::rules::special_ranges::{loopback, multicast};
+
+/// After iptables' NAT, so that kube-proxy's service rules win over a host port (CVE-2019-9946).
+pub const DNAT_PRIORITY: i32 = -95;
+pub const SNAT_PRIORITY: i32 = 105;
+/// Before connection tracking, while a reply to 127.0.0.1 still has the node's address.
+const RAW_PRIORITY: i32 = -300;
+const FILTER_PRIORITY: i32 = 0;
+/// The index of `lo` in every namespace.
+const LOOPBACK_INDEX: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chain {
+    HostPorts,
+    Guard,
+    Prerouting,
+    Output,
+    Forward,
+    Postrouting,
+}
+
+impl Chain {
+    pub fn name(self) -> &'static str {
+        match self {
+            Chain::HostPorts => "hostports",
+            Chain::Guard => "guard",
+            Chain::Prerouting => "prerouting",
+            Chain::Output => "output",
+            Chain::Forward => "forward",
+            Chain::Postrouting => "postrouting",
+        }
+    }
+
+    /// A chain that is only jumped to has no hook.
+    pub fn hook(self) -> Option<Hook> {
+        match self {
+            Chain::HostPorts => None,
+            Chain::Guard => Some(Hook {
+                nat: false,
+                point: Hook::PREROUTING,
+                priority: RAW_PRIORITY,
+            }),
+            Chain::Prerouting => Some(Hook {
+                nat: true,
+                point: Hook::PREROUTING,
+                priority: DNAT_PRIORITY,
+            }),
+            Chain::Output => Some(Hook {
+                nat: true,
+                point: Hook::OUTPUT,
+                priority: DNAT_PRIORITY,
+            }),
+            Chain::Forward => Some(Hook {
+                nat: false,
+                point: Hook::FORWARD,
+                priority: FILTER_PRIORITY,
+            }),
+            Chain::Postrouting => Some(Hook {
+                nat: true,
+                point: Hook::POSTROUTING,
+                priority: SNAT_PRIORITY,
+            }),
+        }
+    }
+}
+
+/// A rule is recognised by its chain and its comment, so a changed rule needs a changed comment.
+pub struct PlacedRule {
+    pub chain: Chain,
+    pub rule: Rule,
+    pub comment: String,
+}
+
+/// A table's rules, in order.
+#[derive(Default)]
+pub struct Layout {
+    pub rules: Vec<PlacedRule>,
+}
+
+impl Layout {
+    pub fn of(table: TableFamily, sets: &BTreeSet<Set>) -> Layout {
+        let mut layout = Layout::default();
+        if let TableFamily::Ip(family) = table {
+            for set in sets {
+                layout.add_rules_for(family, *set, sets);
+            }
+        } else if sets.contains(&Set::Allowed) {
+            layout.add_spoof_guard();
+        }
+        layout
+    }
+
+    pub fn chains(&self) -> BTreeSet<Chain> {
+        self.rules.iter().map(|rule| rule.chain).collect()
+    }
+
+    /// Several sets may call for the same rule. It is added once.
+    fn push(&mut self, chain: Chain, rule: Rule, comment: &str) {
+        let comment = format!("v1: {comment}");
+        let mut earlier = self.rules.iter();
+        if earlier.any(|other| other.chain == chain && other.comment == comment) {
+            return;
+        }
+        self.rules.push(PlacedRule {
+            chain,
+            rule,
+            comment,
+        });
+    }
+
+    /// Rules that use two sets are added at the later one, and only if `all` has both.
+    fn add_rules_for(&mut self, family: Family, set: Set, all: &BTreeSet<Set>) {
+        match set {
+            Set::Marked { key, bit, callers } => self.add_marking(family, key, bit, callers),
+            Set::Ports(PortKey::OneAddress) if all.contains(&Set::Ports(PortKey::AnyAddress)) => {
+                self.add_dnat(family);
+                self.add_entrances(family);
+                if family == Family::V4 {
+                    self.add_loopback_guard();
+                }
+            }
+            Set::Hairpin => self.add_hairpin(family),
+            Set::Masquerade(subnet) => self.add_masquerade(family, subnet),
+            Set::Open if all.contains(&Set::Isolated) => self.add_isolation(),
+            _ => {}
+        }
+    }
+
+    /// Marks packets that `callers`, or the node's loopback, send to a host port. Masquerades
+    /// marked packets as they leave.
+    fn add_marking(&mut self, family: Family, key: PortKey, bit: u8, callers: Cidr) {
+        let set = Set::Marked { key, bit, callers }.name();
+        let mark = 1 << bit;
+        let mut sources = vec![callers];
+        if family == Family::V4 && !callers.contains(loopback(family).ip()) {
+            sources.push(loopback(family));
+        }
+        for source in sources {
+            let mut rule = Rule::default();
+            if source.prefix() != 0 {
+                rule = rule.inside(Field::Source(family), source.0);
+            }
+            let rule = rule
+                .member_of(&port_fields(family, key), &set)
+                .set_mark(mark);
+            self.push(Chain::HostPorts, rule, &format!("{set} from {source}"));
+        }
+        let rule = Rule::default().has_mark(mark).masquerade();
+        let comment = format!("masquerade mark bit {bit}");
+        self.push(Chain::Postrouting, rule, &comment);
+    }
+
+    /// A port on one address of the node is looked up before a port on all of them.
+    fn add_dnat(&mut self, family: Family) {
+        for key in [PortKey::OneAddress, PortKey::AnyAddress] {
+            let map = Set::Ports(key).name();
+            let rule = Rule::default().dnat_by(family, &port_fields(family, key), &map);
+            self.push(Chain::HostPorts, rule, &map);
+        }
+    }
+
+    /// Sends packets for the node's own addresses to the chain of host ports.
+    fn add_entrances(&mut self, family: Family) {
+        let not_for_loopback =
+            || Rule::default().outside(Field::Destination(family), loopback(family).0);
+        let from_outside = not_for_loopback();
+        let from_the_node = match family {
+            Family::V4 => Rule::default(),
+            // IPv6 cannot route ::1 to a pod. Left alone, a call to it is refused at once, and
+            // clients fall back to IPv4.
+            Family::V6 => not_for_loopback(),
+        };
+        self.add_entrance(Chain::Prerouting, from_outside);
+        self.add_entrance(Chain::Output, from_the_node);
+    }
+
+    fn add_entrance(&mut self, chain: Chain, condition: Rule) {
+        let rule = condition.for_this_node().jump(Chain::HostPorts.name());
+        self.push(chain, rule, "host ports");
+    }
+
+    /// `route_localnet` lets 127.0.0.1 reach a host port. Without these rules it would also let
+    /// pods reach the node's loopback addresses, or send from one.
+    fn add_loopback_guard(&mut self) {
+        let source = Field::Source(Family::V4);
+        let destination = Field::Destination(Family::V4);
+        let loopback = loopback(Family::V4).0;
+        let to_loopback = Rule::default()
+            .differs(Field::InputIndex, &LOOPBACK_INDEX.to_ne_bytes())
+            .inside(destination, loopback)
+            .outside(source, loopback)
+            .discard();
+        self.push(Chain::Guard, to_loopback, "loopback stays private");
+        for kind in ["bridge", "veth"] {
+            let from_loopback = Rule::default()
+                .inside(source, loopback)
+                .equals(Field::InputKind, &padded_name(kind))
+                .discard();
+            let comment = format!("no loopback source from a {kind}");
+            self.push(Chain::Guard, from_loopback, &comment);
+        }
+    }
+
+    fn add_hairpin(&mut self, family: Family) {
+        let set = Set::Hairpin.name();
+        let rule = Rule::default()
+            .member_of(&[Field::Source(family), Field::Destination(family)], &set)
+            .masquerade();
+        self.push(Chain::Postrouting, rule, &set);
+    }
+
+    /// Masquerades the unicast packets that pods send out of their subnet.
+    fn add_masquerade(&mut self, family: Family, subnet: Cidr) {
+        let set = Set::Masquerade(subnet).name();
+        let mut rule = Rule::default()
+            .member_of(&[Field::Source(family)], &set)
+            .outside(Field::Destination(family), subnet.0);
+        if let Ok(groups) = multicast(family).parse::<Cidr>() {
+            rule = rule.outside(Field::Destination(family), groups.0);
+        }
+        self.push(Chain::Postrouting, rule.masquerade(), &set);
+    }
+
+    /// Drops packets between isolated bridges, unless that pair of bridges is open.
+    fn add_isolation(&mut self) {
+        let isolated = Set::Isolated.name();
+        let rule = Rule::default()
+            .member_of(&[Field::InputName], &isolated)
+            .member_of(&[Field::OutputName], &isolated)
+            .not_member_of(&[Field::InputName, Field::OutputName], &Set::Open.name())
+            .discard();
+        self.push(Chain::Forward, rule, "ingressPolicy");
+    }
+
+    fn add_spoof_guard(&mut self) {
+        let rule = Rule::default()
+            .member_of(&[Field::InputName], &Set::Guarded.name())
+            .not_member_of(&[Field::InputName, Field::SourceMac], &Set::Allowed.name())
+            .discard();
+        self.push(Chain::Guard, rule, "a pod sends only from its own MAC");
+    }
+}
+
+/// The fields of a packet that make up the key of a host port.
+fn port_fields(family: Family, key: PortKey) -> Vec<Field> {
+    match key {
+        PortKey::AnyAddress => vec![Field::Protocol, Field::DestinationPort],
+        PortKey::OneAddress => vec![
+            Field::Destination(family),
+            Field::Protocol,
+            Field::DestinationPort,
+        ],
+    }
+}

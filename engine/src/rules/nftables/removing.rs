@@ -1,0 +1,129 @@
+//! Removing one attachment's elements, or our tables whole.
+
+use cleat_cni::Result;
+use cleat_net::nft::{Batch, Element};
+use cleat_net::{Errno, Tolerate};
+
+use super::converge::converge_with;
+use super::elements::{Contents, Owner};
+use super::tables::{self, TABLES, Usage};
+use crate::node::{Backend, Node};
+use crate::record::{Parts, Record, Tag};
+
+/// Removes the elements of `going`. Where another attachment of its container wants one of its
+/// host ports, that attachment takes the port over.
+pub fn remove_elements(node: &Node, going: &Record, staying: &Record) -> Result<()> {
+    if shares_a_port_with_a_sibling(node, going)? {
+        converge_with(node, Some(staying))?;
+        return Ok(());
+    }
+    let tag = going.tag();
+    let ends_isolation = is_last_to_need_isolation(node, going)?;
+    let mut batch = Batch::default();
+    for table in TABLES {
+        for (set, elements) in Contents::of_record(table.family, going).sets {
+            let set_name = set.name();
+            let mut unwanted = Vec::new();
+            for key in elements.keys() {
+                // The kernel deletes by key, and by now the key may be another pod's.
+                let Some(found) = node.nft()?.element(table, &set_name, key)? else {
+                    continue;
+                };
+                if belongs_to(&found, &tag) || (ends_isolation && set.is_for_isolation()) {
+                    unwanted.push(found);
+                }
+            }
+            batch.delete_elements(table, &set_name, &unwanted);
+        }
+    }
+    commit_deletions(node, &batch)
+}
+
+fn shares_a_port_with_a_sibling(node: &Node, record: &Record) -> Result<bool> {
+    let Some(ours) = &record.ports else {
+        return Ok(false);
+    };
+    for sibling in Record::siblings(node, &record.owner)? {
+        if let Some(theirs) = &sibling.ports
+            && theirs.overlap(ours).is_some()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Whether the record isolates a bridge, and no other pod can be relying on that.
+fn is_last_to_need_isolation(node: &Node, going: &Record) -> Result<bool> {
+    let Some(bridge) = isolated_bridge(going) else {
+        return Ok(false);
+    };
+    let rtnl = node.rtnl()?;
+    let records = Record::all(node)?;
+    if let Some(link) = rtnl.link(bridge)? {
+        for port in rtnl.ports(&link)? {
+            let has_record = port.peer_nsid.is_some()
+                && records.iter().any(|record| record.nsid == port.peer_nsid);
+            // A pod that has no record might rely on the isolation.
+            if !has_record {
+                return Ok(false);
+            }
+        }
+    }
+    let another_needs_it = records
+        .iter()
+        .any(|record| record.owner != going.owner && isolated_bridge(record) == Some(bridge));
+    Ok(!another_needs_it)
+}
+
+fn isolated_bridge(record: &Record) -> Option<&str> {
+    let isolation = record.isolation_in(Backend::Nftables)?;
+    Some(&isolation.bridge)
+}
+
+/// Removes the elements of an attachment that has no record, finding them by their comments.
+/// Returns whether there were any.
+pub fn remove_tagged(node: &Node, tag: &Tag, parts: Parts) -> Result<bool> {
+    let mut batch = Batch::default();
+    for table in TABLES {
+        for set in tables::sets_in(node, table)? {
+            let is_meant = if set.is_for_host_ports() {
+                parts.ports
+            } else {
+                parts.interface
+            };
+            if !is_meant {
+                continue;
+            }
+            let elements = tables::elements_in(node, table, set)?.into_values();
+            let own: Vec<Element> = elements.filter(|found| belongs_to(found, tag)).collect();
+            batch.delete_elements(table, &set.name(), &own);
+        }
+    }
+    commit_deletions(node, &batch)?;
+    Ok(!batch.is_empty())
+}
+
+/// Deletes our tables whole.
+pub fn remove_tables(node: &Node) -> Result<()> {
+    let mut batch = Batch::default();
+    for table in TABLES {
+        if node.nft()?.has_table(table)? {
+            batch.delete_table(table);
+        }
+    }
+    commit_deletions(node, &batch)?;
+    Usage::default().save(node)
+}
+
+fn belongs_to(element: &Element, tag: &Tag) -> bool {
+    Owner::of(element).is_some_and(|owner| owner.tag == *tag)
+}
+
+fn commit_deletions(node: &Node, batch: &Batch) -> Result<()> {
+    if !batch.is_empty() {
+        // Under our lock, only a flush of the whole table can have taken an element first.
+        node.nft()?.commit(batch).tolerate(&[Errno::ENOENT])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! The sets that our tables can have, with their names and types.
+
+use cleat_cni::Cidr;
+use cleat_net::Family;
+use cleat_net::nft::{Datum, TableFamily};
+
+/// The size of a link's name in the kernel, with its closing zero.
+const LINK_NAME_BYTES: usize = 16;
+
+/// What the key of a host port consists of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PortKey {
+    /// A protocol and a port. The port is published on every address of the node.
+    AnyAddress,
+    /// An address of the node, a protocol and a port.
+    OneAddress,
+}
+
+/// The order here is the order of the rules that use the sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Set {
+    /// Host ports whose packets from `callers` get the mark `bit`, which asks for masquerading.
+    Marked {
+        key: PortKey,
+        bit: u8,
+        callers: Cidr,
+    },
+    /// A map from a host port to a pod's address and port.
+    Ports(PortKey),
+    /// Pods without a subnet that may call their own host port.
+    Hairpin,
+    /// Pods that are masqueraded when they leave this subnet.
+    Masquerade(Cidr),
+    /// Bridges that other isolated bridges cannot reach.
+    Isolated,
+    /// Pairs of isolated bridges between which traffic may flow. A bridge is paired with itself.
+    Open,
+    /// Bridge ports whose source MAC is checked.
+    Guarded,
+    /// Each of those ports, with the MAC that it may send from.
+    Allowed,
+}
+
+/// The types of a set's elements. Only a map has a value.
+pub struct Types {
+    pub key: Vec<Datum>,
+    pub value: Vec<Datum>,
+}
+
+impl Set {
+    pub const PORTS: [Set; 3] = [
+        Set::Ports(PortKey::OneAddress),
+        Set::Ports(PortKey::AnyAddress),
+        Set::Hairpin,
+    ];
+    pub const ISOLATION: [Set; 2] = [Set::Isolated, Set::Open];
+    const SPOOFING: [Set; 2] = [Set::Guarded, Set::Allowed];
+
+    pub fn name(self) -> String {
+        match self {
+            Set::Marked { key, bit, callers } => {
+                let ports = Set::Ports(key).name();
+                format!("mark{bit}-{ports}-{}", spell_subnet(callers))
+            }
+            Set::Ports(PortKey::OneAddress) => "hostip_ports".into(),
+            Set::Ports(PortKey::AnyAddress) => "ports".into(),
+            Set::Hairpin => "hairpin".into(),
+            Set::Masquerade(subnet) => format!("masq-{}", spell_subnet(subnet)),
+            Set::Isolated => "isolated".into(),
+            Set::Open => "isolated_open".into(),
+            Set::Guarded => "mac_guarded".into(),
+            Set::Allowed => "mac_allowed".into(),
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<Set> {
+        let words: Vec<&str> = name.split('-').collect();
+        match words[..] {
+            ["masq", subnet] => Some(Set::Masquerade(parse_subnet(subnet)?)),
+            [mark, ports, callers] => {
+                let bit: u8 = mark.strip_prefix("mark")?.parse().ok()?;
+                if u32::from(bit) >= u32::BITS {
+                    return None;
+                }
+                let key = match ports {
+                    "ports" => PortKey::AnyAddress,
+                    _ => PortKey::OneAddress,
+                };
+                let callers = parse_subnet(callers)?;
+                Some(Set::Marked { key, bit, callers })
+            }
+            _ => {
+                let with_fixed_names = [&Set::PORTS[..], &Set::ISOLATION, &Set::SPOOFING].concat();
+                with_fixed_names.into_iter().find(|set| set.name() == name)
+            }
+        }
+    }
+
+    /// Such a set exists for one network's settings, and goes when nothing needs it.
+    pub fn is_per_network(self) -> bool {
+        matches!(self, Set::Marked { .. } | Set::Masquerade(_))
+    }
+
+    pub fn is_for_host_ports(self) -> bool {
+        matches!(self, Set::Marked { .. } | Set::Ports(_) | Set::Hairpin)
+    }
+
+    /// The elements of such a set belong to a bridge, and so to all of its pods.
+    pub fn is_for_isolation(self) -> bool {
+        Set::ISOLATION.contains(&self)
+    }
+
+    pub fn types(self, table: TableFamily) -> Types {
+        let address = match table {
+            TableFamily::Ip(family) => Datum::Address(family),
+            _ => Datum::Address(Family::V4),
+        };
+        let key = match self {
+            Set::Marked { key, .. } | Set::Ports(key) => match key {
+                PortKey::AnyAddress => vec![Datum::Protocol, Datum::Port],
+                PortKey::OneAddress => vec![address, Datum::Protocol, Datum::Port],
+            },
+            Set::Hairpin => vec![address, address],
+            Set::Masquerade(_) => vec![address],
+            Set::Isolated | Set::Guarded => vec![Datum::LinkName],
+            Set::Open => vec![Datum::LinkName, Datum::LinkName],
+            Set::Allowed => vec![Datum::LinkName, Datum::Mac],
+        };
+        let value = match self {
+            Set::Ports(_) => vec![address, Datum::Port],
+            _ => Vec::new(),
+        };
+        Types { key, value }
+    }
+}
+
+/// `nft` cannot read back a name that has a colon.
+fn spell_subnet(subnet: Cidr) -> String {
+    subnet.to_string().replace(':', "_")
+}
+
+fn parse_subnet(text: &str) -> Option<Cidr> {
+    text.replace('_', ":").parse().ok()
+}
+
+/// A link's name or kind as the kernel compares it: filled up with zeros.
+pub fn padded_name(name: &str) -> Vec<u8> {
+    let mut bytes = name.as_bytes().to_vec();
+    bytes.resize(LINK_NAME_BYTES, 0);
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Running nodes carry these names across an upgrade.
+    #[test]
+    fn set_names_never_change() {
+        for name in [
+            "ports",
+            "hostip_ports",
+            "hairpin",
+            "masq-fd00__/64",
+            "mark13-ports-10.0.0.0/24",
+            "mark0-hostip_ports-__/0",
+            "mac_allowed",
+        ] {
+            assert_eq!(Set::parse(name).map(Set::name).as_deref(), Some(name));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Our three tables: which of them are in use, and what the kernel has in them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cleat_cni::Result;
+use cleat_net::Family;
+use cleat_net::nft::{Element, Table, TableFamily};
+
+use super::layout::Layout;
+use super::sets::Set;
+use crate::node::{Hint, Node};
+
+const NAME: &str = "cleat";
+pub const IPV4: Table = Table {
+    family: TableFamily::Ip(Family::V4),
+    name: NAME,
+};
+const IPV6: Table = Table {
+    family: TableFamily::Ip(Family::V6),
+    name: NAME,
+};
+const BRIDGE: Table = Table {
+    family: TableFamily::Bridge,
+    name: NAME,
+};
+/// The order here is part of the hints' format.
+pub const TABLES: [Table; 3] = [IPV4, IPV6, BRIDGE];
+
+/// What has been used in this boot: one bit for each of [`TABLES`], and then one for the guard.
+#[derive(Clone, Copy, Default)]
+pub struct Usage(u64);
+
+impl Usage {
+    const GUARD: u64 = 1 << 3;
+
+    pub fn load(node: &Node) -> Result<Usage> {
+        Ok(Usage(node.hints()?.get(Hint::RulesUsed)?))
+    }
+
+    pub fn save(self, node: &Node) -> Result<()> {
+        node.hints()?.set(Hint::RulesUsed, self.0)
+    }
+
+    pub fn has(self, table: Table) -> bool {
+        self.0 & Usage::bit(table) != 0
+    }
+
+    pub fn insert(&mut self, table: Table) {
+        self.0 |= Usage::bit(table);
+    }
+
+    pub fn remove(&mut self, table: Table) {
+        self.0 &= !Usage::bit(table);
+    }
+
+    /// Once host ports have been used, `route_localnet` may be on. The rules that guard the node's
+    /// loopback addresses must then stay.
+    pub fn has_guard(self) -> bool {
+        self.0 & Usage::GUARD != 0
+    }
+
+    pub fn insert_guard(&mut self) {
+        self.0 |= Usage::GUARD;
+    }
+
+    fn bit(table: Table) -> u64 {
+        match TABLES.iter().position(|ours| ours.family == table.family) {
+            Some(index) => 1 << index,
+            None => 0,
+        }
+    }
+}
+
+/// The sets of ours that the table has.
+pub fn sets_in(node: &Node, table: Table) -> Result<BTreeSet<Set>> {
+    let names = node.nft()?.sets(table)?;
+    Ok(names.iter().filter_map(|name| Set::parse(name)).collect())
+}
+
+/// A set's elements by key. A dump can repeat an element while the kernel resizes the set.
+pub fn elements_in(node: &Node, table: Table, set: Set) -> Result<BTreeMap<Vec<u8>, Element>> {
+    let mut by_key = BTreeMap::new();
+    for element in node.nft()?.elements(table, &set.name())? {
+        by_key.insert(element.key.clone(), element);
+    }
+    Ok(by_key)
+}
+
+/// Whether the table has rules, and exactly those that `sets` call for.
+pub fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<bool> {
+    let mut present = BTreeSet::new();
+    for rule in node.nft()?.rules(table, None)? {
+        present.insert((rule.chain, rule.comment));
+    }
+    let mut expected = BTreeSet::new();
+    for rule in Layout::of(table.family, sets).rules {
+        expected.insert((rule.chain.name().to_owned(), rule.comment));
+    }
+    Ok(!present.is_empty() && present == expected)
+}
+
+/// Whether a table that was in use has lost its rules.
+pub fn is_damaged(node: &Node) -> Result<bool> {
+    is_damaged_besides(node, &[])
+}
+
+/// Like [`is_damaged`], but skips the tables that the caller has checked.
+pub fn is_damaged_besides(node: &Node, checked: &[Table]) -> Result<bool> {
+    let mut unchecked = Usage::load(node)?;
+    for table in checked {
+        unchecked.remove(*table);
+    }
+    for table in TABLES {
+        if unchecked.has(table) && !has_layout(node, table, &sets_in(node, table)?)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
