@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
-use std::{fmt, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Host, Pod, paths};
+use crate::host::Host;
+use crate::paths;
+use crate::pod::Pod;
+use crate::reply::Reply;
 
-/// Far above any honest call, even under emulation.
+/// A program that runs this long is taken to hang. Even under emulation, no other comes near it.
 const HANG: Duration = Duration::from_secs(180);
 
 /// A program that is ready to start.
@@ -49,8 +52,9 @@ impl Call {
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.args
-            .extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        for arg in args {
+            self.args.push(arg.as_ref().into());
+        }
         self
     }
 
@@ -88,6 +92,7 @@ impl Call {
             .env("CNI_ARGS", &pod.cni_args)
     }
 
+    /// Starts the program and waits for its end.
     pub fn run(&self) -> Reply {
         self.spawn().wait()
     }
@@ -107,23 +112,17 @@ impl Call {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let started = self.host.enter(|| command.spawn());
-        let mut child =
-            started.unwrap_or_else(|error| panic!("{}: {error}", self.program.display()));
-        let (mut pipe, input) = (
-            child.stdin.take().expect("stdin is piped"),
-            self.stdin.clone(),
-        );
+        let mut child = match self.host.enter(|| command.spawn()) {
+            Ok(child) => child,
+            Err(error) => panic!("{}: {error}", self.program.display()),
+        };
+        let mut pipe = child.stdin.take().expect("stdin is piped");
+        let input = self.stdin.clone();
         // A program may exit without reading everything, so a broken pipe is no failure.
         thread::spawn(move || pipe.write_all(&input));
-        let program = self
-            .program
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into();
+        let file_name = self.program.file_name().unwrap_or_default();
         Running {
-            program,
+            program: file_name.to_string_lossy().into(),
             pid: child.id(),
             child: Some(child),
         }
@@ -158,13 +157,11 @@ impl Running {
             panic!("{} hangs", self.program);
         };
         let output = output.expect("the child's pipes are readable");
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
         Reply {
             program: self.program.clone(),
             status: output.status,
-            stdout,
-            stderr,
+            stdout: String::from_utf8_lossy(&output.stdout).into(),
+            stderr: String::from_utf8_lossy(&output.stderr).into(),
         }
     }
 }
@@ -175,91 +172,5 @@ impl Drop for Running {
             let _ = child.kill();
             let _ = child.wait();
         }
-    }
-}
-
-/// How a program ended.
-#[derive(Clone, Debug)]
-pub struct Reply {
-    pub program: String,
-    pub status: ExitStatus,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Reply {
-    #[track_caller]
-    pub fn success(self) -> Self {
-        assert!(
-            self.status.success(),
-            "{} ended with {}\n{}{}",
-            self.program,
-            self.status,
-            self.stdout,
-            self.stderr
-        );
-        self
-    }
-
-    /// The output as JSON, or null if there is none.
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        if self.stdout.trim().is_empty() {
-            return Value::Null;
-        }
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:?}"))
-    }
-
-    /// Reads the reply as a runtime does: a result (null if there is none), or an error.
-    #[track_caller]
-    pub fn outcome(&self) -> Result<Value, Failure> {
-        if self.status.success() {
-            return Ok(self.json());
-        }
-        let error: Value = serde_json::from_str(&self.stdout).unwrap_or_default();
-        let parts: Vec<_> = ["msg", "details"]
-            .iter()
-            .filter_map(|key| error[key].as_str())
-            .collect();
-        Err(Failure {
-            plugin: self.program.clone(),
-            code: error["code"].as_u64().unwrap_or(0),
-            message: if parts.is_empty() {
-                format!("{self:?}")
-            } else {
-                parts.join("; ")
-            },
-        })
-    }
-}
-
-/// A failed call to a plugin.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub plugin: String,
-    /// 0 if the plugin gave no error object: it was missing, crashed or was killed.
-    pub code: u64,
-    /// The error's `msg` and `details`.
-    pub message: String,
-}
-
-impl Failure {
-    /// Asserts the code, and that the message contains `text`.
-    #[track_caller]
-    pub fn assert_is(&self, code: u64, text: &str) {
-        assert!(
-            self.code == code && self.message.contains(text),
-            "wanted code {code} and {text:?}: {self}"
-        );
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "{} failed with code {}: {}",
-            self.plugin, self.code, self.message
-        )
     }
 }

@@ -8,9 +8,7 @@ use std::{panic, process, thread};
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use crate::call::Call;
-use crate::paths;
-use crate::traffic::Server;
+use crate::server::Server;
 
 /// A network namespace, and the mount namespace of the node that it is on.
 #[derive(Clone)]
@@ -18,7 +16,7 @@ pub struct Host {
     name: String,
     netns: PathBuf,
     mounts: Arc<File>,
-    /// A pod has none: only its mount keeps it alive, so that it can vanish.
+    /// Keeps the network namespace alive. A pod has only its mount for that, so that it can vanish.
     _pin: Option<Arc<File>>,
     pub(crate) servers: Arc<Mutex<Vec<Server>>>,
 }
@@ -26,13 +24,12 @@ pub struct Host {
 impl Host {
     /// The namespaces of the calling thread, kept alive by this value.
     pub(crate) fn current(name: &str) -> Self {
-        let open =
-            |kind| File::open(format!("/proc/thread-self/ns/{kind}")).expect("/proc is mounted");
-        let net = open("net");
+        let net = File::open("/proc/thread-self/ns/net").expect("/proc is mounted");
+        let mounts = File::open("/proc/thread-self/ns/mnt").expect("/proc is mounted");
         Self {
             name: name.into(),
             netns: format!("/proc/{}/fd/{}", process::id(), net.as_raw_fd()).into(),
-            mounts: Arc::new(open("mnt")),
+            mounts: Arc::new(mounts),
             _pin: Some(Arc::new(net)),
             servers: Arc::default(),
         }
@@ -70,6 +67,7 @@ impl Host {
         })
     }
 
+    /// Moves the calling thread into this host for good.
     pub(crate) fn move_thread_in(&self) {
         join_mounts(&self.mounts);
         let net =
@@ -78,29 +76,13 @@ impl Host {
             .unwrap_or_else(|error| panic!("{}: {error}", self.netns()));
     }
 
-    /// A program of the machine (or any absolute path), to run here with the usual `PATH`.
-    pub fn command(&self, program: impl AsRef<Path>) -> Call {
-        Call::new(self, paths::tool(program)).env("PATH", paths::TOOLS)
-    }
-
-    /// Runs a command line, split at spaces, that must succeed. Returns what it printed.
-    #[track_caller]
-    pub fn run(&self, line: &str) -> String {
-        let mut words = line.split_whitespace();
-        self.command(words.next().expect("a program"))
-            .args(words)
-            .run()
-            .success()
-            .stdout
-    }
-
     /// Reads a sysctl, named by its path: `net/ipv4/ip_forward`.
     #[track_caller]
     pub fn sysctl(&self, name: &str) -> String {
-        let text = self.enter(|| fs::read_to_string(Path::new("/proc/sys").join(name)));
-        text.unwrap_or_else(|error| panic!("{name}: {error}"))
-            .trim()
-            .into()
+        match self.enter(|| fs::read_to_string(Path::new("/proc/sys").join(name))) {
+            Ok(text) => text.trim().into(),
+            Err(error) => panic!("{name}: {error}"),
+        }
     }
 
     /// Writes a sysctl. Only those under `net/` belong to the namespace, so no other is allowed.
@@ -111,14 +93,18 @@ impl Host {
             "{name} would change the whole machine"
         );
         let written = self.enter(|| fs::write(Path::new("/proc/sys").join(name), value));
-        written.unwrap_or_else(|error| panic!("{name}: {error}"));
+        if let Err(error) = written {
+            panic!("{name}: {error}");
+        }
     }
 }
 
 /// Namespaces belong to a thread, so work that changes them gets one to itself.
 pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    thread::scope(|scope| scope.spawn(work).join())
-        .unwrap_or_else(|cause| panic::resume_unwind(cause))
+    match thread::scope(|scope| scope.spawn(work).join()) {
+        Ok(result) => result,
+        Err(cause) => panic::resume_unwind(cause),
+    }
 }
 
 pub(crate) fn join_mounts(mounts: &File) {

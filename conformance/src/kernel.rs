@@ -1,8 +1,10 @@
 //! The kernel's state, as the node's own tools report it.
 
+use std::fs;
+
 use serde_json::Value;
 
-use crate::Host;
+use crate::host::Host;
 
 /// A test begins the name of a link of its own with this, so that it is not taken for a pod's.
 pub(crate) const UPLINK: &str = "uplink";
@@ -37,14 +39,14 @@ impl Host {
 
     /// The names of the links of a kind, such as `veth`, apart from the harness's uplinks.
     pub fn links_of_kind(&self, kind: &str) -> Vec<String> {
-        let links = self
-            .links()
-            .into_iter()
-            .filter(|link| link["linkinfo"]["info_kind"] == kind);
-        links
-            .map(|link| text(&link["ifname"]))
-            .filter(|name| !name.starts_with(UPLINK))
-            .collect()
+        let mut names = vec![];
+        for link in self.links() {
+            let name = text(&link["ifname"]);
+            if link["linkinfo"]["info_kind"] == kind && !name.starts_with(UPLINK) {
+                names.push(name);
+            }
+        }
+        names
     }
 
     /// A link's addresses as sorted CIDRs, without the link-local ones.
@@ -65,22 +67,14 @@ impl Host {
 
     /// The main table's routes in both families, sorted, as `DST [via GATEWAY] dev LINK`.
     pub fn routes(&self) -> Vec<String> {
-        let routes = [self.list("ip -j -4 route"), self.list("ip -j -6 route")].concat();
-        let mut lines: Vec<_> = routes
-            .iter()
-            .filter(|route| route["dst"] != "fe80::/64")
-            .map(|route| {
-                let via = route["gateway"]
-                    .as_str()
-                    .map(|gateway| format!(" via {gateway}"));
-                format!(
-                    "{}{} dev {}",
-                    text(&route["dst"]),
-                    via.unwrap_or_default(),
-                    text(&route["dev"])
-                )
-            })
-            .collect();
+        let mut lines = vec![];
+        for command in ["ip -j -4 route", "ip -j -6 route"] {
+            for route in self.list(command) {
+                if route["dst"] != "fe80::/64" {
+                    lines.push(describe_route(&route));
+                }
+            }
+        }
         lines.sort();
         lines
     }
@@ -107,23 +101,37 @@ impl Host {
     pub fn iptables(&self) -> Vec<String> {
         let mut saved = self.run("iptables-nft-save") + &self.run("ip6tables-nft-save");
         for family in ["ip", "ip6"] {
-            let names = self
-                .enter(|| std::fs::read(format!("/proc/thread-self/net/{family}_tables_names")));
-            if names.is_ok_and(|names| !names.is_empty()) {
+            let path = format!("/proc/thread-self/net/{family}_tables_names");
+            let legacy_tables = self.enter(|| fs::read(&path)).unwrap_or_default();
+            if !legacy_tables.is_empty() {
                 saved += &self.run(&format!("{family}tables-legacy-save"));
             }
         }
-        let chains = saved
-            .lines()
-            .filter(|line| line.starts_with(':'))
-            .filter_map(|line| line.split(' ').next());
-        chains
-            .chain(saved.lines().filter(|line| line.starts_with("-A")))
-            .map(String::from)
-            .collect()
+        let mut chains = vec![];
+        let mut rules = vec![];
+        for line in saved.lines() {
+            if line.starts_with(':') {
+                // The chain's policy and counters follow its name.
+                let name = line.split(' ').next().unwrap_or(line);
+                chains.push(name.to_owned());
+            } else if line.starts_with("-A") {
+                rules.push(line.to_owned());
+            }
+        }
+        [chains, rules].concat()
     }
 }
 
+fn describe_route(route: &Value) -> String {
+    let destination = text(&route["dst"]);
+    let link = text(&route["dev"]);
+    match route["gateway"].as_str() {
+        Some(gateway) => format!("{destination} via {gateway} dev {link}"),
+        None => format!("{destination} dev {link}"),
+    }
+}
+
+/// A JSON string's text, or the empty text for any other value.
 pub(crate) fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }

@@ -1,5 +1,6 @@
 //! Finds what pods have left on a node. Bridges, shared chains and locks may stay.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -100,7 +101,7 @@ fn is_pod_file(path: &Path) -> bool {
 
 /// Whether a file under /run/cleat belongs to the node or to a bridge.
 fn is_shared_state(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = file_name(path);
     name == "lock" || name.starts_with("hints.") || name.starts_with("bridge-")
 }
 
@@ -132,7 +133,11 @@ fn is_hash(name: &str) -> bool {
 }
 
 fn leased_address(path: &Path) -> Option<IpAddr> {
-    path.file_name()?.to_str()?.parse().ok()
+    file_name(path).parse().ok()
+}
+
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(OsStr::to_str).unwrap_or_default()
 }
 
 /// Every file and symbolic link below a directory. A directory that has gone has none.

@@ -14,11 +14,14 @@
 //! node.assert_clean();
 //! ```
 
+mod address;
 mod call;
+mod commands;
 mod death;
 mod dns;
 pub mod flannel;
 mod host;
+mod isolation;
 mod kernel;
 mod leftovers;
 pub mod lists;
@@ -28,17 +31,23 @@ mod node;
 mod parallel;
 pub mod paths;
 mod pod;
+mod protocol;
+mod reply;
 mod result;
+mod server;
 mod traffic;
 mod waiting;
 
-pub use call::{Call, Failure, Reply, Running};
+pub use address::ip;
+pub use call::{Call, Running};
 pub use host::Host;
 pub use names::{file_names, unique};
 pub use network::Network;
 pub use node::Node;
 pub use parallel::at_once;
 pub use pod::Pod;
+pub use protocol::Protocol;
+pub use reply::{Failure, Reply};
 pub use result::Added;
-pub use traffic::{Answer, PATIENCE, Protocol, ip};
+pub use server::{Answer, PATIENCE};
 pub use waiting::eventually;

@@ -1,6 +1,6 @@
 //! Builds the configs that tests start from.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// The subnets of most tests: the gateways are `10.1.0.1` and `fd00:1::1`.
 pub const V4: &str = "10.1.0.0/24";
@@ -22,7 +22,8 @@ pub const PLUGINS: [&str; 10] = [
 
 /// The network `testnet` at CNI 1.0.0, which the packaged reference also speaks.
 pub fn of(plugins: impl IntoIterator<Item = Value>) -> Value {
-    json!({"cniVersion": "1.0.0", "name": "testnet", "plugins": plugins.into_iter().collect::<Value>()})
+    let plugins: Value = plugins.into_iter().collect();
+    json!({"cniVersion": "1.0.0", "name": "testnet", "plugins": plugins})
 }
 
 /// A plugin's config as it gets it from a runtime, for a single call.
@@ -45,15 +46,17 @@ pub fn bridge(subnets: &str) -> Value {
 
 /// A routed veth with a default route in each family of `subnets`.
 pub fn ptp(subnets: &str) -> Value {
-    let routes = subnets.split_whitespace().map(|subnet| {
-        if subnet.contains(':') {
+    let mut routes = vec![];
+    for subnet in subnets.split_whitespace() {
+        let default = if subnet.contains(':') {
             "::/0"
         } else {
             "0.0.0.0/0"
-        }
-    });
-    let routes: Value = routes.map(|dst| json!({"dst": dst})).collect();
-    json!({"type": "ptp", "ipam": host_local(subnets).with(json!({"routes": routes}))})
+        };
+        routes.push(json!({"dst": default}));
+    }
+    let ipam = host_local(subnets).with(json!({"routes": routes}));
+    json!({"type": "ptp", "ipam": ipam})
 }
 
 /// One range set for each of the subnets, which are separated by spaces.
@@ -89,10 +92,9 @@ impl Patch for Value {
         let Value::Object(changes) = patch else {
             return patch;
         };
-        let mut merged = if let Value::Object(keys) = self {
-            keys
-        } else {
-            Default::default()
+        let mut merged = match self {
+            Value::Object(keys) => keys,
+            _ => Map::new(),
         };
         for (key, change) in changes {
             let old = merged.remove(&key).unwrap_or_default();

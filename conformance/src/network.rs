@@ -5,10 +5,17 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::{Added, Call, Failure, Host, Pod, Protocol, paths};
+use crate::call::Call;
+use crate::host::Host;
+use crate::paths;
+use crate::pod::Pod;
+use crate::protocol::Protocol;
+use crate::reply::Failure;
+use crate::result::Added;
 
+/// The results of ADDs, by container ID and interface name.
 type Results = HashMap<(String, String), Value>;
 
 /// A runtime for one list. Each `with_` method returns a changed runtime with the same cache of
@@ -84,7 +91,8 @@ impl Network {
     pub fn add(&self, pod: &Pod) -> Result<Added, Failure> {
         let mut result = None;
         for index in 0..self.plugins().len() {
-            result = Some(self.finish(self.step("ADD", index, pod, result.as_ref())?)?);
+            let call = self.step("ADD", index, pod, result.as_ref())?;
+            result = Some(self.run(call)?);
         }
         let result = result.expect("the list has a plugin");
         self.results().insert(key(pod), result.clone());
@@ -103,15 +111,24 @@ impl Network {
     }
 
     pub fn check(&self, pod: &Pod) -> Result<(), Failure> {
-        self.in_turn("CHECK", 0..self.plugins().len(), pod, self.cached(pod))
+        let cached = self.cached(pod);
+        for index in 0..self.plugins().len() {
+            self.run(self.step("CHECK", index, pod, cached.as_ref())?)?;
+        }
+        Ok(())
     }
 
     /// Runs the list backwards and stops at the first error. `prevResult` comes from 0.4.0 on.
     pub fn del(&self, pod: &Pod) -> Result<(), Failure> {
-        let cached = self
-            .cached(pod)
-            .filter(|_| self.list["cniVersion"].as_str() >= Some("0.4.0"));
-        self.in_turn("DEL", (0..self.plugins().len()).rev(), pod, cached)?;
+        let version = self.list["cniVersion"].as_str().unwrap_or_default();
+        let cached = if version >= "0.4.0" {
+            self.cached(pod)
+        } else {
+            None
+        };
+        for index in (0..self.plugins().len()).rev() {
+            self.run(self.step("DEL", index, pod, cached.as_ref())?)?;
+        }
         self.forget(pod);
         Ok(())
     }
@@ -127,17 +144,24 @@ impl Network {
 
     /// Sends GC with exactly these keys added to each plugin's config.
     pub fn gc_with(&self, keys: &Value) -> Result<(), Failure> {
-        let outcomes: Vec<_> = (0..self.plugins().len())
-            .map(|index| self.finish(self.call("GC", index, keys.clone())?).map(drop))
-            .collect();
-        outcomes.into_iter().collect()
+        let mut first_failure = None;
+        for index in 0..self.plugins().len() {
+            let call = self.call("GC", index, keys.clone());
+            if let Err(failure) = call.and_then(|call| self.run(call)) {
+                first_failure.get_or_insert(failure);
+            }
+        }
+        match first_failure {
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
     }
 
     pub fn status(&self) -> Result<(), Failure> {
-        (0..self.plugins().len()).try_for_each(|index| {
-            self.finish(self.call("STATUS", index, json!({}))?)
-                .map(drop)
-        })
+        for index in 0..self.plugins().len() {
+            self.run(self.call("STATUS", index, json!({}))?)?;
+        }
+        Ok(())
     }
 
     /// The result of the pod's last ADD, until its DEL.
@@ -184,39 +208,26 @@ impl Network {
             .expect("a plugin is an object");
         config.insert("name".into(), self.list["name"].clone());
         // libcni passes an empty version on when the list has none.
-        config.insert(
-            "cniVersion".into(),
-            self.list["cniVersion"].as_str().unwrap_or_default().into(),
-        );
-        config.extend(keys.as_object().cloned().unwrap_or_else(Map::new));
+        let version = self.list["cniVersion"].as_str().unwrap_or_default();
+        config.insert("cniVersion".into(), version.into());
+        if let Value::Object(keys) = keys {
+            config.extend(keys);
+        }
+
         let program = self.find(config["type"].as_str().expect("a plugin has a type"))?;
-        let call = Call::new(&self.node, program)
-            .env(
-                "CNI_PATH",
-                env::join_paths(&self.dirs).expect("no colon in a directory's name"),
-            )
+        let cni_path = env::join_paths(&self.dirs).expect("no colon in a directory's name");
+        let mut call = Call::new(&self.node, program)
+            .env("CNI_PATH", cni_path)
             .wrapped(&self.wrapper)
             .request(verb, &config.into());
-        Ok(self
-            .env
-            .iter()
-            .fold(call, |call, (name, value)| call.env(name, value)))
+        for (name, value) in &self.env {
+            call = call.env(name, value);
+        }
+        Ok(call)
     }
 
-    fn in_turn(
-        &self,
-        verb: &str,
-        mut order: impl Iterator<Item = usize>,
-        pod: &Pod,
-        previous: Option<Value>,
-    ) -> Result<(), Failure> {
-        order.try_for_each(|index| {
-            self.finish(self.step(verb, index, pod, previous.as_ref())?)
-                .map(drop)
-        })
-    }
-
-    fn finish(&self, call: Call) -> Result<Value, Failure> {
+    /// Runs a call, and keeps what it wrote to stderr.
+    fn run(&self, call: Call) -> Result<Value, Failure> {
         let reply = call.run();
         self.stderr
             .lock()
@@ -226,13 +237,11 @@ impl Network {
     }
 
     fn find(&self, plugin: &str) -> Result<PathBuf, Failure> {
-        let found = self.node.enter(|| {
-            self.dirs
-                .iter()
-                .map(|dir| dir.join(plugin))
-                .find(|path| path.is_file())
-        });
-        found.ok_or_else(|| Failure {
+        let mut candidates = self.dirs.iter().map(|dir| dir.join(plugin));
+        if let Some(path) = self.node.enter(|| candidates.find(|path| path.is_file())) {
+            return Ok(path);
+        }
+        Err(Failure {
             plugin: plugin.into(),
             code: 0,
             message: format!("failed to find plugin {plugin:?} in path {:?}", self.dirs),

@@ -1,19 +1,20 @@
 //! A throwaway machine: its own network, its own state directories and its own plugins.
 
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use nix::mount::{MsFlags, mount};
-use nix::sched::{CloneFlags, unshare};
 use serde_json::Value;
 
-use crate::host::{join_mounts, on_own_thread};
-use crate::{Call, Host, Network, Pod, eventually, paths};
-
-/// Holds the tests' own files, on each node's tmpfs.
-pub(crate) const SCRATCH: &str = "/var/lib/conformance";
+use crate::call::Call;
+use crate::host::Host;
+use crate::isolation::{SCRATCH, isolated_host, mount_new_netns};
+use crate::kernel::UPLINK;
+use crate::names::unique;
+use crate::network::Network;
+use crate::paths;
+use crate::pod::Pod;
+use crate::waiting::eventually;
 
 /// A node, with tmpfs on /run, /var/lib, /var/log and /etc/cni. It all goes when the test ends.
 pub struct Node {
@@ -121,24 +122,16 @@ impl Node {
             fs::create_dir_all(path.parent().expect("an absolute path"))?;
             fs::write(path, text)
         });
-        written.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        if let Err(error) = written {
+            panic!("{}: {error}", path.display());
+        }
     }
 
     /// A pod with an empty network namespace. `name` is also its container ID.
     pub fn pod(&self, name: &str) -> Pod {
-        static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let path = format!("/run/netns/cni-{}", SERIAL.fetch_add(1, Ordering::Relaxed));
+        let path = unique("/run/netns/cni-");
         self.write(&path, "");
-        self.enter(|| {
-            unshare(CloneFlags::CLONE_NEWNET).expect("a new network namespace");
-            attach(
-                "/proc/thread-self/ns/net",
-                &path,
-                None,
-                MsFlags::MS_BIND,
-                None,
-            );
-        });
+        mount_new_netns(self, &path);
         Pod::new(self.at(name, path))
     }
 
@@ -168,12 +161,11 @@ impl Node {
     /// A machine beyond the node's `uplink`, and its default route. It has no route to the pods.
     pub fn outside(&self) -> Host {
         let outside = isolated_host("outside");
-        let near = [&*format!("{}/24", Self::V4), &format!("{}/64", Self::V6)];
-        let far = [
-            &*format!("{}/24", Self::OUTSIDE_V4),
-            &format!("{}/64", Self::OUTSIDE_V6),
-        ];
-        self.join("uplink", &near, &outside, &far);
+        let near_v4 = format!("{}/24", Self::V4);
+        let near_v6 = format!("{}/64", Self::V6);
+        let far_v4 = format!("{}/24", Self::OUTSIDE_V4);
+        let far_v6 = format!("{}/64", Self::OUTSIDE_V6);
+        self.join(UPLINK, &[&near_v4, &near_v6], &outside, &[&far_v4, &far_v6]);
         self.run(&format!("ip route add default via {}", Self::OUTSIDE_V4));
         self.run(&format!("ip route add default via {}", Self::OUTSIDE_V6));
         outside
@@ -186,24 +178,10 @@ impl Node {
             "ip link add {link} type veth peer name {link} netns {}",
             other.netns()
         ));
-        for (host, addresses) in [(&self.host, near), (other, far)] {
-            // Until its link-local address has passed DAD, a router cannot solicit neighbours.
-            host.set_sysctl(&format!("net/ipv6/conf/{link}/accept_dad"), "0");
-            let mut batch = format!("link set {link} up\n");
-            for address in addresses {
-                let flag = if address.contains(':') { "nodad" } else { "" };
-                batch += &format!("address add {address} dev {link} {flag}\n");
-            }
-            host.command("ip")
-                .args(["-batch", "-"])
-                .stdin(batch)
-                .run()
-                .success();
-        }
+        bring_up(self, link, near);
+        bring_up(other, link, far);
         eventually("the link is up", || {
-            [&self.host, other]
-                .iter()
-                .all(|host| host.link(link)["operstate"] == "UP")
+            self.link(link)["operstate"] == "UP" && other.link(link)["operstate"] == "UP"
         });
     }
 }
@@ -216,62 +194,18 @@ impl Deref for Node {
     }
 }
 
-fn isolated_host(name: &str) -> Host {
-    let host = on_own_thread(|| {
-        // A copy of another node's mounts would keep that node's pods alive.
-        join_mounts(&File::open("/proc/self/ns/mnt").expect("/proc is mounted"));
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).expect("new namespaces");
-        attach(
-            "none",
-            "/",
-            None,
-            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
-            None,
-        );
-        attach("sysfs", "/sys", Some("sysfs"), MsFlags::empty(), None);
-        for dir in ["/run", "/var/lib", "/var/log"] {
-            tmpfs(dir);
-        }
-        private_etc_cni();
-        Host::current(name)
-    });
-    // A new namespace inherits these from the machine.
-    host.set_sysctl("net/ipv4/ip_forward", "0");
-    host.set_sysctl("net/ipv4/conf/all/rp_filter", "0");
-    host.set_sysctl("net/ipv4/conf/default/rp_filter", "0");
-    host.run("ip link set lo up");
-    host
-}
-
-fn private_etc_cni() {
-    if !Path::new("/etc/cni").is_dir() {
-        let [upper, work] = ["etc", "etc-work"].map(|name| format!("{SCRATCH}/{name}"));
-        for dir in [&format!("{upper}/cni"), &work] {
-            fs::create_dir_all(dir).expect("the node's tmpfs is writable");
-        }
-        let layers = format!("lowerdir=/etc,upperdir={upper},workdir={work}");
-        attach(
-            "overlay",
-            "/etc",
-            Some("overlay"),
-            MsFlags::empty(),
-            Some(&layers),
-        );
+/// Sets one end of a new veth up, with these CIDRs.
+fn bring_up(host: &Host, link: &str, addresses: &[&str]) {
+    // Until its link-local address has passed DAD, a router cannot solicit neighbours.
+    host.set_sysctl(&format!("net/ipv6/conf/{link}/accept_dad"), "0");
+    let mut batch = format!("link set {link} up\n");
+    for address in addresses {
+        let flag = if address.contains(':') { "nodad" } else { "" };
+        batch += &format!("address add {address} dev {link} {flag}\n");
     }
-    tmpfs("/etc/cni");
-}
-
-fn tmpfs(dir: &str) {
-    attach(
-        "tmpfs",
-        dir,
-        Some("tmpfs"),
-        MsFlags::empty(),
-        Some("mode=755"),
-    );
-}
-
-fn attach(source: &str, target: &str, kind: Option<&str>, flags: MsFlags, options: Option<&str>) {
-    mount(Some(source), target, kind, flags, options)
-        .unwrap_or_else(|error| panic!("cannot mount {source} on {target}: {error}"));
+    host.command("ip")
+        .args(["-batch", "-"])
+        .stdin(batch)
+        .run()
+        .success();
 }

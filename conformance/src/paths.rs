@@ -1,4 +1,4 @@
-//! Where the binaries under test and their peers are.
+//! Where the binaries under test, their peers and a node's well-known files are.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,8 @@ pub fn cleat() -> PathBuf {
 
 /// `CLEAT_PLUGIN_DIR`, the plugins to test instead of a fresh `cleat install`.
 pub fn plugin_dir() -> Option<PathBuf> {
-    variable("CLEAT_PLUGIN_DIR").map(|path| existing(path, "correct CLEAT_PLUGIN_DIR"))
+    let path = variable("CLEAT_PLUGIN_DIR")?;
+    Some(existing(path, "correct CLEAT_PLUGIN_DIR"))
 }
 
 /// The reference's plugins: `CLEAT_REFERENCE_DIR`, or Debian's.
@@ -37,9 +38,7 @@ pub fn reference_dir() -> PathBuf {
 
 /// A file of the conda-forge prefix `CLEAT_PEERS`, such as `bin/cnitool`.
 pub fn peer(file: &str) -> PathBuf {
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let prefix =
-        variable("CLEAT_PEERS").unwrap_or_else(|| cache.unwrap_or_default().join("cleat/peers"));
+    let prefix = variable("CLEAT_PEERS").unwrap_or_else(|| cache_dir().join("cleat/peers"));
     existing(prefix.join(file), "run scripts/setup, or set CLEAT_PEERS")
 }
 
@@ -52,17 +51,31 @@ pub fn tool(name: impl AsRef<Path>) -> PathBuf {
     found.unwrap_or_else(|| panic!("{} is not installed: run scripts/setup", name.display()))
 }
 
+fn cache_dir() -> PathBuf {
+    if let Some(cache) = variable("XDG_CACHE_HOME") {
+        return cache;
+    }
+    match variable("HOME") {
+        Some(home) => home.join(".cache"),
+        None => PathBuf::new(),
+    }
+}
+
 fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
         .expect("the package lies in the workspace")
 }
 
+/// The path in an environment variable, unless that is unset or empty.
+///
 /// Cargo starts tests in the package's directory, but people give paths from the workspace's.
 fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|value| !value.is_empty())
-        .map(|value| workspace().join(value))
+    let value = env::var_os(name)?;
+    if value.is_empty() {
+        return None;
+    }
+    Some(workspace().join(value))
 }
 
 fn existing(path: PathBuf, remedy: &str) -> PathBuf {

@@ -6,7 +6,8 @@ use std::ops::Deref;
 use nix::mount::{MntFlags, umount2};
 use serde_json::{Map, Value, json};
 
-use crate::{Host, Protocol};
+use crate::host::Host;
+use crate::protocol::Protocol;
 
 /// A namespace with the arguments of one attachment. Each `with_` method returns another view of
 /// the same namespace, so one pod can join two networks or be deleted with other arguments.
@@ -74,6 +75,7 @@ impl Pod {
         self.publish_on("", protocol, host_port, container_port)
     }
 
+    /// Adds a port mapping with this text as its `hostIP`.
     pub fn publish_on(
         &self,
         host_ip: &str,
@@ -81,15 +83,14 @@ impl Pod {
         host_port: u16,
         container_port: u16,
     ) -> Self {
+        let mapping = json!({
+            "hostPort": host_port, "containerPort": container_port,
+            "protocol": protocol.name(), "hostIP": host_ip,
+        });
         let mut pod = self.clone();
         let mappings = pod.capabilities.entry("portMappings").or_insert(json!([]));
-        mappings
-            .as_array_mut()
-            .expect("portMappings is a list")
-            .push(json!({
-                "hostPort": host_port, "containerPort": container_port,
-                "protocol": protocol.name(), "hostIP": host_ip,
-            }));
+        let mappings = mappings.as_array_mut().expect("portMappings is a list");
+        mappings.push(mapping);
         pod
     }
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::ip;
+use crate::address::ip;
 
 /// The result of an ADD. Index it as JSON, or ask for the usual parts.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,15 +14,15 @@ pub struct Added(Value);
 impl Added {
     /// The pod's addresses with their prefix lengths.
     pub fn cidrs(&self) -> Vec<&str> {
-        let current = self["ips"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|entry| &entry["address"]);
-        current
-            .chain([&self["ip4"]["ip"], &self["ip6"]["ip"]])
-            .filter_map(Value::as_str)
-            .collect()
+        let mut cidrs = vec![];
+        for entry in self.entries("ips") {
+            cidrs.extend(entry["address"].as_str());
+        }
+        // Before 0.3.0, a result has one key for each family.
+        for family in ["ip4", "ip6"] {
+            cidrs.extend(self[family]["ip"].as_str());
+        }
+        cidrs
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -48,13 +48,21 @@ impl Added {
     /// The name of the veth's end on the node. Results have it from 0.3.0 on.
     #[track_caller]
     pub fn host_link(&self) -> &str {
-        let links = self["interfaces"].as_array().into_iter().flatten();
-        let mut names = links
-            .filter(|link| link["sandbox"].is_null())
-            .filter_map(|link| link["name"].as_str());
-        names
-            .find(|name| name.starts_with("veth"))
-            .expect("the result names a host veth")
+        for link in self.entries("interfaces") {
+            let name = link["name"].as_str().unwrap_or_default();
+            if link["sandbox"].is_null() && name.starts_with("veth") {
+                return name;
+            }
+        }
+        panic!("the result names no host veth");
+    }
+
+    /// The list under a key, which is empty if the result lacks it.
+    fn entries(&self, key: &str) -> &[Value] {
+        match self[key].as_array() {
+            Some(entries) => entries,
+            None => &[],
+        }
     }
 }
 

@@ -11,6 +11,9 @@ use cni_plugin::Cni;
 use cni_plugin::reply::{ErrorReply, IpamSuccessReply, reply};
 use serde_json::{from_value, json};
 
+/// A code of this plugin's own, so that a test can tell that it was passed on.
+const POOL_IS_CLOSED: i32 = 111;
+
 fn main() -> Result<(), Box<dyn Error>> {
     let (verb, container_id, ifname, config) = match Cni::load() {
         Cni::Add {
@@ -44,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     if keys["refuse"] == verb {
         reply(ErrorReply {
             cni_version,
-            code: 111,
+            code: POOL_IS_CLOSED,
             msg: "the pool is closed",
             details: "ask later".into(),
         });
