@@ -1,14 +1,28 @@
 //! ADD, DEL and GC are killed in place of each of their state-changing system calls in turn.
 //! The runtime then goes on with a DEL, with a retry, or with neither.
 
-use cleat_conformance::Protocol::{Tcp, Udp};
-use cleat_conformance::{Host, Pod, lists};
+use std::path::Path;
 
-use crate::scene::*;
+use cleat_conformance::Protocol::{Tcp, Udp};
+use cleat_conformance::paths::STORE;
+use cleat_conformance::{Host, Pod, file_names, lists};
+use serde_json::Value;
+
+use crate::configs::{OTHER, SMALL_DUAL, keeping, sized};
+use crate::reach::assert_published;
+use crate::scene::Scene;
+use crate::started::Started;
 use crate::tracer::{Tracer, at_every_step};
 
 const PORT: u16 = 8080;
 const BYSTANDERS_PORT: u16 = 9090;
+
+/// Whether another pod runs beside the victim.
+#[derive(Clone, Copy)]
+enum Company {
+    Alone,
+    WithBystander,
+}
 
 /// A node on which the victim's address is the only one that no bystander holds.
 struct Trial {
@@ -19,23 +33,29 @@ struct Trial {
 }
 
 impl Trial {
-    fn new(bystanders: usize) -> Self {
-        let scene = Scene::new(sized(SMALL_DUAL, bystanders + 1));
+    fn new(company: Company) -> Self {
+        let addresses = match company {
+            Company::Alone => 1,
+            Company::WithBystander => 2,
+        };
+        let scene = Scene::new(sized(SMALL_DUAL, addresses));
+        let outside = scene.outside();
+        let bystanders = match company {
+            Company::Alone => vec![],
+            Company::WithBystander => vec![scene.start_on("bystander", BYSTANDERS_PORT)],
+        };
+        let victim = publisher(&scene, "victim");
         Self {
-            outside: scene.outside(),
-            bystanders: (0..bystanders)
-                .map(|_| scene.start_on("bystander", BYSTANDERS_PORT))
-                .collect(),
-            victim: publisher(&scene, "victim"),
             scene,
+            outside,
+            bystanders,
+            victim,
         }
     }
 
-    fn gc(&self, tracer: &mut Tracer) {
-        _ = tracer.gc(
-            &self.scene.modern(),
-            &keeping(self.bystanders.iter().map(|started| &started.pod)),
-        );
+    /// The keys of a GC that lists the bystanders and not the victim.
+    fn gc_keys(&self) -> Value {
+        keeping(self.bystanders.iter().map(|started| &started.pod))
     }
 
     fn assert_bystanders_work(&self) {
@@ -56,6 +76,10 @@ impl Trial {
             self.scene.addresses("cni0"),
             ["10.1.0.1/29", "fd00:1::1/125"]
         );
+        // DEL can leave a killed ADD's temporary lease file, but the next ADD removes it.
+        for name in file_names(Path::new(STORE)) {
+            assert!(!name.starts_with(".cleat-new-"), "{name} is left");
+        }
         self.scene
             .assert_clean_without(self.bystanders.iter().chain([heir]));
     }
@@ -75,9 +99,10 @@ fn publisher(scene: &Scene, name: &str) -> Pod {
         .publish(Udp, PORT, 53)
 }
 
-fn sweep(bystanders: usize, call: fn(&Trial, &mut Tracer), sequel: fn(&Trial)) {
+/// Kills `call` at each of its steps, each time on a fresh node, and goes on with `sequel`.
+fn sweep(company: Company, call: fn(&Trial, &mut Tracer), sequel: fn(&Trial)) {
     at_every_step(|step| {
-        let trial = Trial::new(bystanders);
+        let trial = Trial::new(company);
         let mut tracer = Tracer::killing_at(step);
         call(&trial, &mut tracer);
         trial.assert_bystanders_work();
@@ -87,14 +112,14 @@ fn sweep(bystanders: usize, call: fn(&Trial, &mut Tracer), sequel: fn(&Trial)) {
 }
 
 fn add(trial: &Trial, tracer: &mut Tracer) {
-    _ = tracer.add(&trial.scene.network, &trial.victim);
+    let outcome = tracer.add(&trial.scene.network, &trial.victim);
+    tracer.assert_killed_or_passed(outcome);
 }
 
 /// The ADD has to take both its address and its ports from a dead pod.
 fn reclaiming_add(trial: &Trial, tracer: &mut Tracer) {
-    trial
-        .scene
-        .kill(&trial.scene.attach(publisher(&trial.scene, "dead")));
+    let dead = trial.scene.attach(publisher(&trial.scene, "dead"));
+    trial.scene.kill(&dead);
     add(trial, tracer);
 }
 
@@ -107,12 +132,14 @@ fn renumbering_add(trial: &Trial, tracer: &mut Tracer) {
 
 fn del(trial: &Trial, tracer: &mut Tracer) {
     trial.scene.network.add(&trial.victim).unwrap();
-    _ = tracer.del(&trial.scene.network, &trial.victim);
+    let outcome = tracer.del(&trial.scene.network, &trial.victim);
+    tracer.assert_killed_or_passed(outcome);
 }
 
 fn gc(trial: &Trial, tracer: &mut Tracer) {
     trial.scene.network.add(&trial.victim).unwrap();
-    trial.gc(tracer);
+    let outcome = tracer.gc(&trial.scene.modern(), &trial.gc_keys());
+    tracer.assert_killed_or_passed(outcome);
 }
 
 fn then_del(trial: &Trial) {
@@ -121,7 +148,7 @@ fn then_del(trial: &Trial) {
 }
 
 fn then_gc(trial: &Trial) {
-    trial.gc(&mut Tracer::killing_at(usize::MAX));
+    trial.scene.modern().gc_with(&trial.gc_keys()).unwrap();
     trial.assert_victim_is_gone();
 }
 
@@ -130,72 +157,74 @@ fn then_gc(trial: &Trial) {
 fn then_add(trial: &Trial) {
     let scene = &trial.scene;
     let has_link = !trial.victim.link("eth0").is_null();
-    let retried = scene
-        .try_attach(trial.victim.clone())
-        .unwrap_or_else(|failure| {
+    let retried = match scene.try_attach(trial.victim.clone()) {
+        Ok(retried) => retried,
+        Err(failure) => {
             assert!(has_link, "{failure}");
             scene.kill(&trial.victim);
             scene.attach(publisher(scene, "victim"))
-        });
+        }
+    };
     trial.assert_heir(&retried);
 }
 
 fn then_nothing(trial: &Trial) {
     trial.scene.kill(&trial.victim);
-    trial.assert_heir(&trial.scene.attach(publisher(&trial.scene, "heir")));
+    let heir = trial.scene.attach(publisher(&trial.scene, "heir"));
+    trial.assert_heir(&heir);
 }
 
 #[test]
 fn a_killed_first_add_is_undone_by_del() {
-    sweep(0, add, then_del);
+    sweep(Company::Alone, add, then_del);
 }
 
 #[test]
 fn a_killed_first_add_can_be_retried() {
-    sweep(0, add, then_add);
+    sweep(Company::Alone, add, then_add);
 }
 
 #[test]
 fn a_killed_first_add_leaks_nothing_if_left_alone() {
-    sweep(0, add, then_nothing);
+    sweep(Company::Alone, add, then_nothing);
 }
 
 #[test]
 fn an_add_killed_while_it_reclaims_leaks_nothing_if_left_alone() {
-    sweep(1, reclaiming_add, then_nothing);
+    sweep(Company::WithBystander, reclaiming_add, then_nothing);
 }
 
 #[test]
 fn an_add_killed_while_it_changes_the_subnet_leaves_no_old_gateway() {
-    sweep(0, renumbering_add, then_nothing);
+    sweep(Company::Alone, renumbering_add, then_nothing);
 }
 
 #[test]
 fn a_killed_del_is_finished_by_its_retry() {
-    sweep(1, del, then_del);
+    sweep(Company::WithBystander, del, then_del);
 }
 
 #[test]
 fn a_killed_del_does_not_block_the_containers_next_add() {
-    sweep(1, del, then_add);
+    sweep(Company::WithBystander, del, then_add);
 }
 
 #[test]
 fn a_killed_del_leaks_nothing_if_left_alone() {
-    sweep(1, del, then_nothing);
+    sweep(Company::WithBystander, del, then_nothing);
 }
 
 #[test]
 fn a_killed_gc_is_finished_by_del() {
-    sweep(1, gc, then_del);
+    sweep(Company::WithBystander, gc, then_del);
 }
 
 #[test]
 fn a_killed_gc_is_finished_by_its_retry() {
-    sweep(1, gc, then_gc);
+    sweep(Company::WithBystander, gc, then_gc);
 }
 
 #[test]
 fn a_killed_gc_leaks_nothing_if_left_alone() {
-    sweep(1, gc, then_nothing);
+    sweep(Company::WithBystander, gc, then_nothing);
 }

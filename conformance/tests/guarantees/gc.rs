@@ -3,19 +3,23 @@
 use std::fs;
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::at_once;
 use cleat_conformance::lists::{self, Patch};
 use serde_json::{Value, json};
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::allocator::Allocator;
+use crate::configs::{OTHER, SMALL, SMALL_V4, WIDE, bridged_with, keeping, sized};
+use crate::reach::assert_published;
+use crate::scene::Scene;
 
 #[test]
 fn gc_removes_unlisted_attachments_dead_or_alive_and_keeps_the_listed() {
     let scene = Scene::wide();
     let outside = scene.outside();
     scene.serve(Tcp, 8081);
-    let [kept, alive, dead] = [("kept", 8080), ("alive", 8081), ("dead", 8082)]
-        .map(|(name, port)| scene.start_on(name, port));
+    let kept = scene.start_on("kept", 8080);
+    let alive = scene.start_on("alive", 8081);
+    let dead = scene.start_on("dead", 8082);
     scene.kill(&dead);
     scene.modern().gc(&[&kept]).unwrap();
     assert!(alive.link("eth0").is_null());
@@ -26,10 +30,8 @@ fn gc_removes_unlisted_attachments_dead_or_alive_and_keeps_the_listed() {
 
 #[test]
 fn gc_tells_one_containers_interfaces_apart() {
-    let scene = Scene::new(bridged_with(
-        WIDE,
-        json!({"isDefaultGateway": false, "isGateway": true}),
-    ));
+    let keys = json!({"isDefaultGateway": false, "isGateway": true});
+    let scene = Scene::new(bridged_with(WIDE, keys));
     let eth0 = scene.start("c1");
     scene.network.add(&eth0.with_ifname("eth1")).unwrap();
     scene.modern().gc(&[&eth0]).unwrap();
@@ -43,7 +45,8 @@ fn gc_leaves_other_networks_on_the_same_bridge_alone() {
     let scene = Scene::wide();
     let outside = scene.outside();
     let other = scene.with_list(lists::bridged(OTHER).with(json!({"name": "second"})));
-    let (_swept, kept) = (scene.start_on("c1", 8080), other.start_on("c1", 8081));
+    let _swept = scene.start_on("c1", 8080);
+    let kept = other.start_on("c1", 8081);
     scene.modern().gc(&[]).unwrap();
     assert_published(&outside, 8081, "c1");
     other.assert_clean_without([&kept]);
@@ -92,10 +95,8 @@ fn gc_goes_on_after_an_error_and_reports_it() {
 
 #[test]
 fn gc_is_forwarded_to_a_third_partys_ipam_with_the_list() {
-    let scene = Scene::new(bridged_with(
-        SMALL_V4,
-        json!({"ipam": {"type": "recorder"}}),
-    ));
+    let keys = json!({"ipam": {"type": "recorder"}});
+    let scene = Scene::new(bridged_with(SMALL_V4, keys));
     let scene = scene.with_script("recorder", r#"cat > "/run/recorded-$CNI_COMMAND""#);
     let kept = scene.pod("kept");
     scene.modern().gc(&[&kept]).unwrap();
@@ -110,12 +111,7 @@ fn gc_is_forwarded_to_a_third_partys_ipam_with_the_list() {
 fn gc_frees_leases_that_no_proof_could() {
     let scene = Scene::small(SMALL_V4);
     let reference_pod = scene.with_reference().start_on("reference", 8080);
-    assert!(crate::liveness::allocate(
-        &scene,
-        "ADD",
-        &scene.pod("allocator").with_netns("dummy"),
-        SMALL
-    ));
+    Allocator::new(&scene, SMALL).add(&scene.pod("allocator").with_netns("dummy"));
     scene.kill(&reference_pod);
     scene.modern().gc(&[]).unwrap();
     scene.assert_clean();

@@ -2,13 +2,15 @@
 
 use std::fs::{self, File};
 
-use cleat_conformance::Node;
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::{Node, at_once};
 use serde_json::json;
 
-use crate::liveness::allocate;
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::allocator::Allocator;
+use crate::configs::{SMALL, SMALL_V4, SMALL_V6, bridged_with, ipam, sized};
+use crate::reach::assert_reaches;
+use crate::scene::Scene;
+use crate::started::Started;
 
 /// A small range that the reference has filled.
 fn inherited(subnets: &str) -> (Scene, Vec<Started>) {
@@ -33,7 +35,9 @@ fn a_range_that_the_reference_filled_with_dead_pods_heals() {
 fn a_healed_address_does_not_inherit_the_references_port() {
     let scene = Scene::new(sized("10.72.0.0/29", 1));
     let outside = scene.outside();
-    scene.kill(&scene.with_reference().start_on("dead", 8080));
+    let dead = scene.with_reference().start_on("dead", 8080);
+    assert_reaches(&outside, Node::V4, 8080, "dead");
+    scene.kill(&dead);
     let heir = scene.start("heir");
     assert!(outside.cannot_reach(Tcp, Node::V4, 8080));
     scene.assert_clean_without([&heir]);
@@ -64,13 +68,12 @@ fn a_reference_pod_in_an_unmounted_namespace_keeps_its_address() {
     let _pin = File::open(pods[0].netns()).unwrap();
     pods[0].vanish();
     scene.kill_all(&pods[1..]);
-    assert!(
-        scene
-            .fill()
-            .iter()
-            .all(|pod| pod.added.v4() != pods[0].added.v4())
-    );
-    assert!(scene.leased().contains(&pods[0].added.v4()));
+    let kept = pods[0].added.v4();
+    // Filling ends only at a full range, so the address would be given out here if it were free.
+    for pod in scene.fill() {
+        assert_ne!(pod.added.v4(), kept);
+    }
+    assert!(scene.leased().contains(&kept));
 }
 
 #[test]
@@ -98,7 +101,7 @@ fn a_live_reference_pods_address_is_not_given_out_after_the_store_is_deleted() {
 fn host_local_alone_never_takes_the_references_leases() {
     let (scene, pods) = inherited(SMALL_V4);
     scene.kill_all(&pods);
-    assert!(!allocate(&scene, "ADD", &scene.pod("macvlan"), SMALL));
+    Allocator::new(&scene, SMALL).assert_full();
     assert_eq!(scene.leased().len(), SMALL);
 }
 
@@ -106,10 +109,8 @@ fn host_local_alone_never_takes_the_references_leases() {
 fn a_dead_pods_witness_does_not_condemn_the_references_next_lease_of_that_address() {
     // With the same container ID, the second lease has the very same text as the first.
     at_once(["first", "second"], |name| {
-        let scene = Scene::new(bridged_with(
-            SMALL_V4,
-            json!({"ipMasq": false, "ipam": ipam(SMALL_V4, 1)}),
-        ));
+        let keys = json!({"ipMasq": false, "ipam": ipam(SMALL_V4, 1)});
+        let scene = Scene::new(bridged_with(SMALL_V4, keys));
         let first = scene.start("first");
         scene.with_reference().del(&first);
         scene.kill(&first);

@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use cleat_conformance::lists::PLUGINS;
-use cleat_conformance::{Call, Node, paths};
+use cleat_conformance::{Call, Node, at_once, file_names, paths, unique};
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::scene::Scene;
 use crate::tracer::{Tracer, at_every_step};
 
 const OLD: &str = "an older plugin";
@@ -19,22 +19,21 @@ fn install(node: &Node, dir: &Path) -> Call {
 }
 
 fn is_ours(path: &Path) -> bool {
-    let is_executable =
-        fs::symlink_metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 == 0o111);
+    let Ok(file) = fs::symlink_metadata(path) else {
+        return false;
+    };
+    let is_executable = file.is_file() && file.mode() & 0o111 == 0o111;
     is_executable && fs::read(path).unwrap() == fs::read(paths::cleat()).unwrap()
 }
 
 #[track_caller]
 fn assert_installed(dir: &Path, others: &[&str]) {
-    assert_eq!(
-        file_names(dir),
-        PLUGINS
-            .iter()
-            .chain(others)
-            .map(|name| name.to_string())
-            .collect()
-    );
-    assert!(PLUGINS.iter().all(|name| is_ours(&dir.join(name))));
+    let names = PLUGINS.iter().chain(others);
+    let expected = names.map(|name| name.to_string()).collect();
+    assert_eq!(file_names(dir), expected);
+    for name in PLUGINS {
+        assert!(is_ours(&dir.join(name)), "{name} is not ours");
+    }
 }
 
 #[test]
@@ -49,10 +48,9 @@ fn install_is_repeatable_and_replaces_only_the_suites_names() {
     for _ in 0..2 {
         install(&node, &dir).run().success();
         assert_installed(&dir, &["calico", "multicall"]);
-        assert_eq!(
-            ["calico", "multicall"].map(|name| fs::read_to_string(dir.join(name)).unwrap()),
-            [OLD; 2]
-        );
+        for name in ["calico", "multicall"] {
+            assert_eq!(fs::read_to_string(dir.join(name)).unwrap(), OLD);
+        }
     }
 }
 
@@ -66,10 +64,9 @@ fn another_installers_copy_onto_one_name_leaves_the_rest() {
         .args([paths::tool("true"), dir.join("flannel")])
         .run()
         .success();
-    assert_eq!(
-        Vec::from_iter(PLUGINS.into_iter().filter(|name| !is_ours(&dir.join(name)))),
-        ["flannel"]
-    );
+    for name in PLUGINS {
+        assert_eq!(is_ours(&dir.join(name)), name != "flannel", "{name}");
+    }
 }
 
 #[test]
@@ -77,21 +74,41 @@ fn a_killed_install_leaves_each_plugin_old_or_new_and_the_next_finishes() {
     at_every_step(|step| {
         let node = Node::boot();
         let dir = node.directory("opt");
-        PLUGINS
-            .iter()
-            .for_each(|name| fs::write(dir.join(name), OLD).unwrap());
+        for name in PLUGINS {
+            fs::write(dir.join(name), OLD).unwrap();
+        }
         let mut tracer = Tracer::killing_at(step);
-        tracer.run(install(&node, &dir));
-        for path in PLUGINS.map(|name| dir.join(name)) {
-            assert!(
-                is_ours(&path) || fs::read(&path).unwrap() == OLD.as_bytes(),
-                "{}",
-                path.display()
-            );
+        let reply = tracer.run(install(&node, &dir));
+        assert!(tracer.acted() || reply.status.success(), "{reply:?}");
+        for name in PLUGINS {
+            let path = dir.join(name);
+            let is_old = fs::read(&path).unwrap() == OLD.as_bytes();
+            assert!(is_old || is_ours(&path), "{name} is neither old nor new");
         }
         install(&node, &dir).run().success();
         assert_installed(&dir, &[]);
         tracer.acted()
+    });
+}
+
+/// Installs `build` at least once, and then again until `done`.
+fn keep_installing(node: &Node, build: &Path, dir: &Path, done: &AtomicBool) {
+    // This bound ends the loop if the pods fail, and so never set `done`.
+    const MOST_INSTALLS: usize = 200;
+    for _ in 0..MOST_INSTALLS {
+        node.command(build).arg("install").arg(dir).run().success();
+        if done.load(Ordering::SeqCst) {
+            return;
+        }
+    }
+}
+
+/// On each of a few host ports at once, starts and stops a few pods in turn.
+fn start_and_stop_pods(scene: &Scene) {
+    at_once(8000..8004, |port| {
+        for _ in 0..5 {
+            scene.del(&scene.start_on(&unique("pod"), port));
+        }
     });
 }
 
@@ -109,29 +126,14 @@ fn pods_start_and_stop_while_two_installers_upgrade_the_plugins() {
         .arg(&other_build)
         .run()
         .success();
-    let (scene, done) = (scene.with_path(&[&dir]), AtomicBool::new(false));
-    let upgrade = |build: &Path| {
-        for _ in (0..200).take_while(|_| !done.load(Ordering::SeqCst)) {
-            scene
-                .command(build)
-                .arg("install")
-                .arg(&dir)
-                .run()
-                .success();
-        }
-    };
-    let churn = || {
-        at_once(8000..8004, |port| {
-            (0..5).for_each(|_| scene.del(&scene.start_on(&unique("pod"), port)))
-        });
+    let scene = scene.with_path(&[&dir]);
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| keep_installing(&scene, &paths::cleat(), &dir, &done));
+        scope.spawn(|| keep_installing(&scene, &other_build, &dir, &done));
+        start_and_stop_pods(&scene);
         done.store(true, Ordering::SeqCst);
-    };
-    let jobs: [&(dyn Fn() + Sync); 3] = [
-        &|| upgrade(&paths::cleat()),
-        &|| upgrade(&other_build),
-        &churn,
-    ];
-    at_once(jobs, |job| job());
+    });
     scene.assert_clean();
     assert_eq!(Vec::from_iter(file_names(&dir)), PLUGINS);
 }

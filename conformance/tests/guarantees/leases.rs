@@ -4,47 +4,55 @@ use std::fs;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, Patch};
-use cleat_conformance::{Node, Pod};
+use cleat_conformance::{Node, Pod, at_once};
 use serde_json::json;
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::configs::{OTHER, SMALL, SMALL_DUAL, SMALL_V4, SMALL_V6, ipam, sized};
+use crate::reach::{NODE, assert_published};
+use crate::scene::Scene;
 use crate::sender::Sender;
+use crate::started::Started;
+
+/// Fills a small range, empties it again, and asserts that nothing is left.
+#[track_caller]
+fn assert_whole_range_is_free(scene: &Scene) {
+    let pods = scene.assert_room_for(SMALL, &[]);
+    scene.assert_clean_without(&pods);
+}
 
 #[test]
-fn l1_a_range_full_of_vanished_pods_is_free_again() {
+fn a_range_full_of_vanished_pods_is_free_again() {
     at_once([SMALL_V4, SMALL_V6, SMALL_DUAL], |subnets| {
         let scene = Scene::small(subnets);
-        scene.kill_all(&scene.assert_room_for(SMALL, &[]));
-        scene.assert_clean_without(&scene.assert_room_for(SMALL, &[]));
+        let dead = scene.assert_room_for(SMALL, &[]);
+        scene.kill_all(&dead);
+        assert_whole_range_is_free(&scene);
     });
 }
 
 #[test]
-fn l1_ptp_reclaims_as_the_bridge_does() {
-    let scene = Scene::new(lists::of([
-        json!({"type": "ptp", "ipMasq": true, "ipam": ipam(SMALL_DUAL, SMALL)}),
-    ]));
-    scene.kill_all(&scene.assert_room_for(SMALL, &[]));
-    scene.assert_clean_without(&scene.assert_room_for(SMALL, &[]));
+fn ptp_reclaims_as_the_bridge_does() {
+    let ptp = json!({"type": "ptp", "ipMasq": true, "ipam": ipam(SMALL_DUAL, SMALL)});
+    let scene = Scene::new(lists::of([ptp]));
+    let dead = scene.assert_room_for(SMALL, &[]);
+    scene.kill_all(&dead);
+    assert_whole_range_is_free(&scene);
 }
 
 #[test]
-fn l2_empty_lease_files_hold_no_address() {
+fn empty_lease_files_hold_no_address() {
     let scene = Scene::small(SMALL_DUAL);
-    write_empty_leases(&scene);
-    scene.assert_clean_without(&scene.assert_room_for(SMALL, &[]));
+    scene.write_empty_leases();
+    assert_whole_range_is_free(&scene);
 }
 
 #[test]
-fn l3_a_later_plugin_that_always_fails_does_not_exhaust_the_range() {
+fn a_later_plugin_that_always_fails_does_not_exhaust_the_range() {
     let scene = Scene::small(SMALL_DUAL)
         .with_script("broken", r#"echo '{"code": 999, "msg": "broken"}'; exit 1"#);
     let mut list = sized(SMALL_DUAL, SMALL);
-    list["plugins"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"type": "broken"}));
+    let plugins = list["plugins"].as_array_mut().unwrap();
+    plugins.push(json!({"type": "broken"}));
     let failing = scene.network.with_list(list);
     for retry in 0..50 {
         let pod = scene.pod(&format!("retry{retry}")).publish(Tcp, 8080, 80);
@@ -52,11 +60,11 @@ fn l3_a_later_plugin_that_always_fails_does_not_exhaust_the_range() {
         assert_eq!(failing.del(&pod).unwrap_err().message, "broken");
         scene.kill(&pod);
     }
-    scene.assert_clean_without(&scene.assert_room_for(SMALL, &[]));
+    assert_whole_range_is_free(&scene);
 }
 
 #[test]
-fn l4_a_container_restarted_in_a_new_namespace_replaces_its_lease_and_rules() {
+fn a_container_restarted_in_a_new_namespace_replaces_its_lease_and_rules() {
     let scene = Scene::wide();
     let outside = scene.outside();
     scene.serve(Tcp, 8080);
@@ -72,7 +80,8 @@ fn assert_second_add_is_harmless(second: impl Fn(&Scene, &Started) -> Pod) {
     let scene = Scene::wide();
     let outside = scene.outside();
     let first = scene.start_on("c1", 8080);
-    scene.network.add(&second(&scene, &first)).unwrap_err();
+    let failure = scene.refusal(&second(&scene, &first));
+    assert_ne!(failure.code, 0, "a crash is no refusal: {failure}");
     assert_eq!(scene.leased(), first.added.addresses());
     scene.assert_working([&first]);
     assert_published(&outside, 8080, "c1");
@@ -80,30 +89,39 @@ fn assert_second_add_is_harmless(second: impl Fn(&Scene, &Started) -> Pod) {
 }
 
 #[test]
-fn l5_a_second_add_in_one_namespace_fails_and_harms_nothing() {
+fn a_second_add_in_one_namespace_fails_and_harms_nothing() {
     assert_second_add_is_harmless(|_, first| first.pod.clone());
 }
 
 #[test]
-fn l5_a_second_add_in_another_namespace_fails_while_the_first_lives() {
+fn a_second_add_in_another_namespace_fails_while_the_first_lives() {
     assert_second_add_is_harmless(|scene, _| scene.pod("c1").publish(Tcp, 8080, 80));
 }
+
+const DISK_BYTES: usize = 64 * 1024;
+const DISK_INODES: usize = 64;
 
 /// A scene whose store is a small disk of its own, with one pod on it.
 fn on_small_disk() -> (Scene, Started) {
     let scene = Scene::wide();
     fs::create_dir_all("/var/lib/cni").unwrap();
-    scene.run("mount -t tmpfs -o size=64k,nr_inodes=64 disk /var/lib/cni");
+    let options = format!("size={DISK_BYTES},nr_inodes={DISK_INODES}");
+    scene.run(&format!("mount -t tmpfs -o {options} disk /var/lib/cni"));
     let pod = scene.start_on("first", 8080);
     (scene, pod)
 }
 
 fn use_up_blocks(_: &Node) {
-    fs::write("/var/lib/cni/ballast", vec![1; 65 << 10]).unwrap_err();
+    fs::write("/var/lib/cni/ballast", vec![1; DISK_BYTES + 1]).unwrap_err();
 }
 
 fn use_up_inodes(_: &Node) {
-    assert!((0..64).any(|number| fs::write(format!("/var/lib/cni/ballast{number}"), "").is_err()));
+    for number in 0..DISK_INODES {
+        if fs::write(format!("/var/lib/cni/ballast{number}"), "").is_err() {
+            return;
+        }
+    }
+    panic!("the disk never fills");
 }
 
 fn make_read_only(node: &Node) {
@@ -111,7 +129,7 @@ fn make_read_only(node: &Node) {
 }
 
 #[test]
-fn l6_an_add_that_cannot_write_its_lease_leaves_nothing() {
+fn an_add_that_cannot_write_its_lease_leaves_nothing() {
     at_once([use_up_blocks, use_up_inodes, make_read_only], |spoil| {
         let (scene, first) = on_small_disk();
         let before = scene.leftovers();
@@ -125,7 +143,7 @@ fn l6_an_add_that_cannot_write_its_lease_leaves_nothing() {
 }
 
 #[test]
-fn l6_del_works_on_a_full_disk() {
+fn del_works_on_a_full_disk() {
     at_once([use_up_blocks, use_up_inodes], |spoil| {
         let (scene, pod) = on_small_disk();
         spoil(&scene);
@@ -134,7 +152,7 @@ fn l6_del_works_on_a_full_disk() {
 }
 
 #[test]
-fn l6_del_does_not_report_success_while_it_keeps_the_lease() {
+fn del_does_not_report_success_while_it_keeps_the_lease() {
     let (scene, pod) = on_small_disk();
     make_read_only(&scene);
     let failure = scene.network.del(&pod).unwrap_err();
@@ -146,42 +164,52 @@ fn l6_del_does_not_report_success_while_it_keeps_the_lease() {
     scene.assert_clean_without([&pod]);
 }
 
+/// What a runtime can have lost by the time of a DEL.
+#[derive(Clone, Copy, PartialEq)]
+enum Loss {
+    Result,
+    Namespace,
+}
+
 fn assert_del_needs_no_namespace(cni_netns: &str) {
-    at_once(
-        [(true, true), (true, false), (false, true), (false, false)],
-        |(has_result, lives)| {
-            let scene = Scene::wide();
-            scene.write("/run/netns/plain-file", "");
-            let pod = scene.start_on("c1", 8080);
-            if !has_result {
-                scene.network.forget(&pod);
-            }
-            if !lives {
-                scene.kill(&pod);
-            }
-            scene.del(&pod.with_netns(cni_netns));
-            scene.assert_clean();
-        },
-    );
+    let cases: [&[Loss]; 4] = [
+        &[],
+        &[Loss::Result],
+        &[Loss::Namespace],
+        &[Loss::Result, Loss::Namespace],
+    ];
+    at_once(cases, |losses| {
+        let scene = Scene::wide();
+        scene.write("/run/netns/plain-file", "");
+        let pod = scene.start_on("c1", 8080);
+        if losses.contains(&Loss::Result) {
+            scene.network.forget(&pod);
+        }
+        if losses.contains(&Loss::Namespace) {
+            scene.kill(&pod);
+        }
+        scene.del(&pod.with_netns(cni_netns));
+        scene.assert_clean();
+    });
 }
 
 #[test]
-fn l7_del_with_an_empty_netns_removes_everything() {
+fn del_with_an_empty_netns_removes_everything() {
     assert_del_needs_no_namespace("");
 }
 
 #[test]
-fn l7_del_with_a_missing_netns_removes_everything() {
+fn del_with_a_missing_netns_removes_everything() {
     assert_del_needs_no_namespace("/run/netns/missing");
 }
 
 #[test]
-fn l7_del_with_a_plain_file_for_a_netns_removes_everything() {
+fn del_with_a_plain_file_for_a_netns_removes_everything() {
     assert_del_needs_no_namespace("/run/netns/plain-file");
 }
 
 #[test]
-fn l7_del_needs_neither_the_port_mappings_nor_the_ranges_of_the_add() {
+fn del_needs_neither_the_port_mappings_nor_the_ranges_of_the_add() {
     let scene = Scene::wide();
     let mut pod = scene.start_on("c1", 8080).with_netns("");
     pod.capabilities.clear();
@@ -196,14 +224,14 @@ fn assert_no_duplicate_after(lose: impl Fn(&Scene, &[Started]) -> Scene + Sync) 
         let scene = Scene::small(subnets);
         let old = [scene.start("a"), scene.start("b")];
         let changed = lose(&scene, &old);
-        let new = changed.assert_room_for(SMALL - 2, &old);
+        let new = changed.assert_room_for(SMALL - old.len(), &old);
         at_once(&new, |pod| changed.del(pod));
         scene.assert_clean_without(&old);
     });
 }
 
 #[test]
-fn l8_no_address_is_given_twice_after_the_store_is_deleted() {
+fn no_address_is_given_twice_after_the_store_is_deleted() {
     assert_no_duplicate_after(|scene, _| {
         fs::remove_dir_all("/var/lib/cni").unwrap();
         scene.clone()
@@ -211,48 +239,39 @@ fn l8_no_address_is_given_twice_after_the_store_is_deleted() {
 }
 
 #[test]
-fn l8_no_address_is_given_twice_after_the_network_is_renamed() {
+fn no_address_is_given_twice_after_the_network_is_renamed() {
     assert_no_duplicate_after(|scene, _| {
-        scene.with_list(
-            scene
-                .network
-                .list()
-                .clone()
-                .with(json!({"name": "renamed"})),
-        )
+        let list = scene.network.list().clone();
+        scene.with_list(list.with(json!({"name": "renamed"})))
     });
 }
 
 #[test]
-fn l8_no_address_is_given_twice_after_live_leases_are_emptied() {
+fn no_address_is_given_twice_after_live_leases_are_emptied() {
     assert_no_duplicate_after(|scene, pods| {
-        pods.iter()
-            .flat_map(Started::lease_files)
-            .for_each(|lease| fs::write(lease, "").unwrap());
+        for lease in pods.iter().flat_map(Started::lease_files) {
+            fs::write(lease, "").unwrap();
+        }
         scene.clone()
     });
 }
 
 #[test]
-fn l8_a_live_pods_address_is_refused_on_request_after_the_store_is_deleted() {
+fn a_live_pods_address_is_refused_on_request_after_the_store_is_deleted() {
     let scene = Scene::wide();
     let holder = scene.start("holder");
     fs::remove_dir_all("/var/lib/cni").unwrap();
     for address in holder.added.addresses() {
-        scene
-            .try_attach(
-                scene
-                    .pod("rival")
-                    .with_args(&format!("IgnoreUnknown=1;IP={address}")),
-            )
-            .unwrap_err();
+        let args = format!("IgnoreUnknown=1;IP={address}");
+        let failure = scene.refusal(&scene.pod("rival").with_args(&args));
+        assert!(failure.message.contains(&address.to_string()), "{failure}");
     }
     scene.assert_working([&holder]);
     scene.assert_clean_without([&holder]);
 }
 
 #[test]
-fn l9_host_local_releases_by_owner_whatever_the_subnet() {
+fn host_local_releases_by_owner_whatever_the_subnet() {
     let node = Node::boot();
     let call = |verb, pod: &Pod, subnet| {
         let ipam = json!({"type": "host-local", "subnet": subnet});
@@ -264,9 +283,11 @@ fn l9_host_local_releases_by_owner_whatever_the_subnet() {
             .run()
             .success();
     };
-    let [first, second] = ["first", "second"].map(|name| node.pod(name));
+    let first = node.pod("first");
+    let second = node.pod("second");
     call("ADD", &first, SMALL_V4);
     let kept = node.leases("testnet");
+    assert_eq!(kept.len(), 1);
     call("ADD", &second, SMALL_V4);
     call("DEL", &second, "0.0.0.0/0");
     assert_eq!(node.leases("testnet"), kept);
@@ -277,17 +298,14 @@ fn l9_host_local_releases_by_owner_whatever_the_subnet() {
 fn assert_heir_gets_no_traffic(after_death: impl Fn(&Started)) {
     let scene = Scene::new(sized(SMALL_DUAL, 1));
     let outside = scene.outside();
-    let dead = scene.attach(
-        scene
-            .pod("dead")
-            .publish(Tcp, 8080, 80)
-            .publish(Udp, 5353, 53),
-    );
+    let dead = scene.pod("dead");
+    let dead = scene.attach(dead.publish(Tcp, 8080, 80).publish(Udp, 5353, 53));
     dead.serve(Udp, 53);
     let senders = NODE.map(|address| Sender::new(&outside, address, 5353));
-    senders
-        .iter()
-        .for_each(|sender| sender.assert_reaches("dead"));
+    for sender in &senders {
+        sender.assert_reaches("dead");
+    }
+    assert_published(&outside, 8080, "dead");
     scene.kill(&dead);
     after_death(&dead);
 
@@ -295,23 +313,24 @@ fn assert_heir_gets_no_traffic(after_death: impl Fn(&Started)) {
     heir.serve(Udp, 53);
     assert_eq!(heir.added.addresses(), dead.added.addresses());
     scene.assert_working([&heir]);
-    senders.iter().for_each(Sender::assert_reaches_nobody);
-    assert!(
-        NODE.iter()
-            .all(|address| outside.cannot_reach(Tcp, address, 8080))
-    );
+    for sender in &senders {
+        sender.assert_reaches_nobody();
+    }
+    for address in NODE {
+        assert!(outside.cannot_reach(Tcp, address, 8080));
+    }
 }
 
 #[test]
-fn l10_a_reclaimed_address_inherits_no_port_or_flow() {
+fn a_reclaimed_address_inherits_no_port_or_flow() {
     assert_heir_gets_no_traffic(|_| ());
 }
 
 #[test]
-fn l10_an_address_freed_by_hand_inherits_no_port_or_flow() {
+fn an_address_freed_by_hand_inherits_no_port_or_flow() {
     assert_heir_gets_no_traffic(|dead| {
-        dead.lease_files()
-            .iter()
-            .for_each(|lease| fs::remove_file(lease).unwrap())
+        for lease in dead.lease_files() {
+            fs::remove_file(lease).unwrap();
+        }
     });
 }

@@ -4,10 +4,13 @@ use std::fs::{self, File};
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::Patch;
-use cleat_conformance::{Node, Pod};
+use cleat_conformance::{Pod, unique};
 use serde_json::json;
 
-use crate::scene::*;
+use crate::allocator::{Allocator, assert_range_is_full};
+use crate::configs::{OTHER, SMALL, SMALL_DUAL, SMALL_V4, bridged_with, sized};
+use crate::scene::Scene;
+use crate::started::Started;
 
 /// The one address of the range, and port 8080, belong to the returned pod.
 fn full_node() -> (Scene, Started) {
@@ -16,18 +19,14 @@ fn full_node() -> (Scene, Started) {
     (scene, pod)
 }
 
+/// Asserts that no other pod can have the address or the port.
 #[track_caller]
 fn assert_kept(scene: &Scene, pod: &Started) {
     scene.assert_room_for(0, &[]);
     let elsewhere = bridged_with(OTHER, json!({"bridge": "cni1"})).with(json!({"name": "second"}));
-    let (elsewhere, rival) = (
-        scene.with_list(elsewhere),
-        scene.pod("rival").publish(Tcp, 8080, 80),
-    );
-    elsewhere
-        .try_attach(rival.clone())
-        .unwrap_err()
-        .assert_is(100, "suspect");
+    let elsewhere = scene.with_list(elsewhere);
+    let rival = scene.pod("rival").publish(Tcp, 8080, 80);
+    elsewhere.refusal(&rival).assert_is(100, "suspect");
     elsewhere.del(&rival);
     assert_eq!(scene.leased(), pod.added.addresses());
 }
@@ -62,11 +61,9 @@ fn a_pod_whose_veth_was_deleted_keeps_its_lease_while_its_namespace_lives() {
 #[test]
 fn a_pod_whose_host_veth_was_renamed_is_alive_and_its_del_finds_the_link() {
     let (scene, pod) = full_node();
-    scene.run(&format!("ip link set {} down", pod.added.host_link()));
-    scene.run(&format!(
-        "ip link set {} name renamed0 up",
-        pod.added.host_link()
-    ));
+    let link = pod.added.host_link();
+    scene.run(&format!("ip link set {link} down"));
+    scene.run(&format!("ip link set {link} name renamed0 up"));
     assert_kept(&scene, &pod);
     scene.assert_working([&pod]);
     scene.del(&pod.with_netns(""));
@@ -109,6 +106,7 @@ fn new_namespaces_and_links_do_not_make_a_dead_pod_look_alive() {
         stranger.netns(),
         pod.netns()
     ));
+    // Listing the links makes the kernel give the stranger's namespace an ID.
     scene.links();
     scene.assert_room_for(1, &[]);
 }
@@ -122,43 +120,27 @@ fn a_live_pod_is_not_reclaimed_from_another_node_namespace() {
         .network
         .with_wrapper(&["nsenter", &format!("--net={}", other_node.netns())]);
     let failure = from_there.add(&scene.pod("rival")).unwrap_err();
-    assert!(
-        failure.message.contains("no IP addresses available"),
-        "{failure}"
-    );
+    assert_range_is_full(&failure);
     assert_kept(&scene, &pod);
     scene.assert_working([&pod]);
-}
-
-/// Calls host-local as another suite's plugin does, and says whether it succeeded.
-pub fn allocate(node: &Node, verb: &str, pod: &Pod, size: usize) -> bool {
-    let config = json!({"cniVersion": "1.0.0", "name": "testnet", "type": "other", "ipam": ipam(SMALL_DUAL, size)});
-    let call = node.plugin("host-local").request(verb, &config).pod(pod);
-    // A caller that names its own namespace has to say that it means it.
-    call.env("CNI_NETNS_OVERRIDE", "1").run().status.success()
 }
 
 #[test]
 fn a_plain_allocators_lease_stays_until_its_del() {
     let scene = Scene::new(sized(SMALL_DUAL, 3));
-    let callers = ["dummy", "/dev/null", "/proc/self/ns/net"]
-        .map(|netns| scene.pod(&unique("caller")).with_netns(netns));
-    for caller in &callers {
-        assert!(
-            allocate(&scene, "ADD", caller, 3),
-            "with CNI_NETNS={}",
-            caller.cni_netns
-        );
-        scene.kill(caller);
+    let allocator = Allocator::new(&scene, 3);
+    for (name, netns) in [
+        ("first", "dummy"),
+        ("second", "/dev/null"),
+        ("third", "/proc/self/ns/net"),
+    ] {
+        let caller = scene.pod(name).with_netns(netns);
+        allocator.add(&caller);
+        scene.kill(&caller);
     }
-    assert!(!allocate(&scene, "ADD", &scene.pod("rival"), 3));
+    allocator.assert_full();
     scene.assert_room_for(0, &[]);
-    assert!(allocate(
-        &scene,
-        "DEL",
-        &Pod::new(scene.at(callers[0].name(), "")),
-        3
-    ));
+    allocator.del(&Pod::new(scene.at("first", "")));
     scene.assert_room_for(1, &[]);
 }
 
@@ -166,29 +148,35 @@ fn a_plain_allocators_lease_stays_until_its_del() {
 fn another_suites_pod_keeps_its_lease_although_its_namespace_has_gone() {
     let scene = Scene::new(sized(SMALL_DUAL, 1));
     let pod = scene.pod("macvlan");
-    assert!(allocate(&scene, "ADD", &pod, 1));
+    let allocator = Allocator::new(&scene, 1);
+    allocator.add(&pod);
     scene.kill(&pod);
-    assert!(!allocate(&scene, "ADD", &scene.pod("rival"), 1));
+    allocator.assert_full();
     scene.assert_room_for(0, &[]);
 }
 
-/// As under Multus, where another plugin's veth gives the namespace a small ID that the next one inherits.
+/// A pod whose `eth0` another plugin has made, ready for a second interface.
+fn pod_with_primary_network(scene: &Scene, name: &str) -> Pod {
+    let pod = scene.pod(&unique(name)).with_ifname("net1");
+    let link = unique("uplink");
+    scene.run(&format!(
+        "ip link add {link} type veth peer name eth0 netns {}",
+        pod.netns()
+    ));
+    pod
+}
+
+/// As under Multus, another plugin's veth gives each namespace a small ID that the next inherits.
 #[test]
-fn l1_a_dead_pod_of_a_secondary_network_is_reclaimed_although_its_namespace_id_is_reused() {
+fn a_dead_pod_of_a_secondary_network_is_reclaimed_although_its_namespace_id_is_reused() {
     let scene = Scene::small(SMALL_V4);
-    let with_primary = |name: &str| {
-        let pod = scene.pod(name).with_ifname("net1");
-        scene.run(&format!(
-            "ip link add {} type veth peer name eth0 netns {}",
-            unique("uplink"),
-            pod.netns()
-        ));
-        pod
-    };
-    let dead: Vec<Started> = (0..SMALL)
-        .map(|_| scene.attach(with_primary(&unique("dead"))))
-        .collect();
+    let mut dead = vec![];
+    for _ in 0..SMALL {
+        dead.push(scene.attach(pod_with_primary_network(&scene, "dead")));
+    }
     scene.kill_all(&dead);
-    let _heirs: Vec<_> = (0..SMALL).map(|_| with_primary(&unique("heir"))).collect();
+    for _ in 0..SMALL {
+        pod_with_primary_network(&scene, "heir");
+    }
     scene.assert_room_for(SMALL, &[]);
 }

@@ -4,21 +4,21 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::paths::STORE;
+use cleat_conformance::{Failure, Network, Pod, at_once, file_names};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::scene::Scene;
 
 fn store_lock() -> PathBuf {
     Path::new(STORE).join("lock")
 }
 
 fn node_lock() -> PathBuf {
-    let records = Path::new("/run/cleat");
-    records
-        .join(file_names(records).first().unwrap())
-        .join("lock")
+    let state = Path::new("/run/cleat");
+    let this_boot = file_names(state).pop_first().unwrap();
+    state.join(this_boot).join("lock")
 }
 
 /// Takes both kinds of lock on the whole file, since Linux keeps `flock` and `fcntl` locks apart.
@@ -36,26 +36,28 @@ fn hold(path: &Path) -> File {
     file
 }
 
-#[test]
-fn a_wait_for_a_lock_ends_in_code_11_and_the_retry_passes() {
-    let cases = [store_lock, node_lock]
-        .into_iter()
-        .flat_map(|lock| [(lock, "ADD"), (lock, "DEL")]);
-    at_once(cases, |(lock, verb)| {
+/// Runs `call` on a running pod and a new one while each lock is held.
+fn assert_gives_up_waiting(call: fn(&Network, &Pod, &Pod) -> Failure) {
+    at_once([store_lock, node_lock], |lock| {
         let scene = Scene::wide();
         let old = scene.start_on("old", 8080);
         let new = scene.pod("new").publish(Tcp, 8081, 80);
         let held = hold(&lock());
         let bounded = scene.network.with_wrapper(&["timeout", "45"]);
-        let failure = if verb == "ADD" {
-            bounded.add(&new).map(drop)
-        } else {
-            bounded.del(&old)
-        };
-        failure.unwrap_err().assert_is(11, "lock");
+        call(&bounded, &old, &new).assert_is(11, "lock");
         drop(held);
         let new = scene.attach(new);
         scene.assert_working([&new]);
         scene.assert_clean_without([&old, &new]);
     });
+}
+
+#[test]
+fn an_adds_wait_for_a_lock_ends_in_code_11_and_the_retry_passes() {
+    assert_gives_up_waiting(|network, _, new| network.add(new).unwrap_err());
+}
+
+#[test]
+fn a_dels_wait_for_a_lock_ends_in_code_11_and_the_retry_passes() {
+    assert_gives_up_waiting(|network, old, _| network.del(old).unwrap_err());
 }

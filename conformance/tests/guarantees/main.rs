@@ -1,9 +1,10 @@
-//! The promises of docs/guarantees.md. A name that begins with a label, such as `l1_`, holds that
-//! row of the page's table.
+//! The promises of docs/guarantees.md.
 
+// The tests.
 mod bridges;
 mod cleanliness;
 mod crash;
+mod gateways;
 mod gc;
 mod healing;
 mod incidents;
@@ -12,8 +13,10 @@ mod leases;
 mod liveness;
 mod locks;
 mod model;
+mod overlaps;
 mod port_ownership;
 mod port_reach;
+mod port_settings;
 mod races;
 mod reboot;
 mod reclaiming;
@@ -21,8 +24,13 @@ mod restoring;
 mod settings;
 mod status;
 
-mod overlaps;
-mod parallel;
+// What the tests are built from.
+mod allocator;
+mod configs;
+mod reach;
 mod scene;
 mod sender;
+mod started;
+mod system_calls;
 mod tracer;
+mod trials;

@@ -1,19 +1,19 @@
 //! A host port leads to its live owner and to nothing else.
 
 use std::net::UdpSocket;
-use std::time::Duration;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
-use cleat_conformance::lists::{self, Patch};
-use cleat_conformance::{Host, Node, ip};
-use serde_json::{Value, json};
+use cleat_conformance::{Host, Node, PATIENCE, Pod, ip, unique};
+use serde_json::json;
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::configs::{SMALL_DUAL, bridged_with, second_network, sized};
+use crate::reach::{NODE, assert_published, assert_reaches, serving_outside};
+use crate::scene::Scene;
 use crate::sender::{Sender, receive};
+use crate::started::Started;
 
 #[test]
-fn p1_a_dead_owners_port_goes_to_the_new_pod_and_the_late_del_spares_it() {
+fn a_dead_owners_port_goes_to_the_new_pod_and_the_late_del_spares_it() {
     let scene = Scene::wide();
     let outside = scene.outside();
     let old = scene.start_on("old", 8080);
@@ -26,7 +26,7 @@ fn p1_a_dead_owners_port_goes_to_the_new_pod_and_the_late_del_spares_it() {
 }
 
 #[test]
-fn p1_a_repeated_del_spares_the_new_owner() {
+fn a_repeated_del_spares_the_new_owner() {
     let scene = Scene::new(sized(SMALL_DUAL, 1));
     let outside = scene.outside();
     let old = scene.start_on("old", 8080);
@@ -38,23 +38,16 @@ fn p1_a_repeated_del_spares_the_new_owner() {
 }
 
 #[test]
-fn p1_ownership_holds_behind_another_suites_interface_plugin() {
+fn a_port_keeps_its_one_owner_behind_another_suites_interface_plugin() {
     let scene = Scene::wide();
     let outside = scene.outside();
-    let foreign = scene.directory("foreign");
-    for plugin in ["bridge", "host-local"] {
-        scene.install_program(
-            &cleat_conformance::paths::reference_dir().join(plugin),
-            &foreign.join(plugin),
-        );
-    }
+    let foreign = scene.copy_reference_plugins("foreign", &["bridge", "host-local"]);
     let scene = scene
         .with_list(bridged_with("10.1.0.0/24", json!({"ipMasq": false})))
         .with_path(&[&foreign, scene.plugin_dir()]);
     let old = scene.start_on("old", 8080);
-    scene
-        .try_attach(scene.pod("early").publish(Tcp, 8080, 80))
-        .unwrap_err();
+    let early = scene.pod("early").publish(Tcp, 8080, 80);
+    scene.refusal(&early).assert_is(100, "8080");
     scene.kill(&old);
     let _new = scene.start_on("new", 8080);
     scene.del(&old.with_netns(""));
@@ -62,7 +55,7 @@ fn p1_ownership_holds_behind_another_suites_interface_plugin() {
 }
 
 #[test]
-fn p2_a_second_pod_is_refused_a_live_pods_port_and_told_the_owner() {
+fn a_second_pod_is_refused_a_live_pods_port_and_told_the_owner() {
     let scene = Scene::wide();
     let outside = scene.outside();
     let args = "IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_NAME=web-1";
@@ -72,7 +65,7 @@ fn p2_a_second_pod_is_refused_a_live_pods_port_and_told_the_owner() {
             .pod("rival")
             .publish(Tcp, 8081, 80)
             .publish_on(host_ip, Tcp, 8080, 80);
-        let failure = scene.try_attach(rival.clone()).unwrap_err();
+        let failure = scene.refusal(&rival);
         for word in ["8080", "shop/web-1", "7b32cb35"] {
             assert!(failure.message.contains(word), "{failure}");
         }
@@ -83,7 +76,7 @@ fn p2_a_second_pod_is_refused_a_live_pods_port_and_told_the_owner() {
 }
 
 #[test]
-fn p2_other_host_addresses_and_protocols_coexist() {
+fn pods_share_a_port_number_on_other_host_addresses_and_protocols() {
     let scene = Scene::wide();
     let outside = scene.outside();
     scene.run("ip address add 192.0.2.11/24 dev uplink");
@@ -93,62 +86,49 @@ fn p2_other_host_addresses_and_protocols_coexist() {
         (Node::V6, Tcp),
         (Node::V4, Udp),
     ];
-    let pods = claims.map(|(address, protocol)| {
-        let pod = scene.attach(
-            scene
-                .pod(&unique("pod"))
-                .publish_on(address, protocol, 8080, 80),
-        );
+    let mut pods = vec![];
+    for (address, protocol) in claims {
+        let pod = scene.pod(&unique("pod"));
+        let pod = scene.attach(pod.publish_on(address, protocol, 8080, 80));
         pod.serve(Udp, 80);
-        pod
-    });
-    for ((address, protocol), pod) in claims.iter().zip(&pods) {
-        assert_eq!(
-            outside.ask(*protocol, address, 8080).unwrap().server,
-            pod.name()
-        );
+        pods.push(pod);
+    }
+    for ((address, protocol), pod) in claims.into_iter().zip(&pods) {
+        let answer = outside.ask(protocol, address, 8080).unwrap();
+        assert_eq!(answer.server, pod.name());
     }
     scene.assert_clean_without(&pods);
 }
 
-/// The network `second`, on a bridge of its own, with these portmap keys. It sets no default route.
-fn second_network(first: &Scene, keys: Value) -> Scene {
-    let bridge = json!({"bridge": "cni1", "isDefaultGateway": false, "isGateway": true});
-    let list = lists::of([
-        lists::bridge(OTHER).with(bridge),
-        lists::portmap().with(keys),
-    ]);
-    first.with_list(list.with(json!({"name": "second"})))
+/// Attaches a pod, which answers on that interface's addresses with the interface's name.
+fn attach_and_serve(scene: &Scene, pod: &Pod) -> Host {
+    let server = scene.at(&pod.ifname, pod.netns());
+    let added = scene.network.add(pod).unwrap();
+    for address in added.addresses() {
+        server.serve_on(address, Tcp, 80);
+    }
+    server
 }
 
 #[test]
-fn p2_a_container_on_two_networks_is_served_by_the_first_and_then_the_next() {
+fn a_container_on_two_networks_is_served_by_the_first_and_then_the_next() {
     let first = Scene::wide();
     let outside = first.outside();
-    let second = second_network(&first, json!({}));
-    let pod = first.pod("c1").publish(Tcp, 8080, 80);
-    let attachments = [(&first, pod.clone()), (&second, pod.with_ifname("eth1"))];
-    let _servers = attachments.each_ref().map(|(scene, pod)| {
-        let server = scene.at(&pod.ifname, pod.netns());
-        scene
-            .network
-            .add(pod)
-            .unwrap()
-            .addresses()
-            .iter()
-            .for_each(|address| server.serve_on(address, Tcp, 80));
-        server
-    });
+    let second = first.with_list(second_network(json!({})));
+    let eth0 = first.pod("c1").publish(Tcp, 8080, 80);
+    let eth1 = eth0.with_ifname("eth1");
+    let _first_server = attach_and_serve(&first, &eth0);
+    let _second_server = attach_and_serve(&second, &eth1);
     assert_published(&outside, 8080, "eth0");
-    first.del(&attachments[0].1);
-    pod.run("ip route add default via 10.2.0.1");
-    pod.run("ip route add default via fd00:2::1");
+    first.del(&eth0);
+    eth1.run("ip route add default via 10.2.0.1");
+    eth1.run("ip route add default via fd00:2::1");
     assert_published(&outside, 8080, "eth1");
-    second.del(&attachments[1].1);
+    second.del(&eth1);
     first.assert_clean();
 }
 
-fn start_dns(scene: &Scene, name: &str) -> Started {
+fn start_udp_server(scene: &Scene, name: &str) -> Started {
     let pod = scene.attach(scene.pod(name).publish(Udp, 5353, 53));
     pod.serve(Udp, 53);
     pod
@@ -162,89 +142,85 @@ fn assert_steady_sender_follows(end: impl Fn(&Scene, &Started)) {
     let _bystander = scene.start_on("bystander", 9090);
     let senders = NODE.map(|address| Sender::new(&outside, address, 5353));
     let assert_all_reach = |server| {
-        senders
-            .iter()
-            .for_each(|sender| sender.assert_reaches(server))
+        for sender in &senders {
+            sender.assert_reaches(server);
+        }
     };
     assert_all_reach("node");
-    let old = start_dns(&scene, "old");
+    let old = start_udp_server(&scene, "old");
     assert_all_reach("old");
     end(&scene, &old);
-    let new = start_dns(&scene, "new");
+    let new = start_udp_server(&scene, "new");
     assert_all_reach("new");
     scene.del(&new);
     assert_all_reach("node");
 }
 
 #[test]
-fn p3_a_steady_udp_sender_follows_the_port_when_its_pod_is_deleted() {
+fn a_steady_udp_sender_follows_the_port_when_its_pod_is_deleted() {
     assert_steady_sender_follows(|scene, pod| scene.del(pod));
 }
 
 #[test]
-fn p3_a_steady_udp_sender_follows_the_port_when_its_pod_dies() {
+fn a_steady_udp_sender_follows_the_port_when_its_pod_dies() {
     assert_steady_sender_follows(|scene, pod| scene.kill(pod));
 }
 
 fn udp_socket(host: &Host, address: &str, port: u16) -> UdpSocket {
     let socket = host.enter(|| UdpSocket::bind((ip(address), port))).unwrap();
-    socket
-        .set_read_timeout(Some(Duration::from_secs(10)))
-        .unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
 }
 
 #[test]
-fn p3_unrelated_flows_to_the_same_port_number_survive() {
+fn unrelated_flows_to_the_same_port_number_survive() {
     let scene = Scene::wide();
     let outside = scene.outside();
     let neighbour = scene.start("neighbour");
     for (address, any) in [(Node::OUTSIDE_V4, "0.0.0.0"), (Node::OUTSIDE_V6, "::")] {
-        let (client, server) = (
-            udp_socket(&neighbour, any, 0),
-            udp_socket(&outside, address, 5353),
-        );
+        let client = udp_socket(&neighbour, any, 0);
+        let server = udp_socket(&outside, address, 5353);
         client.send_to(b"question", (ip(address), 5353)).unwrap();
         let (_, masqueraded) = receive(&server).unwrap();
-        scene.del(&start_dns(&scene, "dns"));
+        scene.del(&start_udp_server(&scene, "dns"));
         server.send_to(b"answer", masqueraded).unwrap();
         receive(&client).expect("the late answer finds its way back");
     }
 }
 
-fn assert_flush_is_repaired(repair: impl Fn(&Scene) + Sync) {
+fn assert_flush_is_repaired(next_add: impl Fn(&Scene) -> Started) {
     let scene = Scene::wide();
-    let outside = scene.outside();
-    outside.serve(Tcp, 80);
-    let second = second_network(&scene, json!({"masqAll": true}));
-    let pods = [(&scene, 8080), (&scene, 8081), (&second, 8082)]
-        .map(|(scene, port)| (scene, port, scene.start_on(&unique("pod"), port)));
+    let outside = serving_outside(&scene);
+    let second = scene.with_list(second_network(json!({"masqAll": true})));
+    let a = scene.start_on("a", 8080);
+    let b = scene.start_on("b", 8081);
+    let c = second.start_on("c", 8082);
+    let pods = [(&scene, 8080, &a), (&scene, 8081, &b), (&second, 8082, &c)];
     scene.run("nft flush ruleset");
-    for (scene, _, pod) in &pods {
+    for (scene, _, pod) in pods {
         scene.network.check(pod).unwrap_err();
     }
-    repair(&scene);
-    for (scene, port, pod) in &pods {
-        assert_published(&outside, *port, pod.name());
+
+    let _next = next_add(&scene);
+    for (scene, port, pod) in pods {
+        assert_published(&outside, port, pod.name());
         scene.network.check(pod).unwrap();
     }
-    for address in [Node::OUTSIDE_V4, Node::OUTSIDE_V6] {
-        assert_reaches(&pods[0].2, address, 80, "outside");
-    }
+    a.assert_gets_out();
 }
 
 #[test]
-fn p9_check_sees_a_flush_and_the_next_add_restores_every_pods_rules() {
-    assert_flush_is_repaired(|scene| drop(scene.start_on("next", 9090)));
+fn check_sees_a_flush_and_the_next_add_restores_every_pods_rules() {
+    assert_flush_is_repaired(|scene| scene.start_on("next", 9090));
 }
 
 #[test]
-fn p9_an_add_with_no_ports_of_its_own_restores_the_others() {
-    assert_flush_is_repaired(|scene| drop(scene.start("next")));
+fn an_add_with_no_ports_of_its_own_restores_the_others() {
+    assert_flush_is_repaired(|scene| scene.start("next"));
 }
 
 #[test]
-fn p9_a_dead_pods_rules_are_not_restored() {
+fn a_dead_pods_rules_are_not_restored() {
     let scene = Scene::wide();
     let outside = scene.outside();
     scene.serve(Tcp, 8080);
@@ -253,85 +229,4 @@ fn p9_a_dead_pods_rules_are_not_restored() {
     let next = scene.start_on("next", 9090);
     assert_published(&outside, 8080, "node");
     scene.assert_clean_without([&next]);
-}
-
-/// One container is on a plain network with port 8080, and on one with these portmap keys with
-/// port 8081. `assert_second` holds from the second ADD until the second network's DEL.
-fn assert_settings_are_per_network(keys: &Value, assert_second: impl Fn(&Scene, &Host) + Sync) {
-    at_once([true, false], |plain_goes_first| {
-        let plain = Scene::wide();
-        let outside = plain.outside();
-        let special = second_network(&plain, keys.clone());
-        let pod = plain.pod("c1");
-        pod.set_sysctl("net/ipv4/conf/all/rp_filter", "0");
-        pod.set_sysctl("net/ipv4/conf/default/rp_filter", "0");
-        let eth0 = plain.attach(pod.publish(Tcp, 8080, 80));
-        let eth1 = special.attach(pod.with_ifname("eth1").publish(Tcp, 8081, 80));
-        let assert_plain = || {
-            assert_eq!(
-                outside.ask(Tcp, Node::V4, 8080).unwrap().peer,
-                ip(Node::OUTSIDE_V4)
-            );
-            assert_eq!(
-                outside.ask(Tcp, Node::V6, 8080).unwrap().peer,
-                ip(Node::OUTSIDE_V6)
-            );
-            assert_reaches(&plain, "127.0.0.1", 8080, "c1");
-        };
-        assert_plain();
-        assert_second(&plain, &outside);
-        if plain_goes_first {
-            plain.del(&eth0);
-            pod.run("ip route add default via 10.2.0.1");
-            pod.run("ip route add default via fd00:2::1");
-            assert_second(&plain, &outside);
-            special.assert_clean_without([&eth1]);
-        } else {
-            special.del(&eth1);
-            assert_plain();
-            plain.assert_clean_without([&eth0]);
-        }
-    });
-}
-
-#[test]
-fn p11_masq_all_belongs_to_its_own_network() {
-    assert_settings_are_per_network(&json!({"masqAll": true}), |_, outside| {
-        assert_eq!(
-            outside.ask(Tcp, Node::V4, 8081).unwrap().peer,
-            ip("10.2.0.1")
-        );
-        assert_eq!(
-            outside.ask(Tcp, Node::V6, 8081).unwrap().peer,
-            ip("fd00:2::1")
-        );
-    });
-}
-
-#[test]
-fn p11_snat_off_belongs_to_its_own_network() {
-    assert_settings_are_per_network(&json!({"snat": false}), |node, outside| {
-        assert_published(outside, 8081, "c1");
-        assert!(node.cannot_reach(Tcp, "127.0.0.1", 8081));
-    });
-}
-
-/// The conditions shut the outside machine out, in IPv4 alone.
-fn assert_conditions_apply(node: &Scene, outside: &Host) {
-    assert!(outside.cannot_reach(Tcp, Node::V4, 8081));
-    assert_reaches(outside, Node::V6, 8081, "c1");
-    assert_reaches(node, "10.2.0.1", 8081, "c1");
-}
-
-#[test]
-fn p11_iptables_conditions_belong_to_their_own_network() {
-    let keys = json!({"conditionsV4": ["!", "-s", Node::OUTSIDE_V4]});
-    assert_settings_are_per_network(&keys, assert_conditions_apply);
-}
-
-#[test]
-fn p11_nftables_conditions_belong_to_their_own_network() {
-    let keys =
-        json!({"backend": "nftables", "conditionsV4": ["ip", "saddr", "!=", Node::OUTSIDE_V4]});
-    assert_settings_are_per_network(&keys, assert_conditions_apply);
 }

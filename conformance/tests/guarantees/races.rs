@@ -5,46 +5,63 @@ use std::thread;
 use std::time::Duration;
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::lists;
+use cleat_conformance::{at_once, lists, unique};
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::allocator::assert_range_is_full;
+use crate::configs::{OTHER, SMALL, SMALL_DUAL, WIDE, sized};
+use crate::reach::assert_published;
+use crate::scene::Scene;
+use crate::started::Started;
 use crate::tracer::{Tracer, at_every_step};
 
 /// A rival that has not finished by then is taken to be waiting for the held call's lock.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// Runs `rival` while `held` stands before this step. `None` if there is no such step.
+/// Runs `rival` while `held` stands before this step. Returns the outcomes of `held` and of `rival`,
+/// or `None` if there is no such step.
 fn interleave<H, R: Send>(
     step: usize,
     held: impl FnOnce(&mut Tracer) -> H,
     rival: impl FnOnce() -> R + Send,
 ) -> Option<(H, R)> {
     thread::scope(|scope| {
-        let mut started = None;
-        let first = held(&mut Tracer::pausing_at(step, || {
-            let (running, finished) = mpsc::channel::<()>();
-            started = Some(scope.spawn(move || (rival(), drop(running)).0));
+        let mut rival_thread = None;
+        let start_rival = || {
+            let (done, finished) = mpsc::channel();
+            rival_thread = Some(scope.spawn(move || {
+                let outcome = rival();
+                // Nobody listens once the head start is over.
+                _ = done.send(());
+                outcome
+            }));
             _ = finished.recv_timeout(HEAD_START);
-        }));
-        Some((first, started?.join().unwrap()))
+        };
+        let held_outcome = held(&mut Tracer::pausing_at(step, start_rival));
+        let rival_outcome = rival_thread?.join().unwrap();
+        Some((held_outcome, rival_outcome))
     })
 }
 
 #[test]
-fn l11_reclaiming_spares_an_add_that_is_half_done() {
+fn reclaiming_spares_an_add_that_is_half_done() {
     at_every_step(|step| {
-        let scene = Scene::new(lists::of([sized(SMALL_DUAL, 2)["plugins"][0].clone()]));
+        let bridge = sized(SMALL_DUAL, 2)["plugins"][0].clone();
+        let scene = Scene::new(lists::of([bridge]));
         scene.kill(&scene.start("dead"));
         let pod = scene.pod("slow");
-        let Some((slow, mut pods)) = interleave(
+        let raced = interleave(
             step,
             |tracer| tracer.add(&scene.network, &pod),
             || scene.fill(),
-        ) else {
+        );
+        let Some((slow, mut pods)) = raced else {
             return false;
         };
-        pods.extend(slow.map(|added| Started::serving(pod, added)));
+        match slow {
+            Ok(added) => pods.push(Started::serving(pod, added)),
+            // The rival may have taken both addresses first.
+            Err(failure) => assert_range_is_full(&failure),
+        }
         scene.assert_working(&pods);
         assert_eq!(pods.len(), 2, "{pods:?}");
         assert_eq!(scene.leased().len(), 4);
@@ -53,7 +70,7 @@ fn l11_reclaiming_spares_an_add_that_is_half_done() {
 }
 
 #[test]
-fn l11_many_adds_at_once_share_out_a_dead_range_exactly() {
+fn many_adds_at_once_share_out_a_dead_range_exactly() {
     let scene = Scene::small(SMALL_DUAL);
     let mut pods = scene.fill();
     for _ in 0..5 {
@@ -67,7 +84,7 @@ fn l11_many_adds_at_once_share_out_a_dead_range_exactly() {
 }
 
 #[test]
-fn b2_an_add_that_is_half_done_keeps_its_gateway_through_a_subnet_change() {
+fn an_add_that_is_half_done_keeps_its_gateway_through_a_subnet_change() {
     at_every_step(|step| {
         let old = Scene::new(lists::of([lists::bridge(WIDE)]));
         let new = old.with_list(lists::of([lists::bridge(OTHER)]));
@@ -87,7 +104,7 @@ fn b2_an_add_that_is_half_done_keeps_its_gateway_through_a_subnet_change() {
 }
 
 #[test]
-fn p1_a_late_del_that_is_half_done_spares_the_new_owner() {
+fn a_late_del_that_is_half_done_spares_the_new_owner() {
     at_every_step(|step| {
         let scene = Scene::new(sized(SMALL_DUAL, 1));
         let outside = scene.outside();
@@ -110,29 +127,35 @@ fn p1_a_late_del_that_is_half_done_spares_the_new_owner() {
 }
 
 #[test]
-fn p2_of_many_pods_that_ask_for_one_port_at_once_exactly_one_gets_it() {
+fn of_many_pods_that_ask_for_one_port_at_once_exactly_one_gets_it() {
     let scene = Scene::wide();
     let outside = scene.outside();
-    let pods: Vec<_> = (0..8)
-        .map(|_| scene.pod(&unique("rival")).publish(Tcp, 8080, 80))
-        .collect();
-    let winners: Vec<_> = at_once(pods, |pod| scene.try_attach(pod))
-        .into_iter()
-        .flatten()
-        .collect();
+    let mut rivals = vec![];
+    for _ in 0..8 {
+        rivals.push(scene.pod(&unique("rival")).publish(Tcp, 8080, 80));
+    }
+    let outcomes = at_once(rivals, |pod| scene.try_attach(pod));
+    let winners: Vec<_> = outcomes.into_iter().filter_map(Result::ok).collect();
     assert_eq!(winners.len(), 1, "{winners:?}");
     assert_published(&outside, 8080, winners[0].name());
 }
 
 #[test]
-fn p9_an_add_that_is_repairing_a_flush_survives_another() {
+fn an_add_that_is_repairing_a_flush_survives_another() {
     at_every_step(|step| {
         let scene = Scene::new(lists::of([lists::bridge(lists::V4)]));
-        let (flush, pod) = (|| scene.run("nft flush ruleset"), scene.pod("slow"));
+        let pod = scene.pod("slow");
         let _first = scene.start("first");
-        flush();
-        interleave(step, |tracer| tracer.add(&scene.network, &pod), flush)
-            .map(|(added, _)| added.unwrap())
-            .is_some()
+        scene.run("nft flush ruleset");
+        let raced = interleave(
+            step,
+            |tracer| tracer.add(&scene.network, &pod),
+            || scene.run("nft flush ruleset"),
+        );
+        let Some((added, _)) = raced else {
+            return false;
+        };
+        added.unwrap();
+        true
     });
 }

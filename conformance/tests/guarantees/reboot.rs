@@ -4,11 +4,11 @@
 use std::path::PathBuf;
 use std::{env, fs, process};
 
-use cleat_conformance::Node;
+use cleat_conformance::{Node, at_once, unique};
 
-use crate::liveness::allocate;
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::allocator::Allocator;
+use crate::configs::{SMALL, SMALL_DUAL, WIDE, sized};
+use crate::scene::Scene;
 
 const MACHINE: Option<&str> = Some("11111111111111111111111111111111");
 const OTHER_MACHINE: Option<&str> = Some("22222222222222222222222222222222");
@@ -23,6 +23,7 @@ impl Disk {
         Self(dir)
     }
 
+    /// A node on this disk. Boots with different numbers have different boot IDs.
     fn boot(&self, machine_id: Option<&str>, boot: u8) -> Scene {
         let scene = Scene::on(Node::another("node"), sized(SMALL_DUAL, SMALL));
         let own = scene.directory("identity").display().to_string();
@@ -52,28 +53,30 @@ impl Drop for Disk {
 }
 
 #[test]
-fn i4_the_whole_range_is_free_after_a_reboot() {
+fn the_whole_range_is_free_after_a_reboot() {
     at_once([MACHINE, None], |machine_id| {
         let disk = Disk::new();
         let before = disk.boot(machine_id, 1);
         let _pods = before.assert_room_for(SMALL, &[]);
         let after = disk.boot(machine_id, 2);
-        after.assert_clean_without(&after.assert_room_for(SMALL, &[]));
+        let pods = after.assert_room_for(SMALL, &[]);
+        after.assert_clean_without(&pods);
     });
 }
 
 #[test]
-fn i4_status_and_check_tell_the_truth_after_a_reboot() {
+fn status_and_check_tell_the_truth_after_a_reboot() {
     let disk = Disk::new();
     let before = disk.boot(MACHINE, 1);
     let pods = before.fill();
     assert_eq!(before.modern().status().unwrap_err().code, 50);
     let after = disk.boot(MACHINE, 2);
     after.modern().status().unwrap();
-    let check = after
-        .network
-        .step("CHECK", 0, &after.pod(pods[0].name()), Some(&pods[0].added));
-    check.unwrap().run().outcome().unwrap_err();
+    let restarted = after.pod(pods[0].name());
+    let old_result = &pods[0].added;
+    let check = after.network.step("CHECK", 0, &restarted, Some(old_result));
+    let failure = check.unwrap().run().outcome().unwrap_err();
+    assert_ne!(failure.code, 0, "a crash is no answer: {failure}");
     after.assert_clean_without(&pods);
 }
 
@@ -81,7 +84,7 @@ fn i4_status_and_check_tell_the_truth_after_a_reboot() {
 fn the_first_add_after_a_reboot_clears_the_whole_store() {
     let disk = Disk::new();
     let before = disk.boot(MACHINE, 1).with_list(sized(WIDE, 50));
-    let _pods: Vec<_> = (0..20).map(|_| before.start(&unique("pod"))).collect();
+    let _pods = before.start_many("pod", 20);
     let after = disk.boot(MACHINE, 2).with_list(sized(WIDE, 50));
     let first = after.start("first");
     assert_eq!(after.leased(), first.added.addresses());
@@ -91,19 +94,17 @@ fn the_first_add_after_a_reboot_clears_the_whole_store() {
 fn a_reboot_frees_other_suites_pods_but_not_a_plain_allocators_leases() {
     let disk = Disk::new();
     let before = disk.boot(MACHINE, 1);
-    assert!(allocate(
-        &before,
-        "ADD",
-        &before.pod("allocator").with_netns("dummy"),
-        2
-    ));
+    let allocator = Allocator::new(&before, 2);
+    allocator.add(&before.pod("allocator").with_netns("dummy"));
     let kept = before.leased();
-    assert!(allocate(&before, "ADD", &before.pod("macvlan"), 2));
+    allocator.add(&before.pod("macvlan"));
+
     let after = disk.boot(MACHINE, 2);
-    let [heir, rival] = ["heir", "rival"].map(|name| after.pod(name));
-    assert!(allocate(&after, "ADD", &heir, 2));
-    assert!(!allocate(&after, "ADD", &rival, 2));
-    assert!(allocate(&after, "DEL", &heir, 2));
+    let allocator = Allocator::new(&after, 2);
+    let heir = after.pod("heir");
+    allocator.add(&heir);
+    allocator.assert_full();
+    allocator.del(&heir);
     assert_eq!(after.leased(), kept);
 }
 
@@ -113,7 +114,7 @@ fn a_store_shared_with_another_machine_or_node_keeps_that_ones_leases() {
         let disk = Disk::new();
         let first = disk.boot(MACHINE, 1);
         let pods = [first.start("a"), first.start("b")];
-        disk.boot(machine_id, boot)
-            .assert_room_for(SMALL - pods.len(), &[]);
+        let second = disk.boot(machine_id, boot);
+        second.assert_room_for(SMALL - pods.len(), &[]);
     });
 }

@@ -6,11 +6,12 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::{at_once, file_names, lists, unique};
 use serde_json::json;
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::configs::{SMALL, SMALL_DUAL, WIDE};
+use crate::reach::assert_published;
+use crate::scene::Scene;
 use crate::tracer::{Tracer, at_every_step};
 
 const RESTORED: [&str; 5] = ["bandwidth", "firewall", "loopback", "portmap", "tuning"];
@@ -23,43 +24,31 @@ fn only_bridge() -> (Scene, PathBuf) {
 
 #[track_caller]
 fn assert_restored(dir: &Path) {
-    let expected: BTreeSet<_> = RESTORED
-        .iter()
-        .chain(&["bridge"])
-        .map(|name| name.to_string())
-        .collect();
+    let mut expected = BTreeSet::from(RESTORED.map(String::from));
+    expected.insert("bridge".into());
     assert_eq!(file_names(dir), expected);
-    RESTORED
-        .iter()
-        .for_each(|name| assert_whole_copy(dir, name));
+    for name in RESTORED {
+        assert_whole_copy(dir, name);
+    }
 }
 
 #[track_caller]
 fn assert_whole_copy(dir: &Path, name: &str) {
-    let file = fs::symlink_metadata(dir.join(name)).unwrap();
-    assert!(
-        file.is_file() && file.mode() & 0o777 == 0o755,
-        "{name}: {file:?}"
-    );
-    assert_ne!(
-        file.ino(),
-        fs::metadata(dir.join("bridge")).unwrap().ino(),
-        "{name} is a link"
-    );
-    assert!(
-        fs::read(dir.join(name)).unwrap() == fs::read(dir.join("bridge")).unwrap(),
-        "{name} differs"
-    );
+    let copy = dir.join(name);
+    let original = dir.join("bridge");
+    let file = fs::symlink_metadata(&copy).unwrap();
+    assert!(file.is_file(), "{name}: {file:?}");
+    assert_eq!(file.mode() & 0o777, 0o755, "{name}: {file:?}");
+    let original_inode = fs::metadata(&original).unwrap().ino();
+    assert_ne!(file.ino(), original_inode, "{name} is a link");
+    let is_same = fs::read(&copy).unwrap() == fs::read(&original).unwrap();
+    assert!(is_same, "{name} differs");
 }
 
 /// The list's first plugin, run by itself, must pass.
 fn add_bridge(scene: &Scene, name: &str) {
-    scene
-        .network
-        .step("ADD", 0, &scene.pod(name), None)
-        .unwrap()
-        .run()
-        .success();
+    let add = scene.network.step("ADD", 0, &scene.pod(name), None);
+    add.unwrap().run().success();
 }
 
 #[test]
@@ -87,9 +76,9 @@ fn every_verb_restores_even_if_the_call_fails() {
         scene.modern().step(verb, 0, &pod, None).unwrap().run();
         assert!(dir.join("portmap").exists(), "{verb} restored nothing");
         assert_restored(&dir);
-        RESTORED
-            .iter()
-            .for_each(|name| fs::remove_file(dir.join(name)).unwrap());
+        for name in RESTORED {
+            fs::remove_file(dir.join(name)).unwrap();
+        }
     }
 }
 
@@ -97,11 +86,8 @@ fn every_verb_restores_even_if_the_call_fails() {
 fn loopback_restores_too_since_runtimes_call_it_for_every_pod() {
     let scene = Scene::new(lists::of([json!({"type": "loopback"})]));
     let dir = scene.copy_plugins("only-loopback", &["loopback"]);
-    scene
-        .with_path(&[&dir])
-        .network
-        .add(&scene.pod("pod").with_ifname("lo"))
-        .unwrap();
+    let network = scene.network.with_path(&[&dir]);
+    network.add(&scene.pod("pod").with_ifname("lo")).unwrap();
     assert_eq!(Vec::from_iter(file_names(&dir)), RESTORED);
 }
 
@@ -109,9 +95,7 @@ fn loopback_restores_too_since_runtimes_call_it_for_every_pod() {
 fn many_first_adds_at_once_all_find_their_plugins() {
     let (scene, dir) = only_bridge();
     let scene = scene.with_list(lists::bridged(WIDE));
-    let pods = at_once(0..16, |number| {
-        scene.start_on(&unique("pod"), 8000 + number)
-    });
+    let pods = at_once(8000..8016, |port| scene.start_on(&unique("pod"), port));
     assert_restored(&dir);
     scene.assert_working(&pods);
 }
@@ -120,14 +104,16 @@ fn many_first_adds_at_once_all_find_their_plugins() {
 fn a_killed_restore_leaves_no_part_of_a_plugin() {
     at_every_step(|step| {
         let (scene, dir) = only_bridge();
-        let status = || scene.modern().call("STATUS", 0, json!({})).unwrap();
+        let status = scene.modern().call("STATUS", 0, json!({})).unwrap();
         let mut tracer = Tracer::killing_at(step);
-        tracer.run(status());
-        RESTORED
-            .iter()
-            .filter(|name| dir.join(name).exists())
-            .for_each(|name| assert_whole_copy(&dir, name));
-        status().run().success();
+        let reply = tracer.run(status.clone());
+        tracer.assert_killed_or_passed(reply.outcome());
+        for name in RESTORED {
+            if dir.join(name).exists() {
+                assert_whole_copy(&dir, name);
+            }
+        }
+        status.run().success();
         assert_restored(&dir);
         tracer.acted()
     });
@@ -140,25 +126,25 @@ fn a_file_is_never_replaced() {
     fs::write(dir.join("tuning"), "").unwrap();
     symlink("elsewhere", dir.join("firewall")).unwrap();
     add_bridge(&scene, "pod");
-    assert!(
-        fs::read(dir.join("portmap"))
-            .unwrap()
-            .starts_with(b"#!/bin/sh")
-    );
+    let portmap = fs::read(dir.join("portmap")).unwrap();
+    assert!(portmap.starts_with(b"#!/bin/sh"));
     assert!(fs::read(dir.join("tuning")).unwrap().is_empty());
-    assert!(dir.join("firewall").is_symlink() && !dir.join("elsewhere").exists());
+    assert!(dir.join("firewall").is_symlink());
+    assert!(!dir.join("elsewhere").exists());
     assert_whole_copy(&dir, "bandwidth");
 }
 
 #[test]
 fn a_plugin_found_elsewhere_on_the_path_is_not_shadowed_and_other_directories_are_not_written() {
     let (scene, dir) = only_bridge();
-    let [earlier, later] = ["earlier", "later"].map(|name| scene.directory(name));
+    let earlier = scene.directory("earlier");
+    let later = scene.directory("later");
     scene.script(&later.join("portmap"), "exit 0");
     add_bridge(&scene.with_path(&[&earlier, &dir, &later]), "pod");
     assert!(!dir.join("portmap").exists());
     assert_whole_copy(&dir, "tuning");
-    assert_eq!([&earlier, &later].map(|dir| file_names(dir).len()), [0, 1]);
+    assert!(file_names(&earlier).is_empty());
+    assert_eq!(file_names(&later).len(), 1);
 }
 
 #[test]
@@ -170,7 +156,8 @@ fn nothing_is_restored_into_a_directory_that_is_not_on_the_path() {
         .step("ADD", 0, &scene.pod("pod"), None)
         .unwrap();
     add.env("CNI_PATH", &on_path).run().success();
-    assert_eq!([&dir, &on_path].map(|dir| file_names(dir).len()), [1, 0]);
+    assert_eq!(file_names(&dir).len(), 1);
+    assert!(file_names(&on_path).is_empty());
 }
 
 #[test]
@@ -193,11 +180,7 @@ fn a_read_only_directory_fails_the_list_but_leaks_nothing() {
         assert_eq!(scene.network.add(&pod).unwrap_err().plugin, "portmap");
         scene.kill(&pod);
     }
-    let bridge_only = scene
-        .network
-        .list()
-        .clone()
-        .with(json!({"plugins": [scene.network.list()["plugins"][0]]}));
+    let bridge_only = lists::of([scene.network.list()["plugins"][0].clone()]);
     scene.with_list(bridge_only).assert_room_for(SMALL, &[]);
 }
 
@@ -205,12 +188,11 @@ fn a_read_only_directory_fails_the_list_but_leaks_nothing() {
 fn a_full_directory_is_left_as_it_was() {
     let scene = Scene::small(SMALL_DUAL);
     let dir = scene.directory("tight");
-    let size = fs::metadata(scene.plugin_dir().join("bridge"))
-        .unwrap()
-        .len();
+    let bridge = fs::metadata(scene.plugin_dir().join("bridge")).unwrap();
+    // There is room for one plugin and a half.
+    let options = format!("size={},mode=755", bridge.len() * 3 / 2);
     scene.run(&format!(
-        "mount -t tmpfs -o size={},mode=755 tight {}",
-        size * 3 / 2,
+        "mount -t tmpfs -o {options} tight {}",
         dir.display()
     ));
     scene.copy_plugins("tight", &["bridge"]);

@@ -5,7 +5,10 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use cleat_conformance::Protocol::Udp;
-use cleat_conformance::{Answer, Host, ip};
+use cleat_conformance::{Answer, Host, PATIENCE, ip};
+
+/// How long to wait for an answer that should not come.
+const SILENCE: Duration = Duration::from_millis(250);
 
 pub struct Sender(UdpSocket);
 
@@ -18,15 +21,12 @@ impl Sender {
 
     #[track_caller]
     pub fn assert_reaches(&self, server: &str) {
-        assert_eq!(
-            self.answer_within(Duration::from_secs(10)).as_deref(),
-            Some(server)
-        );
+        assert_eq!(self.answer_within(PATIENCE).as_deref(), Some(server));
     }
 
     #[track_caller]
     pub fn assert_reaches_nobody(&self) {
-        assert_eq!(self.answer_within(Duration::from_millis(250)), None);
+        assert_eq!(self.answer_within(SILENCE), None);
     }
 
     fn answer_within(&self, patience: Duration) -> Option<String> {
@@ -34,7 +34,8 @@ impl Sender {
         self.0.take_error().unwrap();
         self.0.set_read_timeout(Some(patience)).unwrap();
         self.0.send(b"?").unwrap();
-        Some(Answer::parse(&receive(&self.0).ok()?.0).unwrap().server)
+        let (line, _) = receive(&self.0).ok()?;
+        Some(Answer::parse(&line).unwrap().server)
     }
 }
 
@@ -44,10 +45,10 @@ pub fn receive(socket: &UdpSocket) -> io::Result<(String, SocketAddr)> {
     loop {
         match socket.recv_from(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            outcome => {
-                return outcome.map(|(length, from)| {
-                    (String::from_utf8_lossy(&buffer[..length]).into(), from)
-                });
+            Err(error) => return Err(error),
+            Ok((length, from)) => {
+                let text = String::from_utf8_lossy(&buffer[..length]);
+                return Ok((text.into(), from));
             }
         }
     }

@@ -2,10 +2,12 @@
 
 use std::fs;
 
+use cleat_conformance::at_once;
+use cleat_conformance::paths::SETTINGS;
 use serde_json::json;
 
-use crate::parallel::at_once;
-use crate::scene::*;
+use crate::configs::{SMALL_DUAL, SMALL_V4, SMALL_V6, WIDE, bridged_with, ipam, sized};
+use crate::scene::Scene;
 
 #[track_caller]
 fn assert_not_ready(scene: &Scene) {
@@ -26,7 +28,9 @@ fn status_counts_a_dead_pods_address_as_free() {
 
 #[test]
 fn status_fails_when_one_family_is_full() {
-    let ranges = [ipam("10.1.0.0/24", 50), ipam(SMALL_V6, 1)].map(|ipam| ipam["ranges"][0].clone());
+    let roomy = ipam("10.1.0.0/24", 50);
+    let tight = ipam(SMALL_V6, 1);
+    let ranges = [&roomy["ranges"][0], &tight["ranges"][0]];
     let scene = Scene::new(bridged_with(SMALL_V4, json!({"ipam": {"ranges": ranges}})));
     let _pod = scene.start("only");
     assert_not_ready(&scene);
@@ -35,7 +39,7 @@ fn status_fails_when_one_family_is_full() {
 #[test]
 fn status_counts_empty_leases_as_free() {
     let scene = Scene::small(SMALL_DUAL);
-    write_empty_leases(&scene);
+    scene.write_empty_leases();
     scene.modern().status().unwrap();
 }
 
@@ -66,9 +70,7 @@ fn status_counts_live_pods_whose_leases_were_lost() {
 
 #[test]
 fn status_passes_when_the_ranges_come_from_the_runtime() {
-    let keys = serde_json::json!({"capabilities": {"ipRanges": true}, "ipam": {"ranges": null}});
-    Scene::new(bridged_with(WIDE, keys))
-        .modern()
-        .status()
-        .unwrap();
+    let keys = json!({"capabilities": {"ipRanges": true}, "ipam": {"ranges": null}});
+    let scene = Scene::new(bridged_with(WIDE, keys));
+    scene.modern().status().unwrap();
 }

@@ -1,8 +1,7 @@
 //! Stops a program from outside, with ptrace, just before one of its state-changing system calls.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::collections::HashSet;
+use std::ops::Range;
 
 use cleat_conformance::{Added, Call, Failure, Network, Pod, Reply};
 use nix::libc;
@@ -12,10 +11,16 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::parallel::count_up;
+use crate::system_calls::changes_state;
+use crate::trials::count_up;
 
 /// The shell waits to be traced, and stays as the parent that reports the program's end.
 const GATE: [&str; 3] = ["sh", "-c", r#"kill -STOP $$; "$0" "$@"; exit $?"#];
+
+const TRIALS_AT_ONCE: usize = 4;
+
+/// Every traced call takes at least this many steps, unless the tracer is blind to them.
+const FEWEST_STEPS: usize = 3;
 
 /// Counts steps over every program that it runs, with their threads and children, and acts once.
 pub struct Tracer<'a> {
@@ -46,88 +51,104 @@ impl<'a> Tracer<'a> {
         self.action.is_none()
     }
 
+    /// Asserts that a call failed only if the tracer killed it.
+    #[track_caller]
+    pub fn assert_killed_or_passed<T>(&self, outcome: Result<T, Failure>) {
+        if let Err(failure) = outcome {
+            assert!(self.acted(), "{failure}");
+        }
+    }
+
     pub fn add(&mut self, network: &Network, pod: &Pod) -> Result<Added, Failure> {
         let mut result = None;
         for index in plugins(network) {
-            result = Some(
-                self.run(network.step("ADD", index, pod, result.as_ref())?)
-                    .outcome()?,
-            );
+            let call = network.step("ADD", index, pod, result.as_ref())?;
+            result = Some(self.run(call).outcome()?);
         }
         Ok(result.expect("the list has a plugin").into())
     }
 
     pub fn del(&mut self, network: &Network, pod: &Pod) -> Result<(), Failure> {
         let cached = network.cached(pod);
-        plugins(network).rev().try_for_each(|index| {
-            self.run(network.step("DEL", index, pod, cached.as_ref())?)
-                .outcome()
-                .map(drop)
-        })
+        for index in plugins(network).rev() {
+            let call = network.step("DEL", index, pod, cached.as_ref())?;
+            self.run(call).outcome()?;
+        }
+        Ok(())
     }
 
     pub fn gc(&mut self, network: &Network, keys: &Value) -> Result<(), Failure> {
-        plugins(network).try_for_each(|index| {
-            self.run(network.call("GC", index, keys.clone())?)
-                .outcome()
-                .map(drop)
-        })
+        for index in plugins(network) {
+            let call = network.call("GC", index, keys.clone())?;
+            self.run(call).outcome()?;
+        }
+        Ok(())
     }
 
-    /// Not for the process's main thread, which inherits the children of threads that have ended.
+    /// Runs one program under the tracer. Do not call it on the process's main thread, which
+    /// inherits the children of threads that have ended.
     pub fn run(&mut self, call: Call) -> Reply {
         let running = call.wrapped(&GATE).spawn();
-        self.follow(seize_child_of(Pid::from_raw(running.pid().cast_signed())));
+        let shell = Pid::from_raw(running.pid().cast_signed());
+        self.follow(seize_child_of(shell));
         running.wait()
     }
 
     fn follow(&mut self, program: Pid) {
-        let mut is_inside_call = HashMap::new();
-        // Waits for this thread's traced tasks alone, and fails once none is left.
+        // A task stops twice for each system call: as it enters, and as it leaves.
+        let mut inside_a_call = HashSet::new();
+        // This waits for this thread's traced tasks alone, and fails once none is left.
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD)) {
-            let (task, signal) = match status {
+            match status {
                 WaitStatus::PtraceSyscall(task) => {
-                    let entering = is_inside_call
-                        .entry(task)
-                        .and_modify(|inside: &mut bool| *inside ^= true);
-                    if *entering.or_insert(true)
-                        && !self.acted()
-                        && changes_state(task) == Some(true)
-                    {
-                        self.step(program);
+                    if inside_a_call.contains(&task) {
+                        inside_a_call.remove(&task);
+                    } else {
+                        inside_a_call.insert(task);
+                        self.before_call(task, program);
                     }
-                    (task, None)
+                    self.resume(task, None);
                 }
-                WaitStatus::PtraceEvent(task, ..) => (task, None),
-                WaitStatus::Stopped(task, signal) => (task, Some(signal)),
-                _ => continue,
-            };
-            // This fails only for a task that has just been killed.
-            _ = if self.acted() {
-                ptrace::cont(task, signal)
-            } else {
-                ptrace::syscall(task, signal)
-            };
+                WaitStatus::PtraceEvent(task, ..) => self.resume(task, None),
+                WaitStatus::Stopped(task, signal) => self.resume(task, Some(signal)),
+                _ => {}
+            }
         }
     }
 
-    fn step(&mut self, program: Pid) {
-        match self.steps_left.checked_sub(1) {
-            Some(left) => self.steps_left = left,
-            None => self.action.take().expect("the tracer has not acted")(program),
+    /// Counts the call that `task` is about to make if it is a step, and acts if it is the chosen one.
+    fn before_call(&mut self, task: Pid, program: Pid) {
+        if self.acted() || changes_state(task) != Some(true) {
+            return;
         }
+        if self.steps_left > 0 {
+            self.steps_left -= 1;
+        } else if let Some(action) = self.action.take() {
+            action(program);
+        }
+    }
+
+    fn resume(&self, task: Pid, signal: Option<Signal>) {
+        // This fails only for a task that has just been killed.
+        _ = if self.acted() {
+            ptrace::cont(task, signal)
+        } else {
+            ptrace::syscall(task, signal)
+        };
     }
 }
 
 /// Runs `trial` for step 0, 1, 2... until it reports that there was no such step.
 pub fn at_every_step(trial: impl Fn(usize) -> bool + Sync) {
-    let steps = count_up(4, trial);
+    let steps = count_up(TRIALS_AT_ONCE, trial);
     println!("{steps} steps");
-    assert!(steps >= 3, "the tracer saw only {steps} steps");
+    assert!(steps >= FEWEST_STEPS, "the tracer saw only {steps} steps");
 }
 
-fn plugins(network: &Network) -> std::ops::Range<usize> {
-    0..network.list()["plugins"].as_array().map_or(0, Vec::len)
+/// The positions of the list's plugins.
+fn plugins(network: &Network) -> Range<usize> {
+    let plugins = network.list()["plugins"].as_array();
+    0..plugins.expect("a list has plugins").len()
 }
 
 /// Lets the stopped shell go on, and traces the program that it starts from its first instruction.
@@ -152,69 +173,4 @@ fn seize_child_of(shell: Pid) -> Pid {
         }
         ptrace::cont(shell, None).expect("the shell is stopped");
     }
-}
-
-/// Judges the call that a stopped task is about to make. `None` if the task has gone.
-fn changes_state(task: Pid) -> Option<bool> {
-    let line = fs::read_to_string(format!("/proc/{task}/syscall")).ok()?;
-    let mut words = line.split(' ');
-    let number = words.next()?.parse().ok()?;
-    let args: Vec<_> = words
-        .map_while(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok())
-        .collect();
-    let creates = |flags: &u64| flags & (libc::O_CREAT | libc::O_TRUNC) as u64 != 0;
-    Some(match number {
-        libc::SYS_openat => creates(args.get(2)?),
-        libc::SYS_sendto => !is_rtnetlink_query(task, *args.get(1)?)?,
-        // A runtime's wake-up of its own event loop changes nothing.
-        libc::SYS_write => !fs::read_link(format!("/proc/{task}/fd/{}", args.first()?))
-            .ok()?
-            .to_str()?
-            .starts_with("anon_inode"),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_open => creates(args.get(1)?),
-        #[cfg(target_arch = "x86_64")]
-        libc::SYS_rename
-        | libc::SYS_renameat
-        | libc::SYS_link
-        | libc::SYS_symlink
-        | libc::SYS_unlink
-        | libc::SYS_mkdir
-        | libc::SYS_rmdir
-        | libc::SYS_chmod
-        | libc::SYS_sendfile => true,
-        libc::SYS_sendmsg
-        | libc::SYS_sendmmsg
-        | libc::SYS_writev
-        | libc::SYS_pwrite64
-        | libc::SYS_copy_file_range
-        | libc::SYS_splice
-        | libc::SYS_ftruncate
-        | libc::SYS_renameat2
-        | libc::SYS_linkat
-        | libc::SYS_symlinkat
-        | libc::SYS_unlinkat
-        | libc::SYS_mkdirat
-        | libc::SYS_fchmod
-        | libc::SYS_fchmodat
-        | libc::SYS_utimensat
-        | libc::SYS_setxattr
-        | libc::SYS_lsetxattr
-        | libc::SYS_fsetxattr
-        | libc::SYS_flock
-        | libc::SYS_mount
-        | libc::SYS_exit_group => true,
-        _ => false,
-    })
-}
-
-/// rtnetlink's message types come in fours: new, delete, get and set.
-fn is_rtnetlink_query(task: Pid, message: u64) -> Option<bool> {
-    let mut kind = [0; 2];
-    File::open(format!("/proc/{task}/mem"))
-        .ok()?
-        .read_exact_at(&mut kind, message + 4)
-        .ok()?;
-    let kind = u16::from_ne_bytes(kind);
-    Some(kind < 256 && kind % 4 == 2)
 }
