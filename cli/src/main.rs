@@ -18,10 +18,10 @@ use std::{env, io};
 fn main() -> ExitCode {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
     let name = program.file_name().and_then(|name| name.to_str());
-    let Some(plugin) = name.and_then(cleat_plugins::plugin) else {
+    let Some(plugin) = name.and_then(cleat_plugins::find) else {
         return commands::run();
     };
-    let succeeded = cleat_plugins::dispatch::serve(
+    let succeeded = cleat_plugins::dispatch::serve_call(
         plugin,
         |name| env::var_os(name),
         io::stdin().lock(),

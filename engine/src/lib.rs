@@ -16,16 +16,22 @@
 //! | [`driver`] | What an interface plugin implements |
 //! | [`plugin`] | A row of the table of plugins, and calling one |
 //! | [`teardown`] | The one teardown; reclaiming; GC |
-//! | [`attach`] | The ADD that plugins share: IPAM, addresses, routes and undoing |
 //! | [`health`] | Comparing an attachment with the node |
+//! | [`attach`] | The ADD that plugins share: IPAM, addresses, routes and undoing |
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+pub mod attach;
+pub mod claims;
+pub mod driver;
+pub mod health;
 pub mod liveness;
 pub mod node;
+pub mod plugin;
 pub mod record;
 pub mod rules;
+pub mod teardown;
 
 pub use node::Node;

@@ -4,8 +4,11 @@
 use std::collections::HashSet;
 
 use cleat_cni::{Call, json, text};
+use cleat_engine::attach::veth;
+use cleat_engine::node::settings;
 use cleat_ipam::{HostLocal, fixed};
-use cleat_plugins::{bandwidth, bridge, firewall, flannel, portmap, settings, tuning, wire};
+use cleat_plugins::chained::{bandwidth, firewall, portmap, tuning};
+use cleat_plugins::interface::{bridge, flannel};
 
 const SUBNET_ENV: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -15,30 +18,21 @@ const SUBNET_ENV: &str = concat!(
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let call = json::parse(&text::decode(bytes)).and_then(|config| cleat_fuzz::add(config, ""));
     let Ok(mut call) = call else { return };
-    let _ = (
-        call.previous(),
-        call.valid_attachments(),
-        call.nested::<settings::Keys>(&["cleat"]),
-    );
-    let _ = (
-        bridge::config::name(&call),
-        bridge::config::requested_mac(&call),
-        wire::Keys::read(&call),
-    );
-    let _ = (
-        call.typed::<bandwidth::Keys>(),
-        call.typed::<firewall::Keys>(),
-        call.typed::<tuning::Keys>(),
-    );
-    let _ = (
-        portmap::config::read(&call, &[], None),
-        fixed::outcome(&call),
-    );
+    // Any of these may refuse the input, and none may panic.
+    let _ = call.previous();
+    let _ = call.valid_attachments();
+    let _ = call.nested::<settings::Keys>(&["cleat"]);
+    let _ = bridge::config::name(&call);
+    let _ = bridge::config::requested_mac(&call);
+    let _ = veth::Keys::read(&call);
+    let _ = call.typed::<bandwidth::Keys>();
+    let _ = call.typed::<firewall::Keys>();
+    let _ = call.typed::<tuning::Keys>();
+    let _ = portmap::config::ports(&call, &[], None);
+    let _ = fixed::outcome(&call);
     if let Ok(trunk) = bridge::config::Keys::read(&call).and_then(|keys| keys.trunk()) {
-        assert!(
-            trunk.is_sorted_by(|low, high| low < high)
-                && trunk.iter().all(|id| (1..=4094).contains(id))
-        );
+        assert!(trunk.is_sorted_by(|low, high| low < high));
+        assert!(trunk.iter().all(|id| (1..=4094).contains(id)));
     }
     allocate(&call);
     // The input must not choose a file to read.

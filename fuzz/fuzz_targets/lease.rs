@@ -2,7 +2,7 @@
 #![no_main]
 
 use cleat_cni::text;
-use cleat_ipam::store::Holder;
+use cleat_ipam::leases::Holder;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let network = "pods".parse().unwrap();

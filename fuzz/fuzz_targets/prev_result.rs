@@ -9,7 +9,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     else {
         return;
     };
-    let _ = (outcome.addresses_of("eth0"), outcome.gateway(true));
+    for address in outcome.addresses_of("eth0") {
+        let _ = outcome.gateway_for(address.ip());
+    }
     for version in Version::ALL {
         let again = outcome
             .to_json(version)

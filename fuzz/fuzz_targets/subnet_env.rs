@@ -2,7 +2,7 @@
 #![no_main]
 
 use cleat_cni::text;
-use cleat_plugins::flannel::subnet_env::SubnetEnv;
+use cleat_plugins::interface::flannel::subnet_env::SubnetEnv;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(env) = SubnetEnv::parse(&text::decode(bytes)) {

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cleat_cni::{IoContext, Result, json};
-use cleat_plugins::rules::need;
-use cleat_plugins::settings::{self, Settings};
-use cleat_plugins::{PLUGINS, suite};
+use cleat_engine::node::{Settings, settings};
+use cleat_engine::rules::choice;
+use cleat_plugins::{TABLE, files};
 use nix::sys::signal::{SigSet, Signal};
 use serde_json::Value;
 
@@ -29,12 +29,12 @@ impl Install {
         // The backend is chosen first, so that the first pod already gets it.
         let backend_message = choose_backend(&settings)
             .unwrap_or_else(|error| format!("Could not choose the firewall backend: {error}"));
-        let changed = suite::install(&self.directory)?;
+        let changed = files::install(&self.directory)?;
         let directory = self.directory.display();
         match changed.len() {
             0 => say(format_args!(
                 "All {} plugins in {directory} are up to date.",
-                PLUGINS.len()
+                TABLE.len()
             )),
             count => say(format_args!(
                 "Installed {count} plugins in {directory}: {}.",
@@ -66,7 +66,7 @@ fn choose_backend(settings: &Settings) -> Result<String> {
             file.display()
         ));
     }
-    let Some(reason) = need::for_iptables()? else {
+    let Some(reason) = choice::reason_for_iptables()? else {
         return Ok("Firewall backend: nftables.".into());
     };
     let mut keys = Settings::file()?

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use cleat_cni::Result;
-use cleat_plugins::journal::{self, Entry};
+use cleat_engine::node::journal::{self, Entry};
 use serde_json::json;
 
 use super::owner_filter::OwnerFilter;

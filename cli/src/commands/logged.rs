@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use cleat_cni::Result;
-use cleat_plugins::{Node, journal};
+use cleat_engine::Node;
+use cleat_engine::node::journal;
 
 /// Runs work that changes the node, and logs it beside the plugins' calls.
 pub fn logged(command: &str, node: &Node, work: impl FnOnce() -> Result<()>) -> Result<()> {

@@ -5,14 +5,14 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use cleat_cni::{Code, Error, Result, text};
+use cleat_engine::Node;
+use cleat_engine::liveness::Census;
+use cleat_engine::record::{Parts, Tag};
+use cleat_engine::rules::flows;
+use cleat_engine::teardown::{Reason, Teardown};
 use cleat_ipam::Life;
-use cleat_ipam::store::Store;
-use cleat_plugins::Node;
-use cleat_plugins::attachment::Tag;
-use cleat_plugins::attachment::teardown::{Reason, Teardown};
-use cleat_plugins::node::census::Census;
-use cleat_plugins::portmap::inherited;
-use cleat_plugins::rules::{Parts, flows};
+use cleat_ipam::leases::Store;
+use cleat_plugins::chained::portmap::inherited;
 
 use super::logged::logged;
 use crate::output::{listed, say};
@@ -68,7 +68,7 @@ impl Release {
         let owner = self.holder(&first)?.owner();
         // A call for the attachment may be running. Once it has ended, look again.
         let _lock = match &owner {
-            Some(owner) => Some(first.node.lock_attachment(&Tag::of(owner))?),
+            Some(owner) => Some(Tag::of(owner).lock(&first.node)?),
             None => None,
         };
         let survey = Survey::take(&self.places);
@@ -91,7 +91,7 @@ impl Release {
         let holder = entry.name();
         say(format_args!("Released {released} ({holder})."));
         let repair = format!("released {released} ({holder}) on the operator's word");
-        survey.node.repaired(repair);
+        survey.node.report_repair(repair);
         Ok(())
     }
 
@@ -197,11 +197,11 @@ fn release_attachment(survey: &Survey, entry: &Entry) -> Result<String> {
         };
         let teardown = Teardown {
             store,
-            ..Teardown::new(node, &owner, Reason::Asked)
+            ..Teardown::new(cleat_plugins::engine(node), &owner, Reason::Asked)
         };
         teardown.all()?;
     }
-    flows::forget_addresses(unused)?;
+    flows::forget_addresses(&unused)?;
     for held in &entry.leases {
         release_lease(survey, held)?;
     }
@@ -211,7 +211,8 @@ fn release_attachment(survey: &Survey, entry: &Entry) -> Result<String> {
 /// An attachment's host ports are made and removed together. Returns what was released.
 fn release_ports(node: &Node, entry: &Entry) -> Result<String> {
     if let Some((record, _)) = &entry.record {
-        Teardown::new(node, &record.owner, Reason::Asked).part(Parts::PORTS)?;
+        Teardown::new(cleat_plugins::engine(node), &record.owner, Reason::Asked)
+            .only_rules(Parts::PORTS)?;
     }
     inherited::remove_all(node, entry.inherited.iter().map(|(port, _)| port))?;
     Ok(format!("host port {}", listed(entry.ports())))

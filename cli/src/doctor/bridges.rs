@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::Range;
 use cleat_net::rtnl::Link;
-use cleat_plugins::bridge::upkeep::{Surplus, Upkeep};
+use cleat_plugins::interface::bridge::upkeep::{Surplus, Upkeep};
 
 use super::affected::{all_pods, names};
 use super::finding::{Finding, Findings, Severity};
@@ -61,13 +61,13 @@ fn gateways_of_pod(network: &Network, pod: &Entry) -> Vec<Cidr> {
         return gateways;
     };
     if let Some((record, _)) = &pod.record
-        && let Some(wire) = &record.wire
+        && record.has_host_link()
     {
         // ADD sets the alias last, so without one the gateways may be yet to come.
         if link.alias.is_empty() {
             return gateways;
         }
-        for (address, gateway) in record.addresses.iter().zip(&wire.gateways) {
+        for (address, gateway) in record.addresses.iter().zip(&record.gateways) {
             if address.contains(*gateway) {
                 gateways.push(address.with_ip(*gateway));
             }
@@ -92,7 +92,7 @@ fn check_lost_gateways<'a>(
     upkeep: Upkeep<'a>,
     findings: &mut Findings<'a>,
 ) -> Result<()> {
-    let addresses = survey.node.rtnl()?.addresses(upkeep.link.index)?;
+    let addresses = survey.node.rtnl()?.addresses_of(upkeep.link.index)?;
     let mut users_of_lost: BTreeMap<Cidr, Vec<&Entry>> = BTreeMap::new();
     for pod in survey.pods_of(network) {
         for gateway in gateways_of_pod(network, pod) {

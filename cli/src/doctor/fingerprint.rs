@@ -1,7 +1,7 @@
 //! A short digest of the config in effect, which is equal on nodes that are configured alike.
 
+use cleat_engine::node::Settings;
 use cleat_ipam::digest;
-use cleat_plugins::settings::Settings;
 use serde_json::{Map, Value};
 
 use crate::survey::Survey;

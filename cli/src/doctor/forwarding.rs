@@ -103,7 +103,7 @@ fn forwarding_off<'a>(
         ),
         ..Finding::repaired_by(move || {
             sysctl::ensure(&setting, "1")?;
-            survey.node.repaired(format!("set {dotted} to 1"));
+            survey.node.report_repair(format!("set {dotted} to 1"));
             Ok(())
         })
     })

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use cleat_cni::Result;
+use cleat_engine::attach::readiness;
+use cleat_engine::health::lost_leases;
+use cleat_engine::record::Record;
 use cleat_ipam::{Life, RangeSet};
-use cleat_plugins::attachment::Record;
-use cleat_plugins::host_local;
 
 use super::affected::{names, new_pods};
 use super::capacity::is_nearly_full;
@@ -205,7 +206,7 @@ fn check_stores_writable(survey: &Survey, findings: &mut Findings) {
         let Some(store) = &network.store else {
             continue;
         };
-        if let Err(error) = host_local::check_writable(store) {
+        if let Err(error) = readiness::check_writable(store) {
             findings.push(Finding {
                 check: "store-unwritable",
                 what: format!(
@@ -243,7 +244,7 @@ fn check_lost_leases<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Res
                 "{}, whose CHECK fails; only Cleat knows that the address is taken",
                 entry.name()
             ),
-            ..Finding::repaired_by(|| host_local::restore_leases(&survey.node, &record.tag()))
+            ..Finding::repaired_by(|| lost_leases::restore(&survey.node, &record.tag()))
         });
     }
     Ok(())
@@ -252,7 +253,7 @@ fn check_lost_leases<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Res
 /// Looks again under the lock, because the pod's ADD may have run after the stores were read.
 fn still_lacks_lease(survey: &Survey, record: &Record) -> Result<bool> {
     let tag = record.tag();
-    let _lock = survey.node.lock_attachment(&tag)?;
-    let lost = host_local::lost_leases(&survey.node, &tag)?;
+    let _lock = tag.lock(&survey.node)?;
+    let lost = lost_leases::find(&survey.node, &tag)?;
     Ok(lost.is_some())
 }

@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use cleat_cni::{Code, IoContext, Result, json};
+use cleat_engine::Node;
+use cleat_engine::node::{Settings, settings};
+use cleat_engine::plugin::Role;
 use cleat_ipam::HostLocal;
-use cleat_plugins::settings::{self, Settings};
-use cleat_plugins::{Node, flannel};
+use cleat_plugins::interface::flannel;
 use serde_json::Value;
 
 use super::affected::new_pods;
@@ -204,33 +206,35 @@ fn first_refusal(survey: &Survey, network: &Network) -> Option<Finding<'static>>
 /// Does what STATUS would for one plugin of the suite. Its delegates are left out, because they
 /// have stages of their own.
 fn ask_status(node: &Node, stage: &Stage) -> Result<()> {
-    let Some(plugin) = cleat_plugins::plugin(&stage.name) else {
+    let Some(plugin) = cleat_plugins::find(&stage.name) else {
         return Ok(());
     };
     // Another vendor's plugin may change the config before it calls one of ours.
     if let Some(caller) = &stage.caller
-        && cleat_plugins::plugin(caller).is_none()
+        && cleat_plugins::find(caller).is_none()
     {
         return Ok(());
     }
     let mut call = stage.call.clone();
-    Settings::default()
-        .under(json::get(&call.config, settings::CONFIG_KEY))
-        .map_err(|error| error.within(settings::CONFIG_KEY))?;
+    if let Some(keys) = json::get(&call.config, settings::CONFIG_KEY) {
+        let overridden = Settings::default().overridden_by(keys);
+        overridden.map_err(|error| error.within(settings::CONFIG_KEY))?;
+    }
+    let engine = cleat_plugins::engine(node);
     match plugin.name {
         "flannel" => {
             flannel::delegated_config(&call)?;
         }
-        "host-local" => {
+        _ if matches!(plugin.role, Role::LeaseStore) => {
             HostLocal::read_ahead(&call)?;
         }
-        "bridge" | "ptp" => {
+        _ if matches!(plugin.role, Role::Interface(_)) => {
             if let Some(config) = call.config.as_object_mut() {
                 json::set(config, "ipam", Value::Null);
             }
-            (plugin.status)(node, &call)?;
+            (plugin.status)(engine, &call)?;
         }
-        _ => (plugin.status)(node, &call)?,
+        _ => (plugin.status)(engine, &call)?,
     }
     Ok(())
 }

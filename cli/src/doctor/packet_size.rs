@@ -37,7 +37,7 @@ enum MtuSource {
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_use() {
-        if network.wiring.is_none() {
+        if network.veth_plugin.is_none() {
             continue;
         }
         let overlays = survey.overlays_of(network)?;
@@ -109,7 +109,7 @@ fn check_pods(
 
 /// The MTU that the list gives a new pod, if that is known.
 fn mtu_of_list(network: &Network) -> Option<u32> {
-    if let Some(mtu) = network.wiring.as_ref()?.keys.mtu() {
+    if let Some(mtu) = network.veth_plugin.as_ref()?.keys.mtu() {
         return Some(mtu);
     }
     // flannel's MTU comes from subnet.env, as its ranges do. Without them it is not known.

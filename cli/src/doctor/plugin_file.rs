@@ -6,7 +6,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use cleat_cni::{Version, json, text};
-use cleat_plugins::suite;
+use cleat_engine::node::this_build;
 use wait_timeout::ChildExt;
 
 pub const THIS_RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -22,7 +22,7 @@ pub fn banner(file: &Path) -> Option<String> {
 
 /// The release of Cleat that the file is from. It is `None` for another vendor's plugin.
 pub fn cleat_release(file: &Path) -> Option<String> {
-    if suite::is_this_build(file) {
+    if this_build::is_copy(file) {
         return Some(THIS_RELEASE.into());
     }
     let banner = banner(file)?;

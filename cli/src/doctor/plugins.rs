@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{IoContext, Result, exec, text};
-use cleat_plugins::{PLUGINS, suite};
+use cleat_engine::node::this_build;
+use cleat_plugins::{TABLE, files};
 
 use super::affected::new_pods;
 use super::finding::{Finding, Findings};
@@ -43,7 +44,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
 
 /// Whether Cleat has a plugin of this name.
 fn is_in_suite(name: &str) -> bool {
-    cleat_plugins::plugin(name).is_some()
+    cleat_plugins::find(name).is_some()
 }
 
 /// Whether the stage needs no file, because one of Cleat's plugins runs it in its own process.
@@ -94,7 +95,7 @@ fn missing<'a>(survey: &'a Survey, network: &Network, stage: &'a Stage) -> Resul
     let directory = directory_for_plugins(network);
     let remedy = if is_in_suite(name) {
         install_command(directory.as_deref())
-    } else if let Some(meant) = typo::meant(name, PLUGINS.map(|plugin| plugin.name)) {
+    } else if let Some(meant) = typo::meant(name, TABLE.iter().map(|plugin| plugin.name)) {
         format!("did you mean \"{meant}\"? If not, install the plugin from its vendor")
     } else {
         "install it from its vendor, or take it out of the list".into()
@@ -116,7 +117,7 @@ fn missing<'a>(survey: &'a Survey, network: &Network, stage: &'a Stage) -> Resul
         && directory.is_dir()
         && is_in_suite(name)
     {
-        let restore = move || suite::restore(&survey.node, &directory, name);
+        let restore = move || files::restore(&survey.node, &directory, name);
         finding.repair = Some(Box::new(restore));
     }
     Ok(finding)
@@ -150,7 +151,7 @@ fn unfit(network: &Network, stage: &Stage, file: &Path) -> Result<Option<Finding
     }
     // A file that this user cannot read is not judged.
     File::open(file).on("read", file)?;
-    if suite::is_this_build(file) {
+    if this_build::is_copy(file) {
         return Ok(None);
     }
     Ok(needs_replacing(network, stage, file))

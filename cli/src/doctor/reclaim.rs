@@ -1,11 +1,14 @@
 //! Reclaiming what dead pods have left, for `cleat gc` and `cleat doctor --fix`.
 
 use cleat_cni::{Errors, Result};
-use cleat_plugins::attachment::life::Judge;
-use cleat_plugins::attachment::{Tag, reclaim};
-use cleat_plugins::portmap::inherited;
-use cleat_plugins::rules::{self, native};
-use cleat_plugins::{Node, flannel};
+use cleat_engine::Node;
+use cleat_engine::liveness::LeaseJudge;
+use cleat_engine::record::Tag;
+use cleat_engine::rules::{self, nftables};
+use cleat_engine::teardown::reclaim;
+use cleat_engine::teardown::reclaim_leases::{self, Pass};
+use cleat_plugins::chained::portmap::inherited;
+use cleat_plugins::interface::flannel;
 
 use crate::output::listed;
 use crate::survey::{Pool, Survey};
@@ -18,15 +21,15 @@ pub fn reclaim_dead(survey: &Survey) -> Result<()> {
         if let Some((record, life)) = &entry.record
             && life.is_dead()
         {
-            errors.note(reclaim::record(node, &record.tag()));
+            errors.note(reclaim::if_dead(cleat_plugins::engine(node), &record.tag()));
         }
     }
     for pool in &survey.pools {
         // A `Node` remembers only one directory of flannel files, so each pool gets its own.
         let pool_node = Node::for_command();
-        errors.note(reclaim_leases(&pool_node, pool));
+        errors.note(reclaim_pool(&pool_node, pool));
         for repair in pool_node.repairs() {
-            node.repaired(repair);
+            node.report_repair(repair);
         }
     }
     for entry in &survey.entries {
@@ -37,22 +40,27 @@ pub fn reclaim_dead(survey: &Survey) -> Result<()> {
     errors.finish()
 }
 
-fn reclaim_leases(node: &Node, pool: &Pool) -> Result<()> {
+fn reclaim_pool(node: &Node, pool: &Pool) -> Result<()> {
     if let Some(call) = &pool.flannel {
         // This tells the node where flannel's files are, so that they are removed with the leases.
         flannel::saved_configs(node, call)?;
     }
-    let leases = reclaim::locked_listing(node, &pool.directory)?;
-    let judge = Judge::new(node, &pool.network, pool.wired);
-    reclaim::leases(node, &judge, &pool.directory, &leases, None)?;
+    let leases = reclaim_leases::list_under_lock(node, &pool.directory)?;
+    let pass = Pass {
+        engine: cleat_plugins::engine(node),
+        judge: &LeaseJudge::new(node, &pool.network, pool.unwitnessed),
+        store: &pool.directory,
+        adding: None,
+    };
+    pass.reclaim(&leases)?;
     Ok(())
 }
 
 /// The dead attachments that have nftables elements and no record.
 pub fn dead_orphans(node: &Node) -> Result<Vec<Tag>> {
     let mut dead = Vec::new();
-    for (tag, is_dead) in native::orphans(node)? {
-        if is_dead {
+    for (tag, life) in nftables::orphans(node)? {
+        if life.is_dead() {
             dead.push(tag);
         }
     }
@@ -67,6 +75,6 @@ pub fn reclaim_orphans(node: &Node) -> Result<()> {
     }
     rules::restore_all(node)?;
     let tags = listed(orphans);
-    node.repaired(format!("removed the orphaned rules tagged {tags}"));
+    node.report_repair(format!("removed the orphaned rules tagged {tags}"));
     Ok(())
 }

@@ -2,10 +2,10 @@
 //! see.
 
 use cleat_cni::Result;
-use cleat_plugins::Node;
-use cleat_plugins::attachment::{Record, Tag};
-use cleat_plugins::rules::{self, Backend, need};
-use cleat_plugins::settings::{self, Settings};
+use cleat_engine::Node;
+use cleat_engine::node::{Backend, Settings, settings};
+use cleat_engine::record::{Record, Tag};
+use cleat_engine::rules::{self, choice};
 
 use super::affected::names;
 use super::finding::{Finding, Findings};
@@ -51,7 +51,7 @@ fn check_lost_rules<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Resu
         ),
         ..Finding::repaired_by(move || {
             rules::restore_all(node)?;
-            node.repaired(format!("put back the lost rules of {pods}"));
+            node.report_repair(format!("put back the lost rules of {pods}"));
             Ok(())
         })
     });
@@ -60,7 +60,7 @@ fn check_lost_rules<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Resu
 
 /// Takes the attachment's lock, because an ADD writes the record before the rules.
 fn missing_rule(node: &Node, tag: &Tag) -> Result<Option<String>> {
-    let _lock = node.lock_attachment(tag)?;
+    let _lock = tag.lock(node)?;
     match Record::load(node, tag)? {
         Some(record) => rules::missing(node, &record),
         None => Ok(None),
@@ -79,7 +79,7 @@ fn check_backend(survey: &Survey, findings: &mut Findings) -> Result<()> {
     if on_default.is_empty() {
         return Ok(());
     }
-    let Some(reason) = need::for_iptables()? else {
+    let Some(reason) = choice::reason_for_iptables()? else {
         return Ok(());
     };
     findings.push(Finding {
@@ -99,8 +99,8 @@ fn check_backend(survey: &Survey, findings: &mut Findings) -> Result<()> {
 
 /// Whether the stage writes NAT rules for which nobody has chosen a backend.
 fn takes_default_backend(network: &Network, stage: &Stage) -> bool {
-    let wiring = network.wiring.as_ref();
-    let masquerades = wiring.is_some_and(|wiring| wiring.keys.ip_masq);
+    let veth_plugin = network.veth_plugin.as_ref();
+    let masquerades = veth_plugin.is_some_and(|veth_plugin| veth_plugin.keys.ip_masq);
     let backend_key = match stage.name.as_str() {
         "portmap" => "backend",
         "bridge" | "ptp" if masquerades => "ipMasqBackend",

@@ -3,7 +3,7 @@
 
 use cleat_cni::Result;
 use cleat_net::nft::{Table, TableFamily};
-use cleat_net::rtnl::Link;
+use cleat_net::rtnl::{Link, PortModes};
 use cleat_net::{Family, iptables, sysctl};
 
 use super::affected::{all_pods, names};
@@ -197,9 +197,12 @@ fn hairpin_off(network: &Network, ports: &[PodPort]) -> Finding<'static> {
 fn turn_hairpin_on(survey: &Survey, ports: &[PodPort]) -> Result<()> {
     let node = &survey.node;
     for PodPort { port, .. } in ports {
-        let hairpin = true;
-        node.rtnl()?.set_port_modes(port, hairpin, port.isolated)?;
-        node.repaired(format!("turned hairpin on for {}", port.name));
+        let modes = PortModes {
+            hairpin: true,
+            isolated: port.isolated,
+        };
+        node.rtnl()?.configure_port(port, modes)?;
+        node.report_repair(format!("turned hairpin on for {}", port.name));
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use cleat_cni::{Dns, Result, Route, json, text};
+use cleat_engine::node::{Settings, settings};
 use cleat_ipam::RangeConfig;
-use cleat_plugins::settings::{self, Settings};
 use serde_json::Value;
 
 use super::finding::{Finding, Findings};
@@ -84,7 +84,7 @@ impl SpellChecker<'_, '_> {
     /// Another vendor's keys are not known, so only the suite's plugins are checked.
     fn check_plugin(&mut self, prefix: &str, config: &Value, default_type: Option<&str>) {
         let given_type = json::get(config, "type").and_then(Value::as_str);
-        let Some(plugin) = given_type.or(default_type).and_then(cleat_plugins::plugin) else {
+        let Some(plugin) = given_type.or(default_type).and_then(cleat_plugins::find) else {
             return;
         };
         let mut known = PLUGIN_KEYS.to_vec();

@@ -44,7 +44,7 @@ const ECHO_V6: Echo = Echo {
 pub fn test(network: &Network, pod: &Namespace, outcome: &Outcome) -> Tested {
     let gateways: Vec<IpAddr> = outcome.ips.iter().filter_map(|ip| ip.gateway).collect();
     // The IPAM names a gateway even for a bridge that is none.
-    let is_plain_bridge = network.wiring.is_some() && !network.is_routed();
+    let is_plain_bridge = network.veth_plugin.is_some() && !network.is_routed();
     if gateways.is_empty() || is_plain_bridge {
         return skipped("the node is not this network's gateway");
     }

@@ -169,7 +169,7 @@ fn describe_addresses(outcome: &Outcome) -> String {
 fn target(network: &Network, pod: &Namespace, port: u16) -> Result<Target> {
     // The pod may be the one that creates the bridge, which must come out as it would for the runtime's pods. So
     // it has a Kubernetes name, but not for another vendor's plugin, which would look that up in the cluster.
-    let args = if network.wiring.is_some() && network.chooser == Chooser::FirstFile {
+    let args = if network.veth_plugin.is_some() && network.chooser == Chooser::FirstFile {
         format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=cleat;K8S_POD_NAME={POD_NAME}")
     } else {
         "IgnoreUnknown=1".into()

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Args, Attachment, IoContext, Outcome, Result, json, text};
-use cleat_ipam::store;
+use cleat_ipam::files;
 use serde_json::{Value, json};
 
 use super::list::List;
@@ -48,7 +48,7 @@ pub fn save(list: &List, target: &Target, result: &Value) -> Result<()> {
 }
 
 pub fn remove(list: &List, target: &Target) -> Result<()> {
-    store::remove(&file_of(list, target))
+    files::remove(&file_of(list, target))
 }
 
 fn file_of(list: &List, target: &Target) -> PathBuf {

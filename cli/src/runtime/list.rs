@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Code, Error, NetworkName, Result, Version, json, text};
-use cleat_ipam::store;
+use cleat_ipam::files;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -56,7 +56,7 @@ impl List {
     /// The directory's config files, in the order in which runtimes try them.
     pub fn files(directory: &Path) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
-        for name in store::names(directory)? {
+        for name in files::names(directory)? {
             let file = directory.join(name);
             let is_config = EXTENSIONS.iter().any(|known| has_extension(&file, known));
             if is_config && file.is_file() {

@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
 use cleat_cni::{Attachment, NetworkName, Result};
+use cleat_engine::liveness::{self, Census, FarEnd, LeaseJudge};
+use cleat_engine::record::{Record, Tag, names};
+use cleat_engine::rules::reference::ports::Published;
 use cleat_ipam::Life;
-use cleat_ipam::store::Lease;
+use cleat_ipam::leases::Lease;
 use cleat_net::rtnl::Link;
-use cleat_plugins::attachment::life::{self, Judge};
-use cleat_plugins::attachment::{Record, Tag};
-use cleat_plugins::node::census::{Census, FarEnd};
-use cleat_plugins::portmap::inherited;
-use cleat_plugins::rules::reference::ports::Published;
-use cleat_plugins::wire;
+use cleat_plugins::chained::portmap::inherited;
 
 use super::entry::{Entry, Held};
 use super::snapshot::Survey;
@@ -88,13 +86,13 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
 
     let mut entries = Entries::default();
     for record in records {
-        let life = life::of_record(node, &record);
+        let life = liveness::of_record(node, &record);
         let entry = entries.get_or_add(Key::of_owner(&record.owner));
         entry.pod = record.pod.clone();
         entry.record = Some((record, life));
     }
     add_leases(survey, &mut entries);
-    for owner in survey.links.iter().filter_map(wire::owner_of) {
+    for owner in survey.links.iter().filter_map(names::owner_of) {
         entries.get_or_add(Key::of_owner(&owner));
     }
 
@@ -117,7 +115,7 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
 
 fn add_leases(survey: &Survey, entries: &mut Entries) {
     for (index, pool) in survey.pools.iter().enumerate() {
-        let judge = Judge::new(&survey.node, &pool.network, pool.wired);
+        let judge = LeaseJudge::new(&survey.node, &pool.network, pool.unwitnessed);
         for lease in &pool.leases {
             let life = survey
                 .look(LIFE, judge.life(lease))

@@ -5,12 +5,11 @@ use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cleat_cni::Attachment;
+use cleat_engine::record::{Mapping, Record, names};
+use cleat_engine::rules::reference::ports::Published;
 use cleat_ipam::Life;
-use cleat_ipam::store::Lease;
+use cleat_ipam::leases::Lease;
 use cleat_net::rtnl::Link;
-use cleat_plugins::attachment::{Record, claim};
-use cleat_plugins::rules::Mapping;
-use cleat_plugins::rules::reference::ports::Published;
 use serde_json::{Value, json};
 
 /// For this many seconds after an attachment is made, the later plugins of its list may be yet to run.
@@ -107,7 +106,7 @@ impl Entry {
         }
         addresses.extend(self.leases.iter().map(|held| held.lease.ip));
         if let Some(link) = &self.link {
-            addresses.extend(claim::held_by(link));
+            addresses.extend(names::claimed_by(link));
         }
         addresses.extend(self.inherited.iter().map(|(port, _)| port.target));
         addresses.sort();

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use cleat_cni::text;
-use cleat_plugins::rules::{Mapping, Protocol};
+use cleat_engine::record::{Mapping, Protocol};
 
 #[derive(Clone, Copy)]
 pub struct HostPort {

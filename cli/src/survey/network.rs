@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use cleat_cni::{Cidr, IoContext, Result};
+use cleat_engine::attach::veth;
 use cleat_ipam::{HostLocal, Range, config};
-use cleat_plugins::{bridge, wire};
+use cleat_plugins::interface::bridge;
 use serde_json::Value;
 
 use super::places::{Chooser, Places};
@@ -24,7 +25,7 @@ pub struct Network {
     /// The list's plugins, each followed by those that it delegates to.
     pub stages: Vec<Stage>,
     /// Present if the suite's bridge or ptp makes the pod's link.
-    pub wiring: Option<Wiring>,
+    pub veth_plugin: Option<VethPlugin>,
     /// Present if host-local's ranges are known before a call.
     pub ipam: Option<HostLocal>,
     /// The directory of host-local's leases.
@@ -32,22 +33,22 @@ pub struct Network {
 }
 
 /// How the suite's bridge or ptp connects a pod.
-pub struct Wiring {
+pub struct VethPlugin {
     /// `None` for ptp.
     pub bridge: Option<bridge::config::Keys>,
-    pub keys: wire::Keys,
+    pub keys: veth::Keys,
 }
 
-impl Wiring {
-    fn of(stages: &[Stage]) -> Option<Wiring> {
+impl VethPlugin {
+    fn of(stages: &[Stage]) -> Option<VethPlugin> {
         if let Some(stage) = Stage::find(stages, "bridge") {
-            return Some(Wiring {
+            return Some(VethPlugin {
                 bridge: Some(bridge::config::Keys::read(&stage.call).ok()?),
                 keys: stage.call.typed().unwrap_or_default(),
             });
         }
         let stage = Stage::find(stages, "ptp")?;
-        Some(Wiring {
+        Some(VethPlugin {
             bridge: None,
             keys: stage.call.typed().unwrap_or_default(),
         })
@@ -76,7 +77,7 @@ impl Network {
         Ok(Network {
             file: file.into(),
             written: modification_time(file)?,
-            wiring: Wiring::of(&stages),
+            veth_plugin: VethPlugin::of(&stages),
             ipam: host_local.and_then(|call| HostLocal::read_ahead(call).ok()?),
             store: host_local.and_then(|call| config::directory(call).ok()),
             config,
@@ -96,15 +97,15 @@ impl Network {
     }
 
     pub fn is_routed(&self) -> bool {
-        self.wiring.as_ref().is_some_and(Wiring::is_routed)
+        self.veth_plugin.as_ref().is_some_and(VethPlugin::is_routed)
     }
 
     pub fn bridge(&self) -> Option<&bridge::config::Keys> {
-        self.wiring.as_ref()?.bridge.as_ref()
+        self.veth_plugin.as_ref()?.bridge.as_ref()
     }
 
     pub fn gateway_link(&self) -> Option<String> {
-        self.wiring.as_ref()?.gateway_link()
+        self.veth_plugin.as_ref()?.gateway_link()
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = &Range> {

@@ -4,16 +4,18 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use cleat_cni::{Call, NetworkName, Result};
+use cleat_engine::Node;
+use cleat_engine::liveness::Unwitnessed;
+use cleat_engine::teardown::reclaim_leases;
 use cleat_ipam::RangeSet;
-use cleat_ipam::store::{self, Lease};
-use cleat_plugins::Node;
-use cleat_plugins::attachment::reclaim;
+use cleat_ipam::files;
+use cleat_ipam::leases::Lease;
 
 pub struct Pool {
     pub network: NetworkName,
     pub directory: PathBuf,
-    /// Whether a lease with no witness counts as dead when no namespace holds its address.
-    pub wired: bool,
+    /// What to make of its leases that have no witness.
+    pub unwitnessed: Unwitnessed,
     /// Empty if no list describes the store.
     pub sets: Vec<RangeSet>,
     /// The call of the network's flannel plugin, which keeps a file for each container.
@@ -30,7 +32,7 @@ impl Pool {
         Some(Pool {
             network,
             directory,
-            wired: false,
+            unwitnessed: Unwitnessed::Keep,
             sets: Vec::new(),
             flannel: None,
             leased: None,
@@ -39,9 +41,9 @@ impl Pool {
     }
 
     pub(super) fn read_leases(&mut self, node: &Node) -> Result<()> {
-        let names = store::names(&self.directory)?;
+        let names = files::names(&self.directory)?;
         self.leased = Some(names.iter().filter_map(|name| name.parse().ok()).collect());
-        self.leases = reclaim::locked_listing(node, &self.directory)?;
+        self.leases = reclaim_leases::list_under_lock(node, &self.directory)?;
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 use cleat_cni::{Error, Result};
+use cleat_engine::Node;
 use cleat_net::rtnl::Link;
-use cleat_plugins::Node;
 
 use super::entry::Entry;
 use super::network::Network;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cleat_cni::{Args, Call, Environment, Verb, json};
-use cleat_plugins::flannel;
+use cleat_plugins::interface::flannel;
 use serde_json::Value;
 
 use crate::runtime::List;

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use cleat_cni::exec;
+use cleat_engine::liveness::Unwitnessed;
+use cleat_engine::node::this_build;
+use cleat_engine::record::Record;
 use cleat_ipam::config::DEFAULT_DATA_DIR;
-use cleat_ipam::store;
-use cleat_plugins::attachment::Record;
-use cleat_plugins::suite;
+use cleat_ipam::files;
 
 use super::network::Network;
 use super::pool::Pool;
@@ -40,7 +41,9 @@ pub fn read_all(survey: &Survey, records: &[Record]) -> Vec<Pool> {
 
 fn of_list(survey: &Survey, network: &Network) -> Option<Pool> {
     let mut pool = Pool::at(network.store.clone()?)?;
-    pool.wired = is_judgeable(survey, network);
+    if is_judgeable(survey, network) {
+        pool.unwitnessed = Unwitnessed::JudgeByCensus;
+    }
     if let Some(ipam) = &network.ipam {
         pool.sets = ipam.sets.clone();
     }
@@ -49,14 +52,16 @@ fn of_list(survey: &Survey, network: &Network) -> Option<Pool> {
 }
 
 fn of_record(record: &Record) -> Option<Pool> {
-    let mut pool = Pool::at(record.wire.as_ref()?.store.clone()?)?;
-    pool.wired = true;
+    let mut pool = Pool::at(record.store.clone()?)?;
+    if record.has_host_link() {
+        pool.unwitnessed = Unwitnessed::JudgeByCensus;
+    }
     Some(pool)
 }
 
 fn in_default_place(survey: &Survey) -> Vec<Pool> {
     let parent = Path::new(DEFAULT_DATA_DIR);
-    let names = survey.look("the leases", store::names(parent));
+    let names = survey.look("the leases", files::names(parent));
     names
         .unwrap_or_default()
         .iter()
@@ -84,11 +89,11 @@ fn is_judgeable(survey: &Survey, network: &Network) -> bool {
 
 /// The reference's ptp takes its lease before it makes a link, so a running ADD would look dead.
 fn makes_link_before_lease(network: &Network) -> bool {
-    if network.wiring.is_none() {
+    if network.veth_plugin.is_none() {
         return false;
     }
     if network.bridge().is_some() {
         return true;
     }
-    exec::find("ptp", &network.plugin_path).is_some_and(|file| suite::is_this_build(&file))
+    exec::find("ptp", &network.plugin_path).is_some_and(|file| this_build::is_copy(&file))
 }

@@ -1,8 +1,8 @@
 //! The steps by which the node is read, in their order.
 
 use cleat_cni::Code;
-use cleat_plugins::Node;
-use cleat_plugins::attachment::Record;
+use cleat_engine::Node;
+use cleat_engine::record::Record;
 
 use super::network::Network;
 use super::places::Places;

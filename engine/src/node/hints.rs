@@ -69,11 +69,15 @@ impl Hints {
     /// Past the end of the file, everything reads as zero.
     fn read<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.file.read_at(&mut bytes, offset).on("read", &self.path)?;
+        self.file
+            .read_at(&mut bytes, offset)
+            .on("read", &self.path)?;
         Ok(bytes)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, offset).on("write", &self.path)
+        self.file
+            .write_all_at(bytes, offset)
+            .on("write", &self.path)
     }
 }

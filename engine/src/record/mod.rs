@@ -12,6 +12,7 @@ mod last_owner;
 pub mod names;
 mod parts;
 mod ports;
+mod route;
 mod tag;
 
 pub use contents::Record;
@@ -20,4 +21,5 @@ pub use firewall::{Firewall, Isolation, Opening};
 pub use last_owner::{last_owner_of, not_taken_over};
 pub use parts::Parts;
 pub use ports::{Mapping, Ports, Protocol};
+pub use route::kernel_route;
 pub use tag::Tag;

@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use cleat_cni::Result;
+use cleat_engine::rules::iptables::program;
 use cleat_net::Family;
 use cleat_net::iptables::{Flavour, flavours_with_chain};
 use cleat_net::nft::Nft;
-use cleat_plugins::rules::iptables::program;
 
 use super::ruleset::{
     Action, BaseChain, Condition, Hook, Rule, Syntax, Table, Test, parse_network,

@@ -1,0 +1,229 @@
+//! The ADD of every interface plugin.
+
+use cleat_cni::{Call, Dns, Error, Mac, Outcome, Result};
+use cleat_net::rtnl::{Link, LinkChange};
+
+use super::addresses;
+use super::ipam::Ipam;
+use super::plan::Plan;
+use crate::driver::{Add, Driver, HostEnd};
+use crate::liveness::{Suspect, nsid};
+use crate::node::{Lock, Pod};
+use crate::plugin::Engine;
+use crate::record::{self, Device, Parts, Record, Tag, names};
+use crate::rules::{self, Fallback, flows};
+use crate::teardown::{Reason, Teardown, reclaim};
+
+/// Attaches the pod with the driver's device. If that fails, nothing of it is left.
+pub fn add(
+    engine: Engine,
+    call: &Call,
+    driver: &impl Driver,
+    ipam: &Ipam,
+    plan: &Plan,
+) -> Result<Outcome> {
+    let mut attaching = Attaching::begin(engine, call, driver.device(), ipam)?;
+    let outcome = attach(&mut attaching, driver, plan);
+    if outcome.is_err() {
+        engine.node.warn_on_error(attaching.undo());
+    }
+    outcome
+}
+
+fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Result<Outcome> {
+    attaching.record.save(attaching.engine.node)?;
+    let device = driver.make(&attaching.for_driver())?;
+    let mut outcome = attaching.get_addresses(device.host_end.as_ref())?;
+    driver.amend(&mut outcome);
+    attaching.add_rules(&outcome, plan)?;
+    driver.finish(&attaching.for_driver(), device.made, &mut outcome)?;
+    complete_result(attaching.call, plan, &mut outcome)?;
+    if let Some(host_end) = &device.host_end {
+        attaching.mark_as_complete(&host_end.link)?;
+    }
+    Ok(outcome)
+}
+
+fn complete_result(call: &Call, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
+    if plan.dns != Dns::default() {
+        outcome.dns = plan.dns.clone();
+    }
+    // Old versions cannot express a result without an address. That must fail now, while the ADD
+    // can still be undone.
+    if outcome.ips.is_empty() {
+        outcome.to_json(call.version)?;
+    }
+    Ok(())
+}
+
+/// An ADD in progress, which holds the attachment's lock.
+struct Attaching<'a> {
+    engine: Engine<'a>,
+    call: &'a Call,
+    ipam: &'a Ipam,
+    pod: Pod,
+    record: Record,
+    /// If so, undoing the ADD includes a DEL to the IPAM.
+    has_asked_ipam: bool,
+    _lock: Lock,
+}
+
+impl<'a> Attaching<'a> {
+    /// Locks the attachment, clears the way, and prepares the record.
+    fn begin(engine: Engine<'a>, call: &'a Call, device: Device, ipam: &'a Ipam) -> Result<Self> {
+        let node = engine.node;
+        let pod = Pod::open(call)?;
+        let mut record = Record::new(call)?;
+        let tag = record.tag();
+        let lock = tag.lock(node)?;
+
+        record.nsid = Some(nsid::assign(node, &pod.namespace)?);
+        record.device = Some(device);
+        record.store = ipam.store().map(Into::into);
+        if let Some(directory) = node.container_files() {
+            record.files.push(directory.join(&*record.owner.container));
+        }
+        let attaching = Attaching {
+            engine,
+            call,
+            ipam,
+            pod,
+            record,
+            has_asked_ipam: false,
+            _lock: lock,
+        };
+
+        let earlier_link = tag.host_link(node)?;
+        attaching.refuse_if_attached(earlier_link.as_ref())?;
+        attaching.remove_earlier_attempt(&tag, earlier_link.as_ref())?;
+        node.warn_on_error(reclaim::sweep(engine, &tag));
+        Ok(attaching)
+    }
+
+    /// Fails if the names are those of a working pod. `earlier_link` is the host link that an
+    /// earlier ADD of the same names made.
+    fn refuse_if_attached(&self, earlier_link: Option<&Link>) -> Result<()> {
+        let owner = &self.record.owner;
+        let ifname = &owner.ifname;
+        if let Some(link) = earlier_link {
+            let was_completed = !link.alias.is_empty();
+            let leads_to_this_pod = link.peer_nsid == self.record.nsid;
+            if leads_to_this_pod && was_completed {
+                return Err(taken(format!("the pod already has the interface {ifname}")));
+            }
+            if leads_to_this_pod {
+                // A killed ADD left the pod's interface, which is about to be removed.
+                return Ok(());
+            }
+            if was_completed && !Suspect::await_death_behind(self.engine.node, link)? {
+                return Err(taken(format!(
+                    "container {:.12} is attached to {} in another namespace, which still exists",
+                    owner.container, owner.network
+                )));
+            }
+        }
+        if self.pod.rtnl.link(ifname)?.is_some() {
+            return Err(taken(format!("the pod already has an interface {ifname}")));
+        }
+        Ok(())
+    }
+
+    /// Tears down what an earlier ADD of the same names left.
+    fn remove_earlier_attempt(&self, tag: &Tag, earlier_link: Option<&Link>) -> Result<()> {
+        let node = self.engine.node;
+        let owner = &self.record.owner;
+        match Record::load(node, tag)? {
+            Some(earlier) => {
+                flows::forget_addresses(&record::not_taken_over(node, Some(tag), &earlier.ips()))?;
+            }
+            None if earlier_link.is_none() => return Ok(()),
+            None => {}
+        }
+        let mut teardown = Teardown::new(self.engine, owner, Reason::Superseded);
+        teardown.call = Some(self.call);
+        teardown.ipam = self.ipam.delegate();
+        teardown.all()?;
+        node.report_repair(format!(
+            "removed what an earlier ADD of container {:.12} left",
+            owner.container
+        ));
+        Ok(())
+    }
+
+    fn for_driver(&self) -> Add<'_> {
+        Add {
+            node: self.engine.node,
+            call: self.call,
+            pod: &self.pod,
+            record: &self.record,
+            has_ipam: !self.ipam.is_none(),
+            ranges: self.ipam.ranges(),
+        }
+    }
+
+    fn get_addresses(&mut self, host_end: Option<&HostEnd>) -> Result<Outcome> {
+        self.has_asked_ipam = true;
+        let request = addresses::Request {
+            engine: self.engine,
+            call: self.call,
+            record: &self.record,
+            host_end,
+        };
+        request.ask(self.ipam)
+    }
+
+    /// Records the pod's addresses, and makes its rules.
+    fn add_rules(&mut self, outcome: &Outcome, plan: &Plan) -> Result<()> {
+        let node = self.engine.node;
+        let record = &mut self.record;
+        record.addresses = outcome.ips.iter().map(|ip| ip.address).collect();
+        record.gateways = outcome.ips.iter().filter_map(|ip| ip.gateway).collect();
+        let next_hops = outcome.routes.iter().filter_map(|route| route.gw);
+        record.gateways.extend(next_hops);
+        if plan.spoof_guard {
+            record.spoof_guard = Some(Mac(self.pod.interface()?.mac));
+        }
+        if !outcome.ips.is_empty() {
+            record.masquerade = plan.masquerade_in(node);
+        }
+        reclaim::rules_of_former_owners(self.engine, record)?;
+
+        if !record.has_rules() {
+            node.warn_on_error(rules::restore_if_flushed(node));
+            record.save(node)?;
+            return record.become_last_owner(node);
+        }
+        // iptables cannot check a MAC on a bridge, and a backend that the config chose must stay.
+        let fallback = if plan.spoof_guard || plan.masquerade_backend.is_some() {
+            Fallback::None
+        } else {
+            Fallback::ToIptables
+        };
+        rules::add(node, record, Parts::INTERFACE, fallback)?;
+        Ok(())
+    }
+
+    /// Gives the host link its alias. A link without one is what a killed ADD left.
+    fn mark_as_complete(&self, host_link: &Link) -> Result<()> {
+        let change = LinkChange {
+            alias: Some(names::alias(&self.record.owner)),
+            ..LinkChange::default()
+        };
+        Ok(self.engine.node.rtnl()?.change_link(host_link, &change)?)
+    }
+
+    fn undo(&self) -> Result<()> {
+        let mut teardown = Teardown::new(self.engine, &self.record.owner, Reason::Undo);
+        teardown.call = Some(self.call);
+        if self.has_asked_ipam {
+            teardown.ipam = self.ipam.delegate();
+        }
+        teardown.all()
+    }
+}
+
+fn taken(problem: String) -> Error {
+    Error::conflict(format!(
+        "{problem}; send DEL first, or use another interface name"
+    ))
+}

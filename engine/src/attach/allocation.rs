@@ -1,0 +1,282 @@
+//! Leasing addresses from a store, and reclaiming the dead pods that are in the way.
+
+use std::net::IpAddr;
+
+use cleat_cni::{Attachment, Code, Dns, Error, IpConfig, Outcome, Result};
+use cleat_ipam::leases::{Lease, Store};
+use cleat_ipam::witness::Witness;
+use cleat_ipam::{Blocked, HostLocal, resolv};
+use cleat_net::rtnl::Link;
+
+use crate::claims::{self, Examine};
+use crate::driver::HostEnd;
+use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed};
+use crate::plugin::Engine;
+use crate::record::{self, Parts, Record, Tag};
+use crate::rules::{self, flows};
+use crate::teardown::reclaim_leases::{Pass, Report};
+
+/// Other calls may take the addresses that this one frees, so it tries several times.
+const ATTEMPTS: usize = 50;
+
+pub struct Allocation<'a> {
+    pub engine: Engine<'a>,
+    pub config: &'a HostLocal,
+    pub owner: &'a Attachment,
+    /// What the leases are to say about the pod.
+    pub witness: Witness,
+    /// Present if we made a host link for the pod. Then the caller holds the attachment's lock.
+    pub host_end: Option<&'a HostEnd>,
+}
+
+enum Attempt {
+    Leased(Vec<IpConfig>),
+    Failed(Obstacle),
+}
+
+/// Why an attempt failed, with what it saw under the store's lock.
+struct Obstacle {
+    blocked: Blocked,
+    /// The owner's leases if it has some already, and otherwise all.
+    leases: Vec<Lease>,
+    /// Host links that claim an address which has no lease.
+    claimants: Vec<Link>,
+}
+
+impl Allocation<'_> {
+    pub fn run(&self) -> Result<Outcome> {
+        let dns = match &self.config.resolv_conf {
+            Some(path) => resolv::read(path)?,
+            None => Dns::default(),
+        };
+        for _ in 0..ATTEMPTS {
+            match self.attempt()? {
+                Attempt::Leased(ips) => {
+                    self.engine.node.note_change();
+                    return Ok(Outcome {
+                        interfaces: Vec::new(),
+                        ips,
+                        routes: self.config.routes.clone(),
+                        dns,
+                    });
+                }
+                Attempt::Failed(obstacle) => {
+                    if !self.make_room(&obstacle)? {
+                        return Err(self.refusal(&obstacle));
+                    }
+                }
+            }
+        }
+        Err(Error::new(
+            Code::TRY_AGAIN,
+            "other calls keep taking the addresses that this one frees; try again",
+        ))
+    }
+
+    fn attempt(&self) -> Result<Attempt> {
+        let node = self.engine.node;
+        let mut store = self.lock_and_index_store()?;
+        let mut claimants = Vec::new();
+        let is_held_without_lease = |ip| {
+            let Some(host_end) = self.host_end else {
+                return Ok(false);
+            };
+            if let Some(link) = host_end.segment.holder(node, ip)? {
+                claimants.push(link);
+                return Ok(true);
+            }
+            host_end.segment.is_the_nodes(node, ip)
+        };
+        let allocated = cleat_ipam::allocate(
+            &mut store,
+            self.config,
+            self.owner,
+            &self.witness,
+            is_held_without_lease,
+        )?;
+        let blocked = match allocated {
+            Ok(ips) => return Ok(Attempt::Leased(ips)),
+            Err(blocked) => blocked,
+        };
+        let leases = match blocked {
+            Blocked::Repeated(_) => store.owned_by(self.owner)?,
+            Blocked::Full(_) | Blocked::Taken(_) => Lease::list(&self.config.directory)?,
+        };
+        Ok(Attempt::Failed(Obstacle {
+            blocked,
+            leases,
+            claimants,
+        }))
+    }
+
+    fn lock_store(&self) -> Result<Store> {
+        Store::create(&self.config.directory, self.engine.node.boot()?)
+    }
+
+    /// After a reboot, a kill or another writer, the store's index is out of date. Then this reads
+    /// all the leases, and reclaims the dead among them.
+    fn lock_and_index_store(&self) -> Result<Store> {
+        let node = self.engine.node;
+        let mut store = self.lock_store()?;
+        if let Some(host_end) = self.host_end {
+            let examine = if store.is_indexed() {
+                Examine::NewLinks
+            } else {
+                Examine::AllLinks
+            };
+            claims::claim_for_foreign_pods(node, &host_end.link, examine)?;
+        }
+        if store.is_indexed() {
+            return Ok(store);
+        }
+        let leases = store.reindex()?;
+        if leases.is_empty() || !node.settings.reclaim {
+            return Ok(store);
+        }
+
+        // A teardown takes the store's lock itself.
+        drop(store);
+        // Leases without a witness are judged only when they are in the way.
+        let judge = LeaseJudge::new(node, &self.owner.network, Unwitnessed::Keep);
+        node.warn_on_error(self.reclaim(&judge, &leases));
+        let mut store = self.lock_store()?;
+        if !store.is_indexed() {
+            store.reindex()?;
+        }
+        Ok(store)
+    }
+
+    fn reclaim(&self, judge: &LeaseJudge, leases: &[Lease]) -> Result<Report> {
+        let pass = Pass {
+            engine: self.engine,
+            judge,
+            store: &self.config.directory,
+            adding: Some(&Tag::of(self.owner)),
+        };
+        pass.reclaim(leases)
+    }
+
+    /// Returns whether another attempt is worth making.
+    fn make_room(&self, obstacle: &Obstacle) -> Result<bool> {
+        let node = self.engine.node;
+        let unwitnessed = match self.host_end {
+            Some(_) => Unwitnessed::JudgeByCensus,
+            None => Unwitnessed::Keep,
+        };
+        let judge = LeaseJudge::new(node, &self.owner.network, unwitnessed);
+        if matches!(obstacle.blocked, Blocked::Repeated(_)) && self.host_end.is_some() {
+            return self.release_own_leases(&judge, &obstacle.leases);
+        }
+        if !node.settings.reclaim {
+            return Ok(false);
+        }
+
+        let report = self.reclaim(&judge, &obstacle.leases)?;
+        let mut freed = report.freed.iter();
+        if report.cut_short || freed.any(|ip| self.would_help(&obstacle.blocked, *ip)) {
+            return Ok(true);
+        }
+        if let Some(busy) = report.busy.first() {
+            // Wait for the call that is working on that dead pod.
+            drop(busy.lock(node)?);
+            return Ok(true);
+        }
+
+        let mut suspects = Vec::new();
+        for lease in &obstacle.leases {
+            if self.would_help(&obstacle.blocked, lease.ip) {
+                suspects.extend(judge.suspect(lease)?);
+            }
+        }
+        for link in &obstacle.claimants {
+            suspects.extend(Suspect::behind(node, link)?);
+        }
+        Suspect::await_a_death(node, &suspects)
+    }
+
+    /// Whether freeing `ip` would remove the obstacle.
+    fn would_help(&self, blocked: &Blocked, ip: IpAddr) -> bool {
+        match blocked {
+            Blocked::Full(index) => {
+                let set = self.config.sets.get(*index);
+                set.is_some_and(|set| set.range_of(ip).is_some())
+            }
+            Blocked::Taken(requested) => ip == *requested,
+            Blocked::Repeated(_) => true,
+        }
+    }
+
+    /// Releases what an earlier pod of the same names left. Returns whether another attempt is
+    /// worth making.
+    fn release_own_leases(&self, judge: &LeaseJudge, leases: &[Lease]) -> Result<bool> {
+        let node = self.engine.node;
+        for lease in leases {
+            if !self.is_of_an_earlier_pod(judge, lease)? {
+                let suspect = judge.suspect_in_census(lease);
+                return Suspect::await_a_death(node, suspect.as_slice());
+            }
+        }
+        let leased: Vec<IpAddr> = leases.iter().map(|lease| lease.ip).collect();
+        let addresses = record::not_taken_over(node, Some(&Tag::of(self.owner)), &leased);
+        rules::remove_unrecorded(node, self.owner, None, Parts::ALL, &addresses)?;
+        flows::forget_addresses(&addresses)?;
+        self.lock_store()?.release(leases)?;
+        node.report_repair(format!(
+            "replaced the lease of an earlier container {:.12}",
+            self.owner.container
+        ));
+        Ok(true)
+    }
+
+    /// Whether a lease under the owner's names is known not to be that of a running pod.
+    fn is_of_an_earlier_pod(&self, judge: &LeaseJudge, lease: &Lease) -> Result<bool> {
+        let node = self.engine.node;
+        // The host link has the same name for every pod of these names, and it is this ADD's now.
+        if liveness::was_written_here(node, lease)? {
+            return Ok(true);
+        }
+        if lease.witness == Witness::Missing {
+            return Ok(node.settings.reclaim && judge.census()?.judge(lease.ip).is_dead());
+        }
+        Ok(judge.life(lease)?.is_dead())
+    }
+
+    fn refusal(&self, obstacle: &Obstacle) -> Error {
+        match obstacle.blocked {
+            Blocked::Full(index) => range_is_full(self.config, index),
+            Blocked::Repeated(ip) => Error::conflict(format!(
+                "{ip} has been allocated to {} already, and duplicate allocation is not allowed; \
+                 send DEL first",
+                self.owner.container
+            )),
+            Blocked::Taken(ip) => Error::conflict(format!(
+                "the requested IP address {ip} is not available: {} holds it; stop that, or \
+                 request another",
+                self.describe_holder(ip, &obstacle.leases)
+            )),
+        }
+    }
+
+    fn describe_holder(&self, ip: IpAddr, leases: &[Lease]) -> String {
+        let lease = leases.iter().find(|lease| lease.ip == ip);
+        let holder = lease.and_then(|lease| lease.holder.as_ref());
+        let Some(owner) = holder.and_then(|holder| holder.attachment(&self.owner.network)) else {
+            return "another pod".into();
+        };
+        match Record::load(self.engine.node, &Tag::of(&owner)) {
+            Ok(Some(record)) => record.describe(),
+            Ok(None) | Err(_) => format!("container {:.12}", owner.container),
+        }
+    }
+}
+
+/// The error for the range set with this index.
+pub(super) fn range_is_full(config: &HostLocal, index: usize) -> Error {
+    let set = config.sets.get(index);
+    let ranges = set.map(ToString::to_string).unwrap_or_default();
+    let problem = format!(
+        "no IP addresses available in range set: {ranges:.200}; `cleat ls` shows who holds them, \
+         or widen the range"
+    );
+    Error::new(Code::RANGE_FULL, problem)
+}

@@ -1,0 +1,90 @@
+//! What the chained plugins share.
+//!
+//! They add to the record of the plugin that made the interface. Behind another vendor's plugin
+//! there is none, so the first of ours starts one.
+
+use cleat_cni::{Attachment, Call, Cidr, Result};
+
+use crate::liveness::nsid;
+use crate::node::{Lock, Node, Pod};
+use crate::plugin::Engine;
+use crate::record::{Parts, Record, Tag};
+use crate::teardown::{self, Reason, Teardown, reclaim};
+
+/// Locks the attachment, and returns the record for the caller to add to and save. `addresses` are
+/// the pod's, from `prevResult`.
+pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, Record)> {
+    let node = engine.node;
+    let tag = Tag::of(&call.attachment()?);
+    let lock = tag.lock(node)?;
+    let record = match Record::load(node, &tag)? {
+        Some(mut record) if record.device.is_some() => {
+            // A plugin between ours may have added some addresses.
+            for address in addresses {
+                if !record.addresses.contains(address) {
+                    record.addresses.push(*address);
+                }
+            }
+            record
+        }
+        earlier => record_of_foreign_pod(engine, call, addresses, earlier)?,
+    };
+    Ok((lock, record))
+}
+
+fn record_of_foreign_pod(
+    engine: Engine,
+    call: &Call,
+    addresses: &[Cidr],
+    earlier: Option<Record>,
+) -> Result<Record> {
+    let node = engine.node;
+    let fresh = describe_foreign_pod(node, call, addresses)?;
+    node.warn_on_error(reclaim::sweep(engine, &fresh.tag()));
+    if let Some(earlier) = earlier {
+        let is_same_pod = earlier.nsid == fresh.nsid
+            && earlier.foreign_link == fresh.foreign_link
+            && earlier.addresses == fresh.addresses;
+        if is_same_pod {
+            return Ok(earlier);
+        }
+        // The names have come back in a new namespace, or with new addresses. The old rules lead
+        // nowhere.
+        Teardown::new(engine, &earlier.owner, Reason::Asked).only_rules(Parts::ALL)?;
+        Record::remove(node, &earlier.tag(), &earlier.addresses)?;
+    }
+    reclaim::rules_of_former_owners(engine, &fresh)?;
+    Ok(fresh)
+}
+
+fn describe_foreign_pod(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<Record> {
+    let mut record = Record::new(call)?;
+    record.addresses = addresses.into();
+    if let Some(pod) = Pod::if_present(call)?
+        && !pod.namespace.is_own().unwrap_or(true)
+    {
+        record.nsid = Some(nsid::assign(node, &pod.namespace)?);
+        record.foreign_link = pod.host_link(node)?.map(|link| link.index);
+    }
+    Ok(record)
+}
+
+/// Removes the rules of `parts` after making them has failed. The caller holds the lock.
+pub fn undo(engine: Engine, owner: &Attachment, parts: Parts) {
+    let undone = Teardown::new(engine, owner, Reason::Undo).only_rules(parts);
+    engine.node.warn_on_error(undone);
+}
+
+/// DEL: removes the rules of `parts`.
+pub fn del(engine: Engine, call: &Call, parts: Parts) -> Result<()> {
+    let owner = call.attachment()?;
+    let _lock = Tag::of(&owner).lock(engine.node)?;
+    let mut teardown = Teardown::new(engine, &owner, Reason::Asked);
+    teardown.call = Some(call);
+    teardown.only_rules(parts)
+}
+
+/// GC: an attachment that the runtime does not list goes whole.
+pub fn gc(engine: Engine, call: &Call) -> Result<()> {
+    teardown::gc::remove_unlisted(engine, call, None, None)
+}

@@ -1,0 +1,95 @@
+//! The IPAM that an interface plugin's config names.
+
+use std::path::{Path, PathBuf};
+
+use cleat_cni::{Call, Error, Result, json};
+use cleat_ipam::{HostLocal, config};
+
+use crate::plugin::{Delegate, Engine, Plugin, Role};
+
+pub enum Ipam {
+    /// The config names none, so the pod gets no address.
+    None,
+    /// The engine allocates from these ranges itself.
+    Ranges(HostLocal),
+    /// Another plugin is called.
+    Delegated {
+        delegate: Delegate,
+        /// Its lease store, if it is another build of the plugin whose stores we understand.
+        store: Option<PathBuf>,
+    },
+}
+
+fn keeps_a_lease_store(plugin: &Plugin) -> bool {
+    matches!(plugin.role, Role::LeaseStore)
+}
+
+impl Ipam {
+    pub fn read(engine: Engine, call: &Call) -> Result<Ipam> {
+        if Ipam::name(call)?.is_none() {
+            return Ok(Ipam::None);
+        }
+        match Ipam::delegate_of(engine, call)? {
+            None => Ok(Ipam::Ranges(HostLocal::read(call)?)),
+            Some(delegate) => Ok(Ipam::Delegated {
+                delegate,
+                store: Ipam::store_of(engine, call),
+            }),
+        }
+    }
+
+    /// The value of `ipam.type`.
+    pub(super) fn name(call: &Call) -> Result<Option<String>> {
+        if json::get(&call.config, "ipam").is_some_and(|ipam| !ipam.is_object()) {
+            return Err(Error::config("ipam", "expected an object, in { }"));
+        }
+        call.nested(&["ipam", "type"])
+    }
+
+    /// The plugin to call, unless there is none or the engine allocates itself. DEL uses this too,
+    /// so a name that cannot be read counts as none.
+    pub(super) fn delegate_of(engine: Engine, call: &Call) -> Result<Option<Delegate>> {
+        let Ok(Some(name)) = Ipam::name(call) else {
+            return Ok(None);
+        };
+        match Delegate::find(engine, "ipam.type", &name, &call.env.path)? {
+            Delegate::BuiltIn(plugin) if keeps_a_lease_store(plugin) => Ok(None),
+            delegate => Ok(Some(delegate)),
+        }
+    }
+
+    /// The directory of the IPAM's leases, if it keeps a store that we understand.
+    pub(super) fn store_of(engine: Engine, call: &Call) -> Option<PathBuf> {
+        let name = Ipam::name(call).ok()??;
+        if !keeps_a_lease_store(engine.plugin(&name)?) {
+            return None;
+        }
+        config::directory(call).ok()
+    }
+
+    pub fn is_none(&self) -> bool {
+        matches!(self, Ipam::None)
+    }
+
+    pub fn store(&self) -> Option<&Path> {
+        match self {
+            Ipam::None => None,
+            Ipam::Ranges(ranges) => Some(&ranges.directory),
+            Ipam::Delegated { store, .. } => store.as_deref(),
+        }
+    }
+
+    pub fn ranges(&self) -> Option<&HostLocal> {
+        match self {
+            Ipam::Ranges(ranges) => Some(ranges),
+            Ipam::None | Ipam::Delegated { .. } => None,
+        }
+    }
+
+    pub fn delegate(&self) -> Option<&Delegate> {
+        match self {
+            Ipam::Delegated { delegate, .. } => Some(delegate),
+            Ipam::None | Ipam::Ranges(_) => None,
+        }
+    }
+}

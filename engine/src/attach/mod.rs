@@ -1,0 +1,23 @@
+//! What plugins share when they attach a pod.
+//!
+//! An interface plugin hands its driver to [`add`], [`check`], [`del`], [`gc`] and [`status`]. A
+//! chained plugin starts from [`chained::begin`].
+
+mod add;
+mod addresses;
+pub mod allocation;
+pub mod chained;
+pub mod gateway;
+pub mod interface;
+mod ipam;
+pub mod mac;
+mod plan;
+pub mod readiness;
+mod verbs;
+pub mod veth;
+
+pub use add::add;
+pub use interface::PodInterface;
+pub use ipam::Ipam;
+pub use plan::Plan;
+pub use verbs::{check, del, gc, status};

@@ -1,0 +1,41 @@
+//! What an interface plugin's config asks of the engine, beyond the device.
+
+use cleat_cni::Dns;
+
+use crate::health::LinkState;
+use crate::node::{Backend, Node};
+
+pub struct Plan {
+    /// Replaces the IPAM's DNS in the result, unless it is empty.
+    pub dns: Dns,
+    /// Whether traffic that leaves the pod's subnet gets the node's address.
+    pub masquerade: bool,
+    /// The backend that the config chooses for that.
+    pub masquerade_backend: Option<Backend>,
+    /// Whether frames from the pod that carry another source MAC are dropped.
+    pub spoof_guard: bool,
+    pub link_state: LinkState,
+}
+
+impl Default for Plan {
+    fn default() -> Plan {
+        Plan {
+            dns: Dns::default(),
+            masquerade: false,
+            masquerade_backend: None,
+            spoof_guard: false,
+            link_state: LinkState::Up,
+        }
+    }
+}
+
+impl Plan {
+    /// The backend that is to masquerade the pod, if it is to be masqueraded.
+    pub fn masquerade_in(&self, node: &Node) -> Option<Backend> {
+        if !self.masquerade {
+            return None;
+        }
+        let chosen = self.masquerade_backend.or(node.settings.backend);
+        Some(chosen.unwrap_or(Backend::Nftables))
+    }
+}

@@ -1,0 +1,100 @@
+//! DEL, GC, STATUS and CHECK of every interface plugin.
+
+use cleat_cni::{Call, Code, Errors, Mac, Result, Verb};
+
+use super::ipam::Ipam;
+use super::plan::Plan;
+use super::readiness;
+use crate::claims::Segment;
+use crate::driver::{Driver, Expected};
+use crate::health;
+use crate::node::Pod;
+use crate::plugin::{Delegate, Engine};
+use crate::record::{Device, Record, Tag};
+use crate::rules;
+use crate::teardown::{self, Reason, Teardown};
+
+/// `device` is what the config would make, for when there is no record. DEL reads as little of the
+/// config as it can, so that a bad key cannot keep a pod.
+pub fn del(engine: Engine, call: &Call, device: &Device) -> Result<()> {
+    let owner = call.attachment()?;
+    let mut errors = Errors::default();
+    let store = Ipam::store_of(engine, call);
+    // If the IPAM's program is missing, DEL fails, but removes all else first.
+    let delegate = errors.note(Ipam::delegate_of(engine, call)).flatten();
+
+    let _lock = Tag::of(&owner).lock(engine.node)?;
+    let teardown = Teardown {
+        engine,
+        owner: &owner,
+        reason: Reason::Asked,
+        call: Some(call),
+        device: Some(device),
+        store: store.as_deref(),
+        ipam: delegate.as_ref(),
+    };
+    errors.note(teardown.all());
+    errors.finish()
+}
+
+/// Removes the attachments that the runtime does not list, and passes the GC on to the IPAM.
+pub fn gc(engine: Engine, call: &Call, device: &Device) -> Result<()> {
+    let store = Ipam::store_of(engine, call);
+    let mut errors = Errors::default();
+    let removed = teardown::gc::remove_unlisted(engine, call, Some(device), store.as_deref());
+    errors.note(removed);
+    if let Some(Some(delegate)) = errors.note(Ipam::delegate_of(engine, call)) {
+        errors.note(delegate.run(engine, call, Verb::Gc));
+    }
+    errors.finish()
+}
+
+/// Asks whether the IPAM is ready. `segment` is where an ADD would claim its addresses, if the
+/// device has a host link.
+pub fn status(engine: Engine, call: &Call, segment: Option<Segment>) -> Result<()> {
+    let delegate = Ipam::delegate_of(engine, call);
+    if let Some(delegate) = delegate.map_err(|error| error.with_code(Code::NOT_READY))? {
+        delegate.run(engine, call, Verb::Status)?;
+    } else if Ipam::store_of(engine, call).is_some() {
+        readiness::check_store(engine.node, call, segment)?;
+    }
+    Ok(())
+}
+
+/// Compares the pod's interface, the device, the IPAM's books and the rules with `prevResult`.
+pub fn check(engine: Engine, call: &Call, driver: &dyn Driver, plan: &Plan) -> Result<()> {
+    let node = engine.node;
+    let result = call.required_previous()?;
+    let pod = Pod::open(call)?;
+    let record = Record::load(node, &Tag::of(&call.attachment()?))?;
+    let expected = Expected {
+        node,
+        pod: &pod,
+        interface: &pod.interface()?,
+        result: &result,
+        record: record.as_ref(),
+    };
+    health::fail_on_any(health::interface_differences(&expected, plan.link_state)?)?;
+    health::fail_on_any(driver.differences(&expected)?)?;
+    if let Some(name) = Ipam::name(call)? {
+        let ipam = Delegate::find(engine, "ipam.type", &name, &call.env.path)?;
+        ipam.run(engine, call, Verb::Check)?;
+    }
+    rules::check(node, &wanted_rules(call, plan, &expected)?)
+}
+
+/// The config says which rules there should be. Their details may have changed since the ADD, so
+/// those come from the record if there is one.
+fn wanted_rules(call: &Call, plan: &Plan, expected: &Expected) -> Result<Record> {
+    let mut wanted = Record::new(call)?;
+    wanted.addresses = expected.result.addresses_of(&expected.pod.ifname);
+    if let Some(configured) = plan.masquerade_in(expected.node) {
+        let recorded = expected.record.and_then(|record| record.masquerade);
+        wanted.masquerade = Some(recorded.unwrap_or(configured));
+    }
+    if plan.spoof_guard {
+        let recorded = expected.record.and_then(|record| record.spoof_guard);
+        wanted.spoof_guard = Some(recorded.unwrap_or(Mac(expected.interface.mac)));
+    }
+    Ok(wanted)
+}

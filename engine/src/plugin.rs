@@ -1,0 +1,135 @@
+//! A row of the table of plugins, and calling a plugin: in this process, or as a program.
+
+use std::path::PathBuf;
+
+use cleat_cni::{Call, Code, Error, Outcome, Result, Verb, exec};
+use cleat_net::Namespace;
+
+use crate::driver::Driver;
+use crate::node::{Node, this_build};
+use crate::record::Device;
+
+pub struct Plugin {
+    pub name: &'static str,
+    pub role: Role,
+    /// Runtimes run it beside a list's first plugin, so its file is put back when it is missing.
+    pub restored: bool,
+    /// The config keys that it reads, for finding misspelt ones. An IPAM's lie under `ipam`.
+    pub keys: fn() -> Vec<&'static str>,
+    pub add: fn(Engine, &Call) -> Result<Outcome>,
+    pub del: fn(Engine, &Call) -> Result<()>,
+    pub check: fn(Engine, &Call) -> Result<()>,
+    pub gc: fn(Engine, &Call) -> Result<()>,
+    pub status: fn(Engine, &Call) -> Result<()>,
+}
+
+/// What the engine needs to know about a plugin.
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// It makes devices. The function returns the driver of a device that is of its kind.
+    Interface(fn(&Device) -> Option<Box<dyn Driver>>),
+    /// An IPAM that keeps its leases in a store of `cleat-ipam`. When an interface plugin names it,
+    /// the engine allocates from that store itself.
+    LeaseStore,
+    /// The engine only calls its verbs.
+    Other,
+}
+
+/// The verb of a plugin that has nothing to do for it.
+pub fn nothing(_: Engine, _: &Call) -> Result<()> {
+    Ok(())
+}
+
+/// The node, together with the table of plugins.
+#[derive(Clone, Copy)]
+pub struct Engine<'a> {
+    pub node: &'a Node,
+    pub plugins: &'static [&'static Plugin],
+}
+
+impl Engine<'_> {
+    pub fn plugin(self, name: &str) -> Option<&'static Plugin> {
+        let mut plugins = self.plugins.iter().copied();
+        plugins.find(|plugin| plugin.name == name)
+    }
+
+    /// Fails for a device that only a later release knows.
+    pub fn driver_of(self, device: &Device) -> Result<Box<dyn Driver>> {
+        for plugin in self.plugins {
+            if let Role::Interface(driver_of) = plugin.role
+                && let Some(driver) = driver_of(device)
+            {
+                return Ok(driver);
+            }
+        }
+        let problem = format!("this release cannot remove the device {device:?}; upgrade Cleat");
+        Err(Error::new(Code::IO, problem))
+    }
+
+    /// Runs the call's verb in this process. Only ADD has an outcome.
+    pub fn run(self, plugin: &Plugin, call: &Call) -> Result<Option<Outcome>> {
+        refuse_own_namespace(call)?;
+        match call.env.verb {
+            Verb::Add => return Ok(Some((plugin.add)(self, call)?)),
+            Verb::Del => (plugin.del)(self, call)?,
+            Verb::Check => (plugin.check)(self, call)?,
+            Verb::Gc => (plugin.gc)(self, call)?,
+            Verb::Status => (plugin.status)(self, call)?,
+            Verb::Version => {}
+        }
+        Ok(None)
+    }
+}
+
+fn refuse_own_namespace(call: &Call) -> Result<()> {
+    if call.env.netns_override || !matches!(call.env.verb, Verb::Add | Verb::Del) {
+        return Ok(());
+    }
+    if let Some(path) = &call.env.netns
+        && let Ok(Some(namespace)) = Namespace::open(path)
+        && namespace.is_own()?
+    {
+        return Err(Error::new(
+            Code::OWN_NAMESPACE,
+            "CNI_NETNS is the node's own namespace; give the pod's, or set CNI_NETNS_OVERRIDE=1",
+        ));
+    }
+    Ok(())
+}
+
+/// A plugin that another plugin calls.
+pub enum Delegate {
+    BuiltIn(&'static Plugin),
+    Program(PathBuf),
+}
+
+impl Delegate {
+    /// A plugin of the table is built in, unless `path` holds a different file of its name. `key`
+    /// is where the config names it.
+    pub fn find(engine: Engine, key: &str, name: &str, path: &[PathBuf]) -> Result<Delegate> {
+        match (engine.plugin(name), exec::find(name, path)) {
+            (Some(plugin), None) => Ok(Delegate::BuiltIn(plugin)),
+            (Some(plugin), Some(file)) if this_build::is_copy(&file) => {
+                Ok(Delegate::BuiltIn(plugin))
+            }
+            (_, Some(file)) => Ok(Delegate::Program(file)),
+            (None, None) => Err(exec::missing(key, name, path)),
+        }
+    }
+
+    /// Runs `verb` with the call's config. Any verb but ADD gives an empty outcome.
+    pub fn run(&self, engine: Engine, call: &Call, verb: Verb) -> Result<Outcome> {
+        let mut call = call.clone();
+        call.env.verb = verb;
+        match self {
+            Delegate::BuiltIn(plugin) => Ok(engine.run(plugin, &call)?.unwrap_or_default()),
+            Delegate::Program(file) => {
+                let Some(reply) = exec::run(file, &call.env, &call.config)? else {
+                    return Ok(Outcome::default());
+                };
+                Outcome::from_json(&reply)
+                    .map_err(|error| error.with_code(Code::UNDECODABLE).within(file.display()))
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The verb GC: tearing down the attachments of one network that the runtime does not list.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use cleat_cni::{Attachment, Call, Errors, Result};
+use cleat_ipam::leases::{Lease, Store};
+
+use super::steps::{Reason, Teardown};
+use crate::node::Node;
+use crate::plugin::Engine;
+use crate::record::{Device, Record, Tag, names};
+
+/// What the runtime wants kept, as pairs of a container ID and an interface name.
+type Valid = HashSet<(String, String)>;
+
+/// `device` and `store` are what the calling plugin's config says, if anything. An attachment goes
+/// whole, whichever plugin of its list is called. An error with one does not spare the others.
+pub fn remove_unlisted(
+    engine: Engine,
+    call: &Call,
+    device: Option<&Device>,
+    store: Option<&Path>,
+) -> Result<()> {
+    let Some(valid) = call.valid_attachments()? else {
+        return Ok(());
+    };
+    let node = engine.node;
+    let mut errors = Errors::default();
+    let mut owners = BTreeSet::new();
+    if let Some(store) = store
+        && let Some(holders) = errors.note(lease_holders(node, call, store, &valid))
+    {
+        owners.extend(holders);
+    }
+    owners.extend(Record::all(node)?.into_iter().map(|record| record.owner));
+    // A link's alias names its owner even if the record and the lease are lost.
+    owners.extend(node.rtnl()?.links()?.iter().filter_map(names::owner_of));
+
+    for owner in &owners {
+        let names = (owner.container.to_string(), owner.ifname.to_string());
+        if owner.network != call.network || valid.contains(&names) {
+            continue;
+        }
+        let mut teardown = Teardown::new(engine, owner, Reason::Asked);
+        teardown.device = device;
+        teardown.store = store;
+        errors.note(lock_and_run(&teardown).map_err(|error| error.within(owner)));
+    }
+    errors.finish()
+}
+
+fn lock_and_run(teardown: &Teardown) -> Result<()> {
+    let _lock = Tag::of(teardown.owner).lock(teardown.engine.node)?;
+    teardown.all()
+}
+
+/// The attachments that hold leases in a store. Leases that name none are removed on the way.
+fn lease_holders(
+    node: &Node,
+    call: &Call,
+    directory: &Path,
+    valid: &Valid,
+) -> Result<Vec<Attachment>> {
+    let Some(mut store) = Store::open(directory, node.boot()?)? else {
+        return Ok(Vec::new());
+    };
+    let valid_containers: HashSet<&String> = valid.iter().map(|(container, _)| container).collect();
+    let mut owners = Vec::new();
+    let mut nameless = Vec::new();
+    for lease in Lease::list(directory)? {
+        let Some(holder) = &lease.holder else {
+            nameless.push(lease);
+            continue;
+        };
+        let Some(owner) = holder.attachment(&call.network) else {
+            nameless.push(lease);
+            continue;
+        };
+        // A lease that names no interface stays for any interface of its container.
+        if !(holder.ifname.is_empty() && valid_containers.contains(&holder.container)) {
+            owners.push(owner);
+        }
+    }
+    node.warn_on_error(store.release(&nameless));
+    Ok(owners)
+}

@@ -1,0 +1,11 @@
+//! The one teardown, and the two callers that decide by themselves to run it: reclaiming and GC.
+
+pub mod gc;
+pub mod ifb;
+pub mod reclaim;
+pub mod reclaim_leases;
+pub mod rollback;
+mod steps;
+pub mod veth;
+
+pub use steps::{Reason, Teardown};

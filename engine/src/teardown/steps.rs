@@ -1,0 +1,239 @@
+//! The one teardown. DEL, GC, reclaiming and the undoing of a failed ADD all run it.
+//!
+//! The order is rules, device, flows, lease, record. So no address is free while something holds it
+//! or points at it, and whatever a kill leaves can still be found.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use cleat_cni::{Attachment, Call, Errors, Result, Verb};
+use cleat_ipam::files;
+use cleat_ipam::leases::Store;
+
+use super::{ifb, veth};
+use crate::driver::{Clues, Removal};
+use crate::liveness;
+use crate::plugin::{Delegate, Engine};
+use crate::record::{self, Device, Parts, Record, Tag};
+use crate::rules;
+use crate::rules::flows::Stale;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reason {
+    /// The runtime asked, with DEL or GC. All goes, including what the reference made.
+    Asked,
+    /// The pod is dead. The caller forgets its flows, and judges any lease that we did not write.
+    Dead,
+    /// A new ADD has the same names. The caller forgets the flows.
+    Superseded,
+    /// An ADD failed. Only what the record lists goes, since the rest was there before.
+    Undo,
+}
+
+/// The caller holds the attachment's lock. The optional fields add what the caller's config knows,
+/// which matters when there is no record.
+#[derive(Clone, Copy)]
+pub struct Teardown<'a> {
+    pub engine: Engine<'a>,
+    pub owner: &'a Attachment,
+    pub reason: Reason,
+    pub call: Option<&'a Call>,
+    /// The device that the config makes.
+    pub device: Option<&'a Device>,
+    /// The lease store that the config names. The record may name another.
+    pub store: Option<&'a Path>,
+    /// An IPAM that gets a DEL, with the config of `call`.
+    pub ipam: Option<&'a Delegate>,
+}
+
+impl<'a> Teardown<'a> {
+    pub fn new(engine: Engine<'a>, owner: &'a Attachment, reason: Reason) -> Teardown<'a> {
+        Teardown {
+            engine,
+            owner,
+            reason,
+            call: None,
+            device: None,
+            store: None,
+            ipam: None,
+        }
+    }
+
+    /// Removes the whole attachment.
+    pub fn all(&self) -> Result<()> {
+        let tag = Tag::of(self.owner);
+        let mut errors = Errors::default();
+        let mut record = errors.note(Record::load(self.engine.node, &tag)).flatten();
+        let recorded_store = record.as_ref().and_then(|record| record.store.clone());
+        let stores = self.stores(recorded_store.as_deref());
+
+        // The record of a device of ours lists the pod's addresses. Without one, the leases do.
+        let mut leased = Vec::new();
+        if record.as_ref().is_none_or(|record| record.device.is_none()) {
+            leased = errors.note(self.leased(&stores)).unwrap_or_default();
+        }
+
+        // One of these steps that fails does not stop the others.
+        let stale_flows = errors.note(self.remove_rules(record.as_mut(), Parts::ALL, &leased));
+        errors.note(self.remove_device(record.as_ref(), &leased));
+        if self.reason != Reason::Undo {
+            errors.note(ifb::remove_unless_shared(self.engine.node, self.owner));
+        }
+        if let Some(stale_flows) = stale_flows {
+            errors.note(stale_flows.forget());
+        }
+        errors.finish()?;
+
+        // Only now does nothing hold the addresses or point at them.
+        self.release_addresses(&stores)?;
+        self.remove_files(&tag, record.as_ref())
+    }
+
+    /// Removes only some of the rules, and the record if nothing else is left in it.
+    pub fn only_rules(&self, parts: Parts) -> Result<()> {
+        let node = self.engine.node;
+        let mut record = Record::load(node, &Tag::of(self.owner))?;
+        let before = record.clone();
+        let stale_flows = self.remove_rules(record.as_mut(), parts, &[])?;
+        stale_flows.forget()?;
+
+        let has_changed = record != before;
+        if let Some(mut record) = record
+            && (has_changed || record.stale_flows)
+        {
+            record.stale_flows = false;
+            record.save_or_remove(node)?;
+        }
+        Ok(())
+    }
+
+    /// The record's store and the config's, which are usually one.
+    fn stores<'s>(&'s self, recorded: Option<&'s Path>) -> Vec<&'s Path> {
+        let mut stores: Vec<&Path> = [recorded, self.store].into_iter().flatten().collect();
+        stores.dedup();
+        stores
+    }
+
+    fn leased(&self, stores: &[&Path]) -> Result<Vec<IpAddr>> {
+        let mut leased = Vec::new();
+        for directory in stores {
+            if let Some(store) = Store::open(directory, self.engine.node.boot()?)? {
+                leased.extend(store.owned_by(self.owner)?.iter().map(|lease| lease.ip));
+            }
+        }
+        Ok(leased)
+    }
+
+    /// Removes the rules of `parts`, also from the record. Returns the flows that they leave stale.
+    fn remove_rules(
+        &self,
+        mut record: Option<&mut Record>,
+        mut parts: Parts,
+        leased: &[IpAddr],
+    ) -> Result<Stale> {
+        let node = self.engine.node;
+        let mut stale = Stale::default();
+        if let Some(record) = &mut record {
+            // The firewall's rules name only the address, so they serve its next holder too.
+            if parts.firewall && record.has_lost_an_address_to_the_reference() {
+                record.firewall = None;
+                parts.firewall = false;
+            }
+            if matches!(self.reason, Reason::Asked | Reason::Undo) {
+                stale = Stale::after_removal(record, parts);
+            }
+        }
+
+        let mut errors = Errors::default();
+        let addresses = self.own_addresses(record.as_deref(), leased);
+        if self.reason != Reason::Undo {
+            let removed =
+                rules::remove_unrecorded(node, self.owner, record.as_deref(), parts, &addresses);
+            // Nothing says which host ports those rules had, so all flows to the pod are stale.
+            if errors.note(removed) == Some(true) && self.reason == Reason::Asked {
+                stale = stale.and_udp_to(&addresses);
+            }
+        }
+        if let Some(record) = record {
+            errors.note(rules::remove(node, record, parts));
+        }
+        errors.finish()?;
+        Ok(stale)
+    }
+
+    /// The pod's addresses, by its record, its leases and the DEL's `prevResult`. Those that
+    /// another pod has been given since are left out.
+    fn own_addresses(&self, record: Option<&Record>, leased: &[IpAddr]) -> Vec<IpAddr> {
+        let mut addresses = record.map(Record::ips).unwrap_or_default();
+        addresses.extend(leased);
+        if let Some(call) = self.call
+            && let Ok(Some(previous)) = call.previous()
+        {
+            let reported = previous.addresses_of(&self.owner.ifname);
+            addresses.extend(reported.iter().map(|address| address.ip()));
+        }
+        record::not_taken_over(self.engine.node, Some(&Tag::of(self.owner)), &addresses)
+    }
+
+    fn remove_device(&self, record: Option<&Record>, leased: &[IpAddr]) -> Result<()> {
+        let mut removal = Removal {
+            node: self.engine.node,
+            owner: self.owner,
+            record,
+            clues: None,
+        };
+        if let Some(device) = record.and_then(|record| record.device.as_ref()) {
+            return self.engine.driver_of(device)?.remove(&removal);
+        }
+        let Some(device) = self.device else {
+            // Nothing says what was made, but a host link of ours is found by its name.
+            return veth::remove(&removal, None);
+        };
+        if self.reason == Reason::Asked {
+            removal.clues = Some(Clues {
+                del: self.call.filter(|call| call.env.verb == Verb::Del),
+                leased: self.store.map(|_| leased),
+            });
+        }
+        self.engine.driver_of(device)?.remove(&removal)
+    }
+
+    fn release_addresses(&self, stores: &[&Path]) -> Result<()> {
+        let node = self.engine.node;
+        if let (Some(ipam), Some(call)) = (self.ipam, self.call) {
+            ipam.run(self.engine, call, Verb::Del)?;
+        }
+        for directory in stores {
+            let Some(mut store) = Store::open(directory, node.boot()?)? else {
+                continue;
+            };
+            let mut leases = store.owned_by(self.owner)?;
+            // Another pod of the same names may hold a lease that we did not write.
+            if self.reason != Reason::Asked {
+                leases.retain(|lease| liveness::was_written_here(node, lease).unwrap_or(false));
+            }
+            if !leases.is_empty() {
+                node.note_change();
+            }
+            store.release_of(self.owner, &leases)?;
+        }
+        Ok(())
+    }
+
+    /// Removes the files that the record lists, and then the record.
+    fn remove_files(&self, tag: &Tag, record: Option<&Record>) -> Result<()> {
+        let node = self.engine.node;
+        let Some(record) = record else {
+            return Record::remove(node, tag, &[]);
+        };
+        let is_during_add = matches!(self.reason, Reason::Superseded | Reason::Undo);
+        for file in &record.files {
+            // The plugin that delegated this ADD has just written its file, and looks after it.
+            if is_during_add && file.parent() == node.container_files() {
+                continue;
+            }
+            files::remove(file)?;
+        }
+        Record::remove(node, tag, &record.addresses)
+    }
+}

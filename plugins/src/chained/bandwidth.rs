@@ -1,0 +1,246 @@
+//! `bandwidth`: limits a pod's traffic with token buckets on the node's end of its link.
+//!
+//! A qdisc shapes only what a link sends. So traffic into the pod is shaped on the host link, and
+//! traffic out of it is redirected to an ifb link and shaped there.
+
+use cleat_cni::{Attachment, Call, Error, Outcome, Result, json};
+use cleat_engine::attach::{chained, interface};
+use cleat_engine::node::{Node, Pod};
+use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::record::{Record, Tag, names};
+use cleat_engine::teardown::ifb;
+use cleat_net::rtnl::Link;
+use serde::Deserialize;
+
+pub static PLUGIN: Plugin = Plugin {
+    name: "bandwidth",
+    role: Role::Other,
+    restored: true,
+    keys: json::keys_of::<Keys>,
+    add,
+    del,
+    check,
+    gc: chained::gc,
+    status,
+};
+
+/// Rates are in bits a second, and bursts in bits.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Keys {
+    ingress_rate: Option<u64>,
+    ingress_burst: Option<u64>,
+    egress_rate: Option<u64>,
+    egress_burst: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    /// In bytes a second.
+    rate: u64,
+    /// In bytes.
+    burst: u32,
+}
+
+impl Limit {
+    /// `direction` is how the names of the two keys begin.
+    fn new(direction: &str, rate: Option<u64>, burst: Option<u64>) -> Result<Option<Limit>> {
+        let rate = rate.unwrap_or(0);
+        let burst = burst.unwrap_or(0);
+        if rate == 0 && burst == 0 {
+            return Ok(None);
+        }
+        if rate < 8 {
+            let problem =
+                "must be at least 8 bits a second when a burst is set; set it, or remove both";
+            return Err(Error::config(&format!("{direction}Rate"), problem));
+        }
+        let burst_key = format!("{direction}Burst");
+        if burst < 8 {
+            let problem = "must be at least 8 bits when a rate is set; set it, or remove both";
+            return Err(Error::config(&burst_key, problem));
+        }
+        match u32::try_from(burst / 8) {
+            Ok(burst) if burst < u32::MAX => Ok(Some(Limit {
+                rate: rate / 8,
+                burst,
+            })),
+            _ => Err(Error::config(
+                &burst_key,
+                "cannot be more than 4 GB; lower it",
+            )),
+        }
+    }
+}
+
+struct Limits {
+    /// Into the pod.
+    ingress: Option<Limit>,
+    /// Out of the pod.
+    egress: Option<Limit>,
+}
+
+impl Limits {
+    /// The config's own keys win over the runtime's.
+    fn read(call: &Call) -> Result<Limits> {
+        let mut keys: Keys = call.typed()?;
+        if keys == Keys::default() {
+            let of_runtime = call.nested(&["runtimeConfig", "bandwidth"])?;
+            keys = of_runtime.unwrap_or_default();
+        }
+        Ok(Limits {
+            ingress: Limit::new("ingress", keys.ingress_rate, keys.ingress_burst)?,
+            egress: Limit::new("egress", keys.egress_rate, keys.egress_burst)?,
+        })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ingress.is_none() && self.egress.is_none()
+    }
+}
+
+fn host_link(node: &Node, call: &Call) -> Result<Link> {
+    let pod = Pod::open(call)?;
+    pod.host_link(node)?.ok_or_else(|| {
+        let problem = format!(
+            "the pod's {} is not a veth to this node; list bandwidth after bridge or ptp",
+            pod.ifname
+        );
+        Error::config("prevResult", problem)
+    })
+}
+
+fn add(engine: Engine, call: &Call) -> Result<Outcome> {
+    let node = engine.node;
+    let limits = Limits::read(call)?;
+    let mut outcome = call.required_previous()?;
+    if limits.is_empty() {
+        return Ok(outcome);
+    }
+    let link = host_link(node, call)?;
+    let addresses = outcome.addresses_of(&call.attachment()?.ifname);
+    let (_lock, mut record) = chained::begin(engine, call, &addresses)?;
+    // A second ADD replaces the limits of the first.
+    if record.shaped {
+        node.rtnl()?.stop_shaping(&link)?;
+    }
+    match shape(node, &mut record, &link, &limits) {
+        Ok(Some(ifb)) => outcome.interfaces.push(interface::for_result(&ifb)),
+        Ok(None) => {}
+        Err(error) => {
+            node.warn_on_error(unshape(node, &record.owner, Some(link)));
+            return Err(error);
+        }
+    }
+    Ok(outcome)
+}
+
+/// Returns the ifb link, if the limits need one.
+fn shape(node: &Node, record: &mut Record, link: &Link, limits: &Limits) -> Result<Option<Link>> {
+    record.shaped = true;
+    record.save(node)?;
+
+    let rtnl = node.rtnl()?;
+    if let Some(limit) = limits.ingress {
+        rtnl.limit_rate(link, limit.rate, limit.burst)?;
+    }
+    let Some(limit) = limits.egress else {
+        return Ok(None);
+    };
+    let name = names::ifb(&record.owner);
+    if rtnl.link(&name)?.is_none() {
+        rtnl.add_ifb(&name, link.mtu)?;
+    }
+    let ifb = interface::find_new_link(rtnl, &name)?;
+    rtnl.limit_rate(&ifb, limit.rate, limit.burst)?;
+    if rtnl.redirection(link)? != Some(ifb.index) {
+        rtnl.redirect_incoming(link, &ifb)?;
+    }
+    Ok(Some(ifb))
+}
+
+/// The redirection goes before the ifb link, so that the pod is not cut off in between.
+fn unshape(node: &Node, owner: &Attachment, link: Option<Link>) -> Result<()> {
+    let rtnl = node.rtnl()?;
+    let ifb = ifb::unless_shared(node, owner)?;
+    let record = Record::load(node, &Tag::of(owner))?.filter(|record| record.shaped);
+
+    if let Some(link) = &link {
+        // The reference leaves no record, but its redirection leads to an ifb link of this name.
+        if record.is_some() || redirects_to(node, link, ifb.as_ref()) {
+            rtnl.stop_shaping(link)?;
+        }
+    }
+    if let Some(ifb) = ifb {
+        node.note_change();
+        rtnl.delete_link(&ifb)?;
+    }
+    if let Some(mut record) = record {
+        record.shaped = false;
+        record.save_or_remove(node)?;
+    }
+    Ok(())
+}
+
+fn redirects_to(node: &Node, link: &Link, ifb: Option<&Link>) -> bool {
+    let (Ok(rtnl), Some(ifb)) = (node.rtnl(), ifb) else {
+        return false;
+    };
+    matches!(rtnl.redirection(link), Ok(Some(index)) if index == ifb.index)
+}
+
+fn del(engine: Engine, call: &Call) -> Result<()> {
+    let node = engine.node;
+    let owner = call.attachment()?;
+    let tag = Tag::of(&owner);
+    let _lock = tag.lock(node)?;
+    let link = match tag.host_link(node)? {
+        Some(ours) => Some(ours),
+        None => foreign_host_link(node, call, &tag)?,
+    };
+    unshape(node, &owner, link)
+}
+
+/// The host link that another vendor's plugin made, found through `CNI_NETNS`.
+fn foreign_host_link(node: &Node, call: &Call, tag: &Tag) -> Result<Option<Link>> {
+    let recorded_nsid = Record::load(node, tag)?.and_then(|record| record.nsid);
+    let link = Pod::host_link_of(node, call)?;
+    // The path may lead to another pod by now.
+    Ok(link.filter(|link| recorded_nsid.is_none() || link.peer_nsid == recorded_nsid))
+}
+
+fn check(engine: Engine, call: &Call) -> Result<()> {
+    let node = engine.node;
+    let limits = Limits::read(call)?;
+    call.required_previous()?;
+    if limits.is_empty() {
+        return Ok(());
+    }
+    let link = host_link(node, call)?;
+    let rtnl = node.rtnl()?;
+    if let Some(limit) = limits.ingress
+        && rtnl.rate_limit(&link)? != Some(limit.rate)
+    {
+        return Err(wrong_limit("ingress", &link));
+    }
+    if let Some(limit) = limits.egress {
+        let ifb_index = rtnl.redirection(&link)?.unwrap_or(0);
+        match rtnl.link_at(ifb_index)? {
+            Some(ifb) if ifb.up && rtnl.rate_limit(&ifb)? == Some(limit.rate) => {}
+            _ => return Err(wrong_limit("egress", &link)),
+        }
+    }
+    Ok(())
+}
+
+fn wrong_limit(direction: &str, link: &Link) -> Error {
+    Error::mismatch(format!(
+        "the {direction} limit on {} is missing, or has another rate",
+        link.name
+    ))
+}
+
+fn status(_: Engine, call: &Call) -> Result<()> {
+    Limits::read(call)?;
+    Ok(())
+}

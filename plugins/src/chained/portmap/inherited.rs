@@ -1,0 +1,189 @@
+//! Host ports that the reference published. Its rules run before ours, so a new pod can have such a
+//! port only once its holder is dead and the rules are gone.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use cleat_cni::{Attachment, Code, Error, Result};
+use cleat_engine::Node;
+use cleat_engine::liveness::{Census, Life, Suspect};
+use cleat_engine::record::{Ports, Record};
+use cleat_engine::rules::reference::ports::{self, Published};
+use cleat_engine::rules::{self, flows};
+use cleat_ipam::config::DEFAULT_DATA_DIR;
+use cleat_ipam::leases::Lease;
+use cleat_net::Family;
+
+use super::refusal;
+
+/// The reference's ports. Our iptables backend uses the same chains, so those that a record of ours
+/// lists are left out.
+pub fn all_unrecorded(node: &Node) -> Result<Vec<Published>> {
+    let mut all = unrecorded(node, Family::V4)?;
+    all.extend(unrecorded(node, Family::V6)?);
+    Ok(all)
+}
+
+fn unrecorded(node: &Node, family: Family) -> Result<Vec<Published>> {
+    let mut found = ports::list(node, family)?;
+    if found.is_empty() {
+        return Ok(found);
+    }
+    for record in Record::all(node)? {
+        if record.ports.is_some() {
+            found.retain(|port| !belongs_to(port, &record.owner));
+        }
+    }
+    Ok(found)
+}
+
+fn belongs_to(port: &Published, owner: &Attachment) -> bool {
+    port.container == owner.container && port.network.as_ref() == Some(&owner.network)
+}
+
+/// The life of the pod behind `port`, which is one of `all`. A live address in the other family
+/// keeps the pod's ports in both.
+pub fn life(node: &Node, port: &Published, all: &[Published], census: &Census) -> Result<Life> {
+    let of_same_pod = all
+        .iter()
+        .filter(|other| other.container == port.container && other.network == port.network);
+    for other in one_for_each_address(of_same_pod) {
+        if other.target.is_ipv4() == port.target.is_ipv4() {
+            continue;
+        }
+        let life = life_of_target(node, other, census)?;
+        if !life.is_dead() {
+            return Ok(life);
+        }
+    }
+    life_of_target(node, port, census)
+}
+
+fn life_of_target(node: &Node, port: &Published, census: &Census) -> Result<Life> {
+    match container_with_target(node, port)? {
+        Some(container) if container != *port.container => {
+            Ok(Life::Dead("its address has gone to another pod"))
+        }
+        _ => Ok(census.judge(port.target)),
+    }
+}
+
+/// The container that now has the address which `port` leads to, by its lease or its record.
+fn container_with_target(node: &Node, port: &Published) -> Result<Option<String>> {
+    if let Some(network) = &port.network {
+        let store = Path::new(DEFAULT_DATA_DIR).join(&**network);
+        if let Some(lease) = Lease::read(&store, port.target)?
+            && let Some(holder) = lease.holder
+        {
+            return Ok(Some(holder.container));
+        }
+    }
+    for record in Record::all(node)? {
+        if record.device.is_some() && record.ips().contains(&port.target) {
+            return Ok(Some(record.owner.container.to_string()));
+        }
+    }
+    Ok(None)
+}
+
+/// The ports to one address of one container are judged and removed together, so one stands for all.
+fn one_for_each_address<'a>(ports: impl IntoIterator<Item = &'a Published>) -> Vec<&'a Published> {
+    let mut seen = HashSet::new();
+    let mut chosen = Vec::new();
+    for port in ports {
+        if seen.insert((&port.container, port.target)) {
+            chosen.push(port);
+        }
+    }
+    chosen
+}
+
+/// Removes all the host ports that lead to the same address of the same pod as `port`.
+fn remove(node: &Node, port: &Published) -> Result<()> {
+    // The reference's rules name no interface, and those in nftables name no network either. Any
+    // name serves in their place.
+    let invalid = |problem| Error::new(Code::IO, problem);
+    let network = match &port.network {
+        Some(network) => network.clone(),
+        None => "unknown".parse().map_err(invalid)?,
+    };
+    let owner = Attachment {
+        network,
+        container: port.container.clone(),
+        ifname: "eth0".parse().map_err(invalid)?,
+    };
+    rules::remove_inherited_ports(node, &owner, port.target)?;
+    flows::Stale::default().and_udp_to(&[port.target]).forget()
+}
+
+pub fn remove_all<'a>(node: &Node, ports: impl IntoIterator<Item = &'a Published>) -> Result<()> {
+    for port in one_for_each_address(ports) {
+        remove(node, port)?;
+    }
+    Ok(())
+}
+
+/// Removes those of a container's ports whose pod is dead.
+pub fn remove_dead(node: &Node, container: &str) -> Result<()> {
+    let all = all_unrecorded(node)?;
+    let census = Census::take(node)?;
+    let of_container = all.iter().filter(|port| *port.container == *container);
+    for port in one_for_each_address(of_container) {
+        if life(node, port, &all, &census)?.is_dead() {
+            remove_and_report(node, port)?;
+        }
+    }
+    Ok(())
+}
+
+fn remove_and_report(node: &Node, port: &Published) -> Result<()> {
+    remove(node, port)?;
+    node.report_repair(format!(
+        "removed the reference's host ports of the dead container {:.12}",
+        port.container
+    ));
+    Ok(())
+}
+
+/// Removes the rules of dead pods for the `wanted` ports, and fails if a live pod has one of them.
+pub(super) fn clear_the_way(node: &Node, owner: &Attachment, wanted: &Ports) -> Result<()> {
+    for &target in &wanted.targets {
+        let mut removed = HashSet::new();
+        for port in unrecorded(node, Family::of(target.ip()))? {
+            let group = (port.container.clone(), port.target);
+            if removed.contains(&group) {
+                continue;
+            }
+            // Rules under our own names, or into our own address, are those of an earlier pod.
+            let is_superseded = port.target == target.ip() || belongs_to(&port, owner);
+            let mut ours = wanted.leading_to(target);
+            if !is_superseded && !ours.any(|mapping| mapping.overlaps(&port.mapping)) {
+                continue;
+            }
+            if is_superseded || is_dead_or_dies(node, &port)? {
+                remove_and_report(node, &port)?;
+                removed.insert(group);
+            } else if port.container != owner.container {
+                let holder = format!("container {:.12}", port.container);
+                return Err(refusal::port_is_held(&port.mapping, &holder));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// This waits a little for a pod whose namespace has just been removed.
+fn is_dead_or_dies(node: &Node, port: &Published) -> Result<bool> {
+    if !node.settings.reclaim {
+        return Ok(false);
+    }
+    let all = all_unrecorded(node)?;
+    let census = Census::take(node)?;
+    if life(node, port, &all, &census)?.is_dead() {
+        return Ok(true);
+    }
+    if !Suspect::await_a_death(node, census.suspect(port.target).as_slice())? {
+        return Ok(false);
+    }
+    Ok(life(node, port, &all, &Census::take(node)?)?.is_dead())
+}

@@ -1,0 +1,145 @@
+//! `portmap`: ports of the node that lead to a pod.
+
+pub mod config;
+pub mod inherited;
+mod refusal;
+
+use cleat_cni::{Call, Cidr, Code, Error, Outcome, Result, json};
+use cleat_engine::attach::chained;
+use cleat_engine::node::{Backend, Node};
+use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::record::{Parts, Ports, Record, Tag};
+use cleat_engine::rules::{self, Fallback, flows};
+use cleat_engine::teardown::reclaim::{self, Reclaimed};
+use cleat_engine::teardown::{Reason, Teardown};
+use cleat_net::{Family, sysctl};
+
+pub static PLUGIN: Plugin = Plugin {
+    name: "portmap",
+    role: Role::Other,
+    restored: true,
+    keys: json::keys_of::<config::Keys>,
+    add,
+    del: |engine, call| chained::del(engine, call, Parts::PORTS),
+    check,
+    gc: chained::gc,
+    status,
+};
+
+/// Each round removes one dead holder of a port, or waits for one that is being removed.
+const MOST_ROUNDS: usize = 1000;
+
+fn add(engine: Engine, call: &Call) -> Result<Outcome> {
+    let node = engine.node;
+    let previous = call.required_previous()?;
+    let owner = call.attachment()?;
+    let addresses = previous.addresses_of(&owner.ifname);
+    let ports = config::ports(call, &addresses, node.settings.backend)?;
+    if ports.published().next().is_none() {
+        node.warn_on_error(tidy_node(engine, call, &addresses));
+        return Ok(previous);
+    }
+
+    let (_lock, mut record) = chained::begin(engine, call, &addresses)?;
+    // A second ADD replaces the ports of the first.
+    if record.ports.is_some() {
+        Teardown::new(engine, &owner, Reason::Undo).only_rules(Parts::PORTS)?;
+    }
+    inherited::clear_the_way(node, &owner, &ports)?;
+    if let Err(error) = publish(engine, &mut record, &ports) {
+        chained::undo(engine, &owner, Parts::PORTS);
+        return Err(error);
+    }
+    Ok(previous)
+}
+
+/// What an ADD without ports still does. Behind another vendor's plugin, this call is our only
+/// chance to reclaim dead pods and to restore lost rules.
+fn tidy_node(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<()> {
+    let node = engine.node;
+    let record = Record::load(node, &Tag::of(&call.attachment()?))?;
+    let follows_our_plugin = record.is_some_and(|record| record.device.is_some());
+    if !follows_our_plugin && node.directory()?.exists() {
+        // Beginning sweeps, and removes the rules of the address's former owner.
+        let (_lock, _record) = chained::begin(engine, call, addresses)?;
+        rules::restore_if_flushed(node)?;
+    }
+    rules::iptables::restore_if_used(node)
+}
+
+fn publish(engine: Engine, record: &mut Record, ports: &Ports) -> Result<()> {
+    record.ports = Some(ports.clone());
+    add_rules(engine, record, ports)?;
+    flows::forget_before(engine.node, ports)?;
+    route_loopback_to_pod(engine.node, ports)
+}
+
+/// Reclaims the dead pods that hold the ports, and fails if a live one does.
+fn add_rules(engine: Engine, record: &mut Record, ports: &Ports) -> Result<()> {
+    let fallback = match ports.asked {
+        Some(_) => Fallback::None,
+        None => Fallback::ToIptables,
+    };
+    for _ in 0..MOST_ROUNDS {
+        let Some(contested) = rules::add(engine.node, record, Parts::PORTS, fallback)? else {
+            return Ok(());
+        };
+        if reclaim::in_the_way(engine, &contested.holder)? == Reclaimed::Kept {
+            let holder = contested.holder.describe();
+            return Err(refusal::port_is_held(&contested.mapping, &holder));
+        }
+    }
+    let problem = "other pods keep taking these host ports; try again";
+    Err(Error::new(Code::TRY_AGAIN, problem))
+}
+
+/// Lets a connection to 127.0.0.1 leave through the link that leads to the pod. The rules keep the
+/// way back into the node's loopback shut.
+fn route_loopback_to_pod(node: &Node, ports: &Ports) -> Result<()> {
+    if !ports.snat {
+        return Ok(());
+    }
+    let Some(target) = ports.target(Family::V4) else {
+        return Ok(());
+    };
+    let rtnl = node.rtnl()?;
+    let Some(route) = rtnl.route_to(target.ip())? else {
+        return Ok(());
+    };
+    let Some(link) = rtnl.link_at(route.link)? else {
+        return Ok(());
+    };
+    // A network card that leads to a gateway is the node's uplink, which stays as it is.
+    let is_uplink = route.gateway.is_some() && !link.is_veth();
+    if !is_uplink && !link.routes_loopback {
+        let setting = sysctl::of_link(Family::V4, &link.name, "route_localnet");
+        sysctl::ensure(&setting, "1")?;
+    }
+    Ok(())
+}
+
+fn check(engine: Engine, call: &Call) -> Result<()> {
+    let node = engine.node;
+    let mut wanted = Record::new(call)?;
+    wanted.addresses = call.required_previous()?.addresses_of(&wanted.owner.ifname);
+    let mut ports = config::ports(call, &wanted.addresses, node.settings.backend)?;
+    // These two were settled during the ADD.
+    if let Some(recorded) = Record::load(node, &wanted.tag())?.and_then(|record| record.ports) {
+        ports.backend = recorded.backend;
+        ports.order = recorded.order;
+    }
+    if ports.published().next().is_none() {
+        return Ok(());
+    }
+    wanted.ports = Some(ports);
+    rules::check(node, &wanted)
+}
+
+fn status(engine: Engine, call: &Call) -> Result<()> {
+    let ports = config::ports(call, &[], engine.node.settings.backend)?;
+    if ports.backend == Backend::Iptables && !rules::iptables::is_installed() {
+        let problem = "the backend is iptables, which is not on PATH; install it";
+        return Err(Error::new(Code::NOT_READY, problem));
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Where a bridge, or a pod's port on it, differs from the config.
+
+use cleat_cni::{Mac, Result};
+use cleat_engine::driver::{Difference, Expected};
+use cleat_engine::health;
+use cleat_net::rtnl::Link;
+
+use super::config::Keys;
+use super::vlan;
+
+pub fn differences(keys: &Keys, expected: &Expected) -> Result<Vec<Difference>> {
+    let name = keys.name();
+    let bridge = expected.node.rtnl()?.link(name)?;
+    let Some(bridge) = bridge.filter(|link| link.is_bridge() && link.up) else {
+        let text = format!("the bridge {name} is missing or down");
+        return Ok(vec![Difference(text)]);
+    };
+    let mut differences = Vec::new();
+    let Some(port) = health::veth::examine_host_link(expected, &mut differences)? else {
+        return Ok(differences);
+    };
+    if port.master != Some(bridge.index) {
+        let text = format!("the pod's link {} is not a port of {name}", port.name);
+        differences.push(Difference(text));
+        return Ok(differences);
+    }
+    differences.extend(missing_modes(keys, &bridge, &port));
+    differences.extend(vlan::first_missing(expected.node, keys, &port)?);
+    if keys.is_gateway() {
+        differences.extend(of_gateway(keys, expected, &bridge)?);
+    }
+    Ok(differences)
+}
+
+fn missing_modes(keys: &Keys, bridge: &Link, port: &Link) -> Vec<Difference> {
+    let modes = [
+        ("hairpinMode", keys.hairpin_mode, port.hairpin),
+        ("portIsolation", keys.port_isolation, port.isolated),
+        ("promiscMode", keys.promisc_mode, bridge.promiscuous),
+    ];
+    let mut differences = Vec::new();
+    for (key, is_wanted, is_on) in modes {
+        if is_wanted && !is_on {
+            differences.push(Difference(format!(
+                "{key} is set, but is off on {} or its port {}",
+                keys.name(),
+                port.name
+            )));
+        }
+    }
+    differences
+}
+
+fn of_gateway(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Vec<Difference>> {
+    let name = keys.name();
+    let mut differences = Vec::new();
+    // Without a VLAN, pods know their gateway by the bridge's own MAC.
+    let mac = Mac(bridge.mac);
+    let mut interfaces = expected.result.interfaces.iter();
+    if keys.vlan == 0
+        && let Some(listed) = interfaces.find(|listed| listed.name == name)
+        && let Some(listed_mac) = &listed.mac
+        && listed_mac.parse() != Ok(mac)
+    {
+        let text = format!("the MAC of the bridge {name} is {mac}, not {listed_mac}");
+        differences.push(Difference(text));
+    }
+    let node = expected.node;
+    match node.rtnl()?.link(&keys.gateway_link())? {
+        Some(link) => {
+            differences.extend(health::veth::gateway_differences(
+                node,
+                &link,
+                expected.result,
+            )?);
+        }
+        None => {
+            let text = format!("the gateway link {} is missing", keys.gateway_link());
+            differences.push(Difference(text));
+        }
+    }
+    Ok(differences)
+}

@@ -1,0 +1,114 @@
+//! `host-local`: addresses from ranges, leased in files on the node.
+//!
+//! These verbs serve other vendors' plugins. When an interface plugin of ours names host-local, the
+//! engine runs the same allocation itself.
+
+use cleat_cni::{Attachment, Call, Error, Outcome, Result, json};
+use cleat_engine::Node;
+use cleat_engine::attach::allocation::Allocation;
+use cleat_engine::attach::readiness;
+use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::record::{Record, Tag};
+use cleat_engine::teardown::{self, Reason, Teardown, reclaim};
+use cleat_ipam::leases::Store;
+use cleat_ipam::witness::Witness;
+use cleat_ipam::{HostLocal, config};
+use cleat_net::Namespace;
+
+pub static PLUGIN: Plugin = Plugin {
+    name: "host-local",
+    role: Role::LeaseStore,
+    restored: false,
+    keys: json::keys_of::<config::Keys>,
+    add,
+    del,
+    check,
+    gc,
+    status: |engine, call| readiness::check_store(engine.node, call, None),
+};
+
+fn add(engine: Engine, call: &Call) -> Result<Outcome> {
+    let config = HostLocal::read(call)?;
+    let owner = call.attachment()?;
+    let allocation = Allocation {
+        engine,
+        config: &config,
+        owner: &owner,
+        witness: witness(engine.node, call)?,
+        host_end: None,
+    };
+    let swept = reclaim::sweep(engine, &Tag::of(&owner));
+    engine.node.warn_on_error(swept);
+    allocation.run()
+}
+
+/// Some callers use host-local as a plain allocator, and give no pod's namespace.
+fn witness(node: &Node, call: &Call) -> Result<Witness> {
+    match Namespace::open(call.netns()?) {
+        Ok(Some(namespace)) if !namespace.is_own()? => Ok(Witness::Pod {
+            boot: node.boot()?.clone(),
+            namespace: None,
+        }),
+        _ => Ok(Witness::NoPod),
+    }
+}
+
+fn del(engine: Engine, call: &Call) -> Result<()> {
+    let node = engine.node;
+    let directory = config::directory(call)?;
+    let owner = call.attachment()?;
+    remove_what_chained_plugins_left(engine, &owner)?;
+    let Some(mut store) = Store::open(&directory, node.boot()?)? else {
+        return Ok(());
+    };
+    let leases = store.owned_by(&owner)?;
+    if !leases.is_empty() {
+        node.note_change();
+    }
+    store.release_of(&owner, &leases)
+}
+
+/// Behind another vendor's plugin, this call may be the last of ours to hear of the pod. If that
+/// vendor's installer has replaced portmap since the ADD, our host ports would be left behind.
+fn remove_what_chained_plugins_left(engine: Engine, owner: &Attachment) -> Result<()> {
+    let tag = Tag::of(owner);
+    // If the lock is taken, its holder sees to this. That may be the plugin that has called us.
+    if let Some(record) = Record::load(engine.node, &tag)?
+        && record.device.is_none()
+        && let Some(_lock) = tag.try_lock(engine.node)?
+    {
+        Teardown::new(engine, owner, Reason::Asked).all()?;
+    }
+    Ok(())
+}
+
+fn check(engine: Engine, call: &Call) -> Result<()> {
+    let config = HostLocal::read(call)?;
+    let owner = call.attachment()?;
+    let leases = match Store::open(&config.directory, engine.node.boot()?)? {
+        Some(store) => store.owned_by(&owner)?,
+        None => Vec::new(),
+    };
+    let container = &owner.container;
+    let directory = config.directory.display();
+
+    let previous = call.previous()?.unwrap_or_default();
+    for address in previous.addresses_of(&owner.ifname) {
+        let ip = address.ip();
+        let is_from_our_ranges = config.ranges().any(|range| range.contains(ip));
+        if is_from_our_ranges && !leases.iter().any(|lease| lease.ip == ip) {
+            let difference = format!("container {container} has no lease on {ip} in {directory}");
+            return Err(Error::mismatch(difference));
+        }
+    }
+    if leases.is_empty() {
+        let difference = format!("container {container} has no lease in {directory}");
+        return Err(Error::mismatch(difference));
+    }
+    Ok(())
+}
+
+fn gc(engine: Engine, call: &Call) -> Result<()> {
+    let directory = config::directory(call)?;
+    teardown::gc::remove_unlisted(engine, call, None, Some(&directory))
+}

@@ -1,0 +1,4 @@
+//! Plugins that choose a pod's addresses. An interface plugin calls them.
+
+pub mod host_local;
+pub mod static_addresses;
