@@ -25,6 +25,8 @@
 
 pub mod attach;
 pub mod claims;
+#[doc(hidden)]
+pub mod compat;
 pub mod driver;
 pub mod health;
 pub mod liveness;

@@ -11,6 +11,10 @@ use serde_json::{Value, json};
 
 use crate::{REFERENCE_LEVEL, files};
 
+#[doc(hidden)]
+#[allow(deprecated)]
+pub use crate::compat::serve;
+
 /// Serves the call that `variable` and `input` describe. Returns whether it succeeded.
 pub fn serve_call(
     plugin: &Plugin,

@@ -5,12 +5,21 @@
 )]
 
 pub mod chained;
+mod compat;
 pub mod dispatch;
 pub mod files;
 pub mod interface;
 pub mod ipam;
 
 use cleat_engine::plugin::{self as row, Engine};
+
+#[doc(hidden)]
+#[allow(deprecated)]
+pub use compat::{
+    Node, PLUGINS, Plugin, attachment, bandwidth, bridge, delegate, firewall, flannel, host_local,
+    journal, loopback, node, plugin, pod, portmap, ptp, rollback, rules, settings, static_ipam,
+    suite, tuning, wire,
+};
 
 /// The release of the reference whose behaviour the plugins have. Nomad and nerdctl read it.
 pub const REFERENCE_LEVEL: &str = "v1.9.1";

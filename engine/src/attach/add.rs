@@ -57,20 +57,20 @@ fn complete_result(call: &Call, plan: &Plan, outcome: &mut Outcome) -> Result<()
 }
 
 /// An ADD in progress, which holds the attachment's lock.
-struct Attaching<'a> {
+pub(crate) struct Attaching<'a> {
     engine: Engine<'a>,
     call: &'a Call,
     ipam: &'a Ipam,
-    pod: Pod,
-    record: Record,
+    pub(crate) pod: Pod,
+    pub(crate) record: Record,
     /// If so, undoing the ADD includes a DEL to the IPAM.
     has_asked_ipam: bool,
-    _lock: Lock,
+    pub(crate) _lock: Lock,
 }
 
 impl<'a> Attaching<'a> {
     /// Locks the attachment, clears the way, and prepares the record.
-    fn begin(engine: Engine<'a>, call: &'a Call, device: Device, ipam: &'a Ipam) -> Result<Self> {
+    pub(crate) fn begin(engine: Engine<'a>, call: &'a Call, device: Device, ipam: &'a Ipam) -> Result<Self> {
         let node = engine.node;
         let pod = Pod::open(call)?;
         let mut record = Record::new(call)?;

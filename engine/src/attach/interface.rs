@@ -22,7 +22,7 @@ pub enum Dad {
 }
 
 pub struct PodInterface<'a> {
-    pod: &'a Pod,
+    pub pod: &'a Pod,
     pub link: Link,
 }
 

@@ -39,7 +39,7 @@ impl Ipam {
     }
 
     /// The value of `ipam.type`.
-    pub(super) fn name(call: &Call) -> Result<Option<String>> {
+    pub(crate) fn name(call: &Call) -> Result<Option<String>> {
         if json::get(&call.config, "ipam").is_some_and(|ipam| !ipam.is_object()) {
             return Err(Error::config("ipam", "expected an object, in { }"));
         }

@@ -3,8 +3,8 @@
 //! An interface plugin hands its driver to [`add`], [`check`], [`del`], [`gc`] and [`status`]. A
 //! chained plugin starts from [`chained::begin`].
 
-mod add;
-mod addresses;
+pub(crate) mod add;
+pub(crate) mod addresses;
 pub mod allocation;
 pub mod chained;
 pub mod gateway;
@@ -13,7 +13,7 @@ mod ipam;
 pub mod mac;
 mod plan;
 pub mod readiness;
-mod verbs;
+pub(crate) mod verbs;
 pub mod veth;
 
 pub use add::add;

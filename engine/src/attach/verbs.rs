@@ -85,7 +85,7 @@ pub fn check(engine: Engine, call: &Call, driver: &dyn Driver, plan: &Plan) -> R
 
 /// The config says which rules there should be. Their details may have changed since the ADD, so
 /// those come from the record if there is one.
-fn wanted_rules(call: &Call, plan: &Plan, expected: &Expected) -> Result<Record> {
+pub(crate) fn wanted_rules(call: &Call, plan: &Plan, expected: &Expected) -> Result<Record> {
     let mut wanted = Record::new(call)?;
     wanted.addresses = expected.result.addresses_of(&expected.pod.ifname);
     if let Some(configured) = plan.masquerade_in(expected.node) {
