@@ -15,7 +15,8 @@ use crate::record::{Record, Tag, names};
 
 /// Beyond this many unknown link indexes, listing all links is quicker than asking for each.
 const FEW_LINKS: u32 = 64;
-/// A port of more VLANs than this is a trunk, whose addresses are on the pod's own VLAN links.
+/// A foreign pod's addresses are claimed in at most this many of its port's VLANs. A port with more
+/// is a trunk, and a link has no room for thousands of names.
 const MOST_VLANS: usize = 2;
 
 /// Where an address must be unique: in one VLAN of one bridge, or among the node's routed pods.
@@ -106,6 +107,10 @@ pub fn claim_for_foreign_pods(node: &Node, newest: &Link, examine: Examine) -> R
     } else {
         links_between(node, seen, newest.index)?
     };
+    let bridges: Vec<&Link> = links.iter().filter(|link| link.is_bridge()).collect();
+    if bridged && !bridges.is_empty() {
+        claim_for_detached_pods(node, &bridges)?;
+    }
     for link in links {
         if link.master.is_some() == bridged && Tag::of_link(&link).is_none() {
             claim_for_pod_behind(node, &link)?;
@@ -115,6 +120,39 @@ pub fn claim_for_foreign_pods(node: &Node, newest: &Link, examine: Examine) -> R
     if newest.index > seen || is_far {
         node.hints()?.set(hint, newest.index.into())?;
     }
+    Ok(())
+}
+
+/// A deleted bridge leaves its pods running, with claims that name its index. This claims their
+/// addresses on the bridge that has taken its place, if that is one of `bridges`.
+fn claim_for_detached_pods(node: &Node, bridges: &[&Link]) -> Result<()> {
+    let rtnl = node.rtnl()?;
+    let links = rtnl.links()?;
+    let exists = |index| links.iter().any(|link| link.index == index);
+    for link in links.iter().filter(|link| link.master.is_none()) {
+        for claim in names::claims_of(link) {
+            if claim.bridge == Segment::ROUTED.bridge || exists(claim.bridge) {
+                continue;
+            }
+            // With no record, any bridge that is newer than the pod may be the one.
+            let device = Record::of_link(node, link)?.and_then(|record| record.device);
+            let is_successor = |bridge: &Link| match &device {
+                Some(device) => device.bridge() == Some(&bridge.name),
+                None => bridge.index > link.index,
+            };
+            for bridge in bridges.iter().filter(|bridge| is_successor(bridge)) {
+                let name = names::claim(bridge.index, claim.vlan, claim.ip);
+                add_name_if_possible(node, link, &name)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The link may be gone by now, or have no room for more names.
+fn add_name_if_possible(node: &Node, link: &Link, name: &str) -> Result<()> {
+    let added = node.rtnl()?.add_altname(link, name);
+    added.tolerate(&[Errno::ENODEV, Errno::EINVAL])?;
     Ok(())
 }
 
@@ -142,9 +180,7 @@ fn claim_for_pod_behind(node: &Node, link: &Link) -> Result<()> {
     for address in addresses {
         for &vlan in &vlans {
             let name = names::claim(bridge_index, vlan, address.ip());
-            // The link may be gone by now, or have no room for more names.
-            rtnl.add_altname(link, &name)
-                .tolerate(&[Errno::ENODEV, Errno::EINVAL])?;
+            add_name_if_possible(node, link, &name)?;
         }
     }
     Ok(())

@@ -68,7 +68,15 @@ impl Engine<'_> {
 
     /// Runs the call's verb in this process. Only ADD has an outcome.
     pub fn run(self, plugin: &Plugin, call: &Call) -> Result<Option<Outcome>> {
-        refuse_own_namespace(call)?;
+        if let Err(refusal) = refuse_own_namespace(call) {
+            // The rest of the attachment goes, but nothing of the node's is taken for the pod's.
+            if call.env.verb == Verb::Del {
+                let mut without_namespace = call.clone();
+                without_namespace.env.netns = None;
+                (plugin.del)(self, &without_namespace)?;
+            }
+            return Err(refusal);
+        }
         match call.env.verb {
             Verb::Add => return Ok(Some((plugin.add)(self, call)?)),
             Verb::Del => (plugin.del)(self, call)?,

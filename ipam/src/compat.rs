@@ -34,6 +34,7 @@ impl From<Trace> for PodNamespace {
         PodNamespace {
             node: trace.node,
             nsid: trace.nsid,
+            details: None,
         }
     }
 }

@@ -14,18 +14,44 @@ pub enum Witness {
     Pod {
         /// The boot in which the pod was made.
         boot: Boot,
-        /// `None` if another plugin made the pod's interface. Then only a reboot proves death.
+        /// `None` if the writer could not look at the pod's namespace. Then only a reboot proves
+        /// death.
         namespace: Option<PodNamespace>,
     },
 }
 
 /// Where to look for a pod's network namespace in the kernel.
-///
-/// The pod's host link needs no field here: if it has one of ours, it is named after its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodNamespace {
     /// Identifies the node's network namespace. The nsid means something only there.
     pub node: String,
     /// The ID by which the node's namespace knows the pod's.
     pub nsid: i32,
+    /// `None` in a witness of format 1.
+    pub details: Option<Details>,
+}
+
+/// What format 2 adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Details {
+    /// The ID by which the pod's namespace knows itself. It tells the namespace from a later one
+    /// that gets the same nsid.
+    pub stamp: i32,
+    /// The inode of the node's network namespace.
+    pub node_inode: u64,
+    /// The pod has a host link of ours, which is named after the lease's holder.
+    pub has_host_link: bool,
+    /// The runtime gave `K8S_POD_NAME`.
+    pub has_pod_name: bool,
+}
+
+impl PodNamespace {
+    pub fn stamp(&self) -> Option<i32> {
+        self.details.map(|details| details.stamp)
+    }
+
+    /// Format 1 gives a namespace only for a pod that has a host link of ours.
+    pub fn has_host_link(&self) -> bool {
+        self.details.is_none_or(|details| details.has_host_link)
+    }
 }

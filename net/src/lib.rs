@@ -14,6 +14,7 @@ pub mod firewalld;
 mod fuzzing;
 pub mod iptables;
 pub mod namespace;
+pub mod namespace_search;
 mod netlink;
 mod nfnetlink;
 pub mod nft;

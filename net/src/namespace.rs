@@ -45,9 +45,14 @@ impl Namespace {
         }
     }
 
+    /// The calling thread's namespace.
+    pub fn own() -> io::Result<Namespace> {
+        Ok(Namespace(Rc::new(open_own()?)))
+    }
+
     /// Makes an empty namespace that is mounted nowhere, and so ends with this process however that ends.
     pub fn create() -> io::Result<Namespace> {
-        let own = Namespace(Rc::new(open_own()?));
+        let own = Namespace::own()?;
         // `unshare` moves this thread into the new namespace, and `enter` brings it back.
         let created = own.enter(|| {
             unshare(CloneFlags::CLONE_NEWNET).doing(format_args!("create a network namespace"))?;
@@ -93,7 +98,7 @@ fn is_network_namespace(file: &File) -> bool {
 }
 
 /// The inode of the calling thread's namespace. It differs from every other living namespace's.
-pub(crate) fn own_inode() -> io::Result<u64> {
+pub fn own_inode() -> io::Result<u64> {
     Ok(fs::metadata(OWN).doing(format_args!("read {OWN}"))?.ino())
 }
 
@@ -115,8 +120,14 @@ pub fn visible() -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn mounted_namespaces() -> io::Result<Vec<PathBuf>> {
-    let mounts = fs::read("/proc/thread-self/mountinfo").doing(format_args!("list the mounts"))?;
+/// The paths at which network namespaces are mounted here.
+pub fn mounted_namespaces() -> io::Result<Vec<PathBuf>> {
+    mounted_for(Path::new("/proc/thread-self"))
+}
+
+/// The paths at which network namespaces are mounted for the thread with this directory in /proc.
+pub(crate) fn mounted_for(thread: &Path) -> io::Result<Vec<PathBuf>> {
+    let mounts = fs::read(thread.join("mountinfo")).doing(format_args!("list the mounts"))?;
     let mut paths = Vec::new();
     for line in String::from_utf8_lossy(&mounts).lines() {
         let fields: Vec<&str> = line.split(' ').collect();
@@ -131,12 +142,17 @@ fn mounted_namespaces() -> io::Result<Vec<PathBuf>> {
 }
 
 fn namespaces_of_processes() -> io::Result<Vec<PathBuf>> {
+    let processes = processes()?.into_iter();
+    Ok(processes.map(|process| process.join("ns/net")).collect())
+}
+
+/// The directory in /proc of each process that can be seen from here.
+pub fn processes() -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir("/proc")?.flatten() {
         let name = entry.file_name();
-        let is_process = name.as_encoded_bytes().iter().all(u8::is_ascii_digit);
-        if is_process {
-            paths.push(entry.path().join("ns/net"));
+        if name.as_encoded_bytes().iter().all(u8::is_ascii_digit) {
+            paths.push(entry.path());
         }
     }
     Ok(paths)

@@ -464,7 +464,10 @@ pub mod attachment {
             record.owner = self.owner.clone();
             record.pod = self.pod.clone();
             record.netns = self.netns.clone();
-            record.nsid = self.nsid;
+            if record.nsid != self.nsid {
+                record.nsid = self.nsid;
+                record.stamp = None;
+            }
             record.foreign_link = self.foreign_link;
             record.created = self.created;
             record.addresses = self.addresses.clone();
@@ -646,7 +649,7 @@ pub mod attachment {
         }
 
         pub fn is_from_here(node: &Node, lease: &Lease) -> Result<bool> {
-            liveness::was_written_here(node, &lease.clone().into())
+            liveness::is_for_our_host_link(node, &lease.clone().into())
         }
 
         pub fn of_tag(node: &Node, tag: &Tag, nsid: Option<i32>, wired: bool) -> Life {

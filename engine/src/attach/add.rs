@@ -1,6 +1,6 @@
 //! The ADD of every interface plugin.
 
-use cleat_cni::{Call, Dns, Error, Mac, Outcome, Result};
+use cleat_cni::{Call, Dns, Error, IfName, Mac, Outcome, Result};
 use cleat_net::rtnl::{Link, LinkChange};
 
 use super::addresses;
@@ -70,7 +70,12 @@ pub(crate) struct Attaching<'a> {
 
 impl<'a> Attaching<'a> {
     /// Locks the attachment, clears the way, and prepares the record.
-    pub(crate) fn begin(engine: Engine<'a>, call: &'a Call, device: Device, ipam: &'a Ipam) -> Result<Self> {
+    pub(crate) fn begin(
+        engine: Engine<'a>,
+        call: &'a Call,
+        device: Device,
+        ipam: &'a Ipam,
+    ) -> Result<Self> {
         let node = engine.node;
         let pod = Pod::open(call)?;
         let mut record = Record::new(call)?;
@@ -78,6 +83,9 @@ impl<'a> Attaching<'a> {
         let lock = tag.lock(node)?;
 
         record.nsid = Some(nsid::assign(node, &pod.namespace)?);
+        if !(call.env.netns_override && pod.namespace.is_own()?) {
+            record.stamp = Some(nsid::stamp(&pod)?);
+        }
         record.device = Some(device);
         record.store = ipam.store().map(Into::into);
         if let Some(directory) = node.container_files() {
@@ -109,7 +117,7 @@ impl<'a> Attaching<'a> {
             let was_completed = !link.alias.is_empty();
             let leads_to_this_pod = link.peer_nsid == self.record.nsid;
             if leads_to_this_pod && was_completed {
-                return Err(taken(format!("the pod already has the interface {ifname}")));
+                return Err(already_exists(ifname));
             }
             if leads_to_this_pod {
                 // A killed ADD left the pod's interface, which is about to be removed.
@@ -117,13 +125,14 @@ impl<'a> Attaching<'a> {
             }
             if was_completed && !Suspect::await_death_behind(self.engine.node, link)? {
                 return Err(taken(format!(
-                    "container {:.12} is attached to {} in another namespace, which still exists",
+                    "container {:.12} is attached to {} in another namespace, which still exists, \
+                     and duplicate allocation is not allowed",
                     owner.container, owner.network
                 )));
             }
         }
         if self.pod.rtnl.link(ifname)?.is_some() {
-            return Err(taken(format!("the pod already has an interface {ifname}")));
+            return Err(already_exists(ifname));
         }
         Ok(())
     }
@@ -220,6 +229,12 @@ impl<'a> Attaching<'a> {
         }
         teardown.all()
     }
+}
+
+/// Callers look for the words "already exists" here, and for "duplicate allocation" in the other
+/// refusal.
+fn already_exists(ifname: &IfName) -> Error {
+    taken(format!("the pod's interface {ifname} already exists"))
 }
 
 fn taken(problem: String) -> Error {

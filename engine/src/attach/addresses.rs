@@ -29,12 +29,11 @@ impl Request<'_> {
         let mut outcome = match ipam {
             Ipam::None => return Ok(Outcome::default()),
             Ipam::Ranges(ranges) => {
-                let nsid = self.record.nsid.unwrap_or_default();
                 let allocation = Allocation {
                     engine: self.engine,
                     config: ranges,
                     owner: &self.record.owner,
-                    witness: liveness::witness_for(self.engine.node, nsid)?,
+                    witness: liveness::witness_for(self.engine.node, self.record)?,
                     host_end: self.host_end,
                 };
                 allocation.run()?

@@ -1,6 +1,7 @@
 //! Leasing addresses from a store, and reclaiming the dead pods that are in the way.
 
 use std::net::IpAddr;
+use std::thread;
 
 use cleat_cni::{Attachment, Code, Dns, Error, IpConfig, Outcome, Result};
 use cleat_ipam::leases::{Lease, Store};
@@ -8,9 +9,10 @@ use cleat_ipam::witness::Witness;
 use cleat_ipam::{Blocked, HostLocal, resolv};
 use cleat_net::rtnl::Link;
 
-use crate::claims::{self, Examine};
+use super::unleased::{Ranges, Search};
+use crate::claims::{self, Examine, Segment};
 use crate::driver::HostEnd;
-use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed};
+use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed, in_flight};
 use crate::plugin::Engine;
 use crate::record::{self, Parts, Record, Tag};
 use crate::rules::{self, flows};
@@ -41,6 +43,8 @@ struct Obstacle {
     leases: Vec<Lease>,
     /// Host links that claim an address which has no lease.
     claimants: Vec<Link>,
+    /// Other pods that hold such an address.
+    suspects: Vec<Suspect>,
 }
 
 impl Allocation<'_> {
@@ -74,26 +78,17 @@ impl Allocation<'_> {
     }
 
     fn attempt(&self) -> Result<Attempt> {
-        let node = self.engine.node;
         let mut store = self.lock_and_index_store()?;
-        let mut claimants = Vec::new();
-        let is_held_without_lease = |ip| {
-            let Some(host_end) = self.host_end else {
-                return Ok(false);
-            };
-            if let Some(link) = host_end.segment.holder(node, ip)? {
-                claimants.push(link);
-                return Ok(true);
-            }
-            host_end.segment.is_the_nodes(node, ip)
-        };
+        let mut search = Search::new(self.ranges(), Some(&store))?;
+        let is_in_use = |ip| search.is_in_use(ip);
         let allocated = cleat_ipam::allocate(
             &mut store,
             self.config,
             self.owner,
             &self.witness,
-            is_held_without_lease,
+            is_in_use,
         )?;
+        self.engine.node.warn_on_error(search.update(&mut store));
         let blocked = match allocated {
             Ok(ips) => return Ok(Attempt::Leased(ips)),
             Err(blocked) => blocked,
@@ -105,8 +100,18 @@ impl Allocation<'_> {
         Ok(Attempt::Failed(Obstacle {
             blocked,
             leases,
-            claimants,
+            claimants: search.claimants,
+            suspects: search.suspects,
         }))
+    }
+
+    fn ranges(&self) -> Ranges<'_> {
+        Ranges {
+            node: self.engine.node,
+            network: &self.owner.network,
+            config: self.config,
+            segment: self.host_end.map(|host_end| host_end.segment),
+        }
     }
 
     fn lock_store(&self) -> Result<Store> {
@@ -118,18 +123,11 @@ impl Allocation<'_> {
     fn lock_and_index_store(&self) -> Result<Store> {
         let node = self.engine.node;
         let mut store = self.lock_store()?;
-        if let Some(host_end) = self.host_end {
-            let examine = if store.is_indexed() {
-                Examine::NewLinks
-            } else {
-                Examine::AllLinks
-            };
-            claims::claim_for_foreign_pods(node, &host_end.link, examine)?;
-        }
+        self.claim_for_foreign_pods(&store)?;
         if store.is_indexed() {
             return Ok(store);
         }
-        let leases = store.reindex()?;
+        let leases = self.reindex(&mut store)?;
         if leases.is_empty() || !node.settings.reclaim {
             return Ok(store);
         }
@@ -141,9 +139,36 @@ impl Allocation<'_> {
         node.warn_on_error(self.reclaim(&judge, &leases));
         let mut store = self.lock_store()?;
         if !store.is_indexed() {
-            store.reindex()?;
+            self.reindex(&mut store)?;
         }
         Ok(store)
+    }
+
+    fn claim_for_foreign_pods(&self, store: &Store) -> Result<()> {
+        let Some(host_end) = self.host_end else {
+            return Ok(());
+        };
+        let examine = if store.is_indexed() {
+            Examine::NewLinks
+        } else {
+            Examine::AllLinks
+        };
+        claims::claim_for_foreign_pods(self.engine.node, &host_end.link, examine)
+    }
+
+    /// Makes the store agree with the running pods, and returns its leases.
+    fn reindex(&self, store: &mut Store) -> Result<Vec<Lease>> {
+        let unleased = match self.ranges().recover(store) {
+            Ok(unleased) => unleased,
+            // A caller that has no pod of ours may have no right to look at pods.
+            Err(_) if self.host_end.is_none() => Default::default(),
+            Err(error) => return Err(error),
+        };
+        let leases = store.reindex()?;
+        if !unleased.is_empty() {
+            store.set_unleased(&unleased)?;
+        }
+        Ok(leases)
     }
 
     fn reclaim(&self, judge: &LeaseJudge, leases: &[Lease]) -> Result<Report> {
@@ -171,7 +196,9 @@ impl Allocation<'_> {
             return Ok(false);
         }
 
-        let report = self.reclaim(&judge, &obstacle.leases)?;
+        let (unsettled, settled): (Vec<Lease>, Vec<Lease>) =
+            (obstacle.leases.iter().cloned()).partition(|lease| self.is_unsettled(&judge, lease));
+        let report = self.reclaim(&judge, &settled)?;
         let mut freed = report.freed.iter();
         if report.cut_short || freed.any(|ip| self.would_help(&obstacle.blocked, *ip)) {
             return Ok(true);
@@ -182,7 +209,25 @@ impl Allocation<'_> {
             return Ok(true);
         }
 
-        let mut suspects = Vec::new();
+        let mut wanted = unsettled.iter();
+        if let Some(lease) = wanted.find(|lease| self.would_help(&obstacle.blocked, lease.ip)) {
+            thread::sleep(in_flight::time_to_settle(lease).unwrap_or_default());
+            return Ok(true);
+        }
+        self.await_a_death(&judge, obstacle)
+    }
+
+    /// Whether the lease is so new that a routed pod may be about to get its address.
+    fn is_unsettled(&self, judge: &LeaseJudge, lease: &Lease) -> bool {
+        self.ranges().segment == Some(Segment::ROUTED)
+            && in_flight::time_to_settle(lease).is_some()
+            && judge.life(lease).is_ok_and(|life| life.is_dead())
+    }
+
+    /// Waits a little if a pod that is in the way may be on its way out. Returns whether one died.
+    fn await_a_death(&self, judge: &LeaseJudge, obstacle: &Obstacle) -> Result<bool> {
+        let node = self.engine.node;
+        let mut suspects = obstacle.suspects.clone();
         for lease in &obstacle.leases {
             if self.would_help(&obstacle.blocked, lease.ip) {
                 suspects.extend(judge.suspect(lease)?);
@@ -232,7 +277,7 @@ impl Allocation<'_> {
     fn is_of_an_earlier_pod(&self, judge: &LeaseJudge, lease: &Lease) -> Result<bool> {
         let node = self.engine.node;
         // The host link has the same name for every pod of these names, and it is this ADD's now.
-        if liveness::was_written_here(node, lease)? {
+        if liveness::is_for_our_host_link(node, lease)? {
             return Ok(true);
         }
         if lease.witness == Witness::Missing {

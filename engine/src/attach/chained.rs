@@ -19,17 +19,35 @@ pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, R
     let lock = tag.lock(node)?;
     let record = match Record::load(node, &tag)? {
         Some(mut record) if record.device.is_some() => {
-            // A plugin between ours may have added some addresses.
-            for address in addresses {
-                if !record.addresses.contains(address) {
-                    record.addresses.push(*address);
-                }
-            }
+            add_addresses(&mut record, addresses);
             record
         }
         earlier => record_of_foreign_pod(engine, call, addresses, earlier)?,
     };
     Ok((lock, record))
+}
+
+/// A plugin between ours may have added some addresses.
+fn add_addresses(record: &mut Record, addresses: &[Cidr]) {
+    for address in addresses {
+        if !record.addresses.contains(address) {
+            record.addresses.push(*address);
+        }
+    }
+}
+
+/// Whether two records under the same names are of one run through the list of plugins.
+fn is_same_pod(earlier: &Record, fresh: &Record) -> bool {
+    if earlier.nsid != fresh.nsid || earlier.foreign_link != fresh.foreign_link {
+        return false;
+    }
+    if earlier.stamp.is_some() && earlier.stamp != fresh.stamp {
+        return false;
+    }
+    // A plugin in between may add addresses or take some away, but a new ADD gives others.
+    let includes =
+        |all: &Record, some: &Record| some.addresses.iter().all(|one| all.addresses.contains(one));
+    includes(fresh, earlier) || includes(earlier, fresh)
 }
 
 fn record_of_foreign_pod(
@@ -41,11 +59,9 @@ fn record_of_foreign_pod(
     let node = engine.node;
     let fresh = describe_foreign_pod(node, call, addresses)?;
     node.warn_on_error(reclaim::sweep(engine, &fresh.tag()));
-    if let Some(earlier) = earlier {
-        let is_same_pod = earlier.nsid == fresh.nsid
-            && earlier.foreign_link == fresh.foreign_link
-            && earlier.addresses == fresh.addresses;
-        if is_same_pod {
+    if let Some(mut earlier) = earlier {
+        if is_same_pod(&earlier, &fresh) {
+            add_addresses(&mut earlier, addresses);
             return Ok(earlier);
         }
         // The names have come back in a new namespace, or with new addresses. The old rules lead
@@ -64,6 +80,7 @@ fn describe_foreign_pod(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<
         && !pod.namespace.is_own().unwrap_or(true)
     {
         record.nsid = Some(nsid::assign(node, &pod.namespace)?);
+        record.stamp = Some(nsid::stamp(&pod)?);
         record.foreign_link = pod.host_link(node)?.map(|link| link.index);
     }
     Ok(record)

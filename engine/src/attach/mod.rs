@@ -13,6 +13,7 @@ mod ipam;
 pub mod mac;
 mod plan;
 pub mod readiness;
+mod unleased;
 pub(crate) mod verbs;
 pub mod veth;
 

@@ -1,6 +1,5 @@
 //! STATUS for a lease store: whether an ADD would get its addresses.
 
-use std::net::IpAddr;
 use std::path::Path;
 
 use cleat_cni::{Call, Code, Error, Result};
@@ -10,9 +9,11 @@ use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
 
 use super::allocation::range_is_full;
+use super::unleased::{Ranges, Search};
 use crate::claims::Segment;
-use crate::liveness::{LeaseJudge, Unwitnessed};
+use crate::liveness::{self, LeaseJudge, Unwitnessed};
 use crate::node::Node;
+use crate::record::Record;
 
 /// Addresses that an ADD would reclaim count as free. `segment` is where the ADD would claim its
 /// addresses, if the pod would get a host link of ours.
@@ -30,22 +31,41 @@ pub fn check_store(node: &Node, call: &Call, segment: Option<Segment>) -> Result
     let judge = LeaseJudge::new(node, &call.network, unwitnessed);
     let store = Store::open(&config.directory, node.boot()?)?;
 
+    let ranges = Ranges {
+        node,
+        network: &call.network,
+        config: &config,
+        segment,
+    };
+    let mut search = Search::new(ranges, store.as_ref())?;
+
     let last_reserved = |index| store.as_ref()?.last_reserved(index);
     let is_free = |ip| match Lease::read(&config.directory, ip)? {
         Some(lease) => would_be_reclaimed(node, &judge, &lease),
-        None => is_unclaimed(node, segment, ip),
+        None => Ok(!search.is_in_use(ip)?),
     };
-    if let Err(Blocked::Full(index)) = cleat_ipam::choose(&config, last_reserved, is_free)? {
+    let chosen = cleat_ipam::choose(&config, last_reserved, is_free);
+    if let Err(Blocked::Full(index)) = chosen.map_err(|error| error.with_code(Code::NOT_READY))?
+        && !serves_kubernetes(node, &judge, &config.directory)?
+    {
         return Err(range_is_full(&config, index).with_code(Code::NOT_READY));
     }
     Ok(())
 }
 
-fn is_unclaimed(node: &Node, segment: Option<Segment>, ip: IpAddr) -> Result<bool> {
-    let Some(segment) = segment else {
-        return Ok(true);
-    };
-    Ok(segment.holder(node, ip)?.is_none() && !segment.is_the_nodes(node, ip)?)
+/// CRI-O takes a failed STATUS for a broken node, and then deletes no pod. So a range that
+/// Kubernetes has filled could never be emptied again.
+fn serves_kubernetes(node: &Node, judge: &LeaseJudge, store: &Path) -> Result<bool> {
+    for lease in Lease::list(store)? {
+        let record = match judge.tag(&lease) {
+            Some(tag) => Record::load(node, &tag)?,
+            None => None,
+        };
+        if liveness::has_pod_name(&lease) || record.is_some_and(|record| record.pod.is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn would_be_reclaimed(node: &Node, judge: &LeaseJudge, lease: &Lease) -> Result<bool> {

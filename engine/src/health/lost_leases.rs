@@ -51,11 +51,15 @@ pub fn restore(node: &Node, tag: &Tag) -> Result<()> {
         return Ok(());
     };
     let mut store = Store::create(&lost.store, node.boot()?)?;
-    if !store.is_indexed() {
-        store.reindex()?;
+    // An ADD may have written some of them since.
+    let mut addresses = Vec::new();
+    for ip in lost.addresses {
+        if !store.is_leased(ip)? {
+            addresses.push(ip);
+        }
     }
-    let witness = liveness::witness_for(node, lost.record.nsid.unwrap_or_default())?;
-    store.lease(&lost.addresses, &lost.record.owner, &witness)?;
+    let witness = liveness::witness_for(node, &lost.record)?;
+    store.restore(&addresses, &lost.record.owner, &witness)?;
     let pod = lost.record.describe();
     node.report_repair(format!("wrote the lost lease of {pod} again"));
     Ok(())

@@ -1,7 +1,9 @@
 //! Every address that any namespace on the node holds. This is the only evidence about pods that
-//! left no witness, such as the reference's.
+//! left no witness, such as the reference's, and it outranks every sign of death but the end of
+//! our own host link.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::net::IpAddr;
 
 use cleat_cni::{Cidr, Result};
@@ -17,6 +19,13 @@ use crate::record::{Tag, names};
 #[derive(Debug, Default)]
 pub struct Census {
     held: HashSet<IpAddr>,
+    /// Addresses on links that lead to a namespace other than this node's. They are the pods of
+    /// another node on the same machine, such as a container.
+    held_on_other_nodes: HashSet<IpAddr>,
+    /// The addresses that the node has a host route to, each with the index of the route's link.
+    routed: HashMap<IpAddr, u32>,
+    /// The nsids of the namespaces that are mounted or that a process runs in.
+    referenced: HashSet<i32>,
     /// Addresses in namespaces that are not mounted and that no process runs in, each with its
     /// namespace's nsid. These namespaces may be about to go.
     unreferenced: HashMap<IpAddr, i32>,
@@ -31,8 +40,13 @@ impl Census {
         census.count(&own_addresses);
         // The links come first: listing them gives an nsid to every namespace at a far end.
         census.count_links(node, &own_addresses)?;
-        let referenced = census.count_visible_namespaces(node)?;
-        census.count_namespaces_by_nsid(node, &referenced)?;
+        census.count_visible_namespaces(node)?;
+        census.count_namespaces_by_nsid(node)?;
+        for route in node.rtnl()?.routes()? {
+            if Cidr(route.destination).host_bits() == 0 && !route.local {
+                census.routed.insert(route.destination.ip(), route.link);
+            }
+        }
         Ok(census)
     }
 
@@ -66,33 +80,47 @@ impl Census {
     }
 
     /// Goes through the namespaces that are mounted or that a process runs in. Counts those that
-    /// have no nsid, and returns the nsids of the others.
-    fn count_visible_namespaces(&mut self, node: &Node) -> Result<HashSet<i32>> {
-        let mut nsids = HashSet::new();
+    /// have no nsid, and notes the nsids of the others.
+    fn count_visible_namespaces(&mut self, node: &Node) -> Result<()> {
+        let own = Namespace::own()?;
         for path in namespace::visible()? {
-            let Some(namespace) = Namespace::open(&path)? else {
+            let Some(namespace) = unless_forbidden(node, Namespace::open(&path))?.flatten() else {
                 continue;
             };
-            if let Some(nsid) = node.rtnl()?.nsid_of(&namespace)? {
-                nsids.insert(nsid);
-                continue;
-            }
-            let answer = Rtnl::inside(&namespace).and_then(|rtnl| rtnl.all_addresses());
-            if let Some(addresses) = unless_forbidden(node, answer)? {
-                self.count(&addresses);
+            match node.rtnl()?.nsid_of(&namespace)? {
+                Some(nsid) => {
+                    self.referenced.insert(nsid);
+                }
+                None => {
+                    unless_forbidden(node, self.count_inside(&namespace, &own))?;
+                }
             }
         }
-        Ok(nsids)
+        Ok(())
     }
 
-    fn count_namespaces_by_nsid(&mut self, node: &Node, referenced: &HashSet<i32>) -> Result<()> {
+    fn count_inside(&mut self, namespace: &Namespace, own: &Namespace) -> io::Result<()> {
+        let rtnl = Rtnl::inside(namespace)?;
+        for address in rtnl.all_addresses()? {
+            // Asking for the link gives an nsid to the namespace that it leads to.
+            let leads_to = rtnl.link_at(address.link)?.and_then(|link| link.peer_nsid);
+            if leads_to.is_some() && leads_to != rtnl.nsid_of(own)? {
+                self.held_on_other_nodes.insert(address.network.ip());
+            } else {
+                self.held.insert(address.network.ip());
+            }
+        }
+        Ok(())
+    }
+
+    fn count_namespaces_by_nsid(&mut self, node: &Node) -> Result<()> {
         let rtnl = node.rtnl()?;
         for nsid in rtnl.nsids()? {
             let Some(Some(addresses)) = unless_forbidden(node, rtnl.addresses_in(nsid))? else {
                 continue;
             };
             self.count(&addresses);
-            if !referenced.contains(&nsid) {
+            if !self.referenced.contains(&nsid) {
                 for address in addresses {
                     self.unreferenced.insert(address.network.ip(), nsid);
                 }
@@ -101,9 +129,28 @@ impl Census {
         Ok(())
     }
 
+    /// Whether any namespace that can be seen holds `ip`.
+    pub fn finds(&self, ip: IpAddr) -> bool {
+        self.finds_on_this_node(ip) || self.held_on_other_nodes.contains(&ip)
+    }
+
+    pub fn finds_on_this_node(&self, ip: IpAddr) -> bool {
+        self.held.contains(&ip)
+    }
+
+    /// The index of the link through which the node has a host route to `ip`.
+    pub fn host_route_to(&self, ip: IpAddr) -> Option<u32> {
+        self.routed.get(&ip).copied()
+    }
+
+    /// Whether the namespace with this nsid is mounted, or a process runs in it.
+    pub fn is_referenced(&self, nsid: i32) -> bool {
+        self.referenced.contains(&nsid)
+    }
+
     /// The life of whichever pod was given `ip`.
     pub fn judge(&self, ip: IpAddr) -> Life {
-        if self.held.contains(&ip) {
+        if self.finds(ip) {
             Life::Alive
         } else if self.unaccounted.is_some() {
             Life::Unknown("it has no witness, and some pod's link shows no address")

@@ -1,15 +1,18 @@
 //! Judging the leases of one network.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 
 use cleat_cni::{NetworkName, Result};
-use cleat_ipam::Life;
 use cleat_ipam::leases::Lease;
-use cleat_ipam::witness::Witness;
+use cleat_ipam::witness::{PodNamespace, Witness};
+use cleat_ipam::{Boot, Life};
 
 use super::census::Census;
-use super::proof;
+use super::elsewhere::{self, OtherNodes};
+use super::proof::{self, HostLink};
 use super::suspect::Suspect;
+use super::{in_flight, nsid, witness};
 use crate::node::Node;
 use crate::record::{Record, Tag};
 
@@ -28,6 +31,15 @@ pub struct LeaseJudge<'a> {
     network: &'a NetworkName,
     unwitnessed: Unwitnessed,
     census: OnceCell<Census>,
+    second_look: OnceCell<SecondLook>,
+    other_nodes: OtherNodes,
+}
+
+/// The ADDs that were running, and a census that was taken after that. An ADD that is in neither
+/// had ended, and its pod is not there.
+struct SecondLook {
+    being_added: HashSet<String>,
+    census: Census,
 }
 
 impl<'a> LeaseJudge<'a> {
@@ -38,6 +50,8 @@ impl<'a> LeaseJudge<'a> {
             network,
             unwitnessed,
             census: OnceCell::new(),
+            second_look: OnceCell::new(),
+            other_nodes: OtherNodes::default(),
         }
     }
 
@@ -73,7 +87,7 @@ impl<'a> LeaseJudge<'a> {
         if let Witness::Pod { boot, namespace } = &lease.witness
             && let Some(tag) = self.tag(lease)
         {
-            return proof::of_witness(self.node, &tag, boot, namespace.as_ref());
+            return self.by_witness(lease, &tag, boot, namespace.as_ref());
         }
         // The device may be ours although another program wrote the lease. A live record then
         // speaks for the lease. A dead one does not: the reference may have written the lease
@@ -82,11 +96,108 @@ impl<'a> LeaseJudge<'a> {
             return Ok(Life::Alive);
         }
         match self.unwitnessed {
-            Unwitnessed::JudgeByCensus => Ok(self.census()?.judge(lease.ip)),
+            Unwitnessed::JudgeByCensus => self.by_census(lease),
             Unwitnessed::Keep => Ok(Life::Unknown(
                 "it has no witness, and another plugin made its interface",
             )),
         }
+    }
+
+    fn by_witness(
+        &self,
+        lease: &Lease,
+        tag: &Tag,
+        boot: &Boot,
+        namespace: Option<&PodNamespace>,
+    ) -> Result<Life> {
+        let node = self.node;
+        if let Some(namespace) = witness::namespace_here(node, lease)? {
+            return self.in_this_boot(lease, tag, namespace);
+        }
+        let is_of_this_node = match namespace {
+            Some(namespace) => namespace.node == node.identity()?,
+            None => false,
+        };
+        if let Some(namespace) = namespace
+            && is_of_this_node
+            && nsid::is_unmistakable(namespace.nsid, namespace.stamp())
+        {
+            // The writer may only have read another boot ID than we do.
+            let life = proof::of_namespace(node, namespace.nsid, namespace.stamp());
+            if !life.is_dead() {
+                return Ok(life);
+            }
+        }
+
+        let sign = if boot.id != node.boot()?.id {
+            elsewhere::of_another_boot(boot, node.boot()?, &lease.path)
+        } else if let Some(namespace) = namespace {
+            self.other_nodes.life_of(namespace)
+        } else {
+            Life::Unknown("its namespace has no stamp, so only a reboot proves it dead")
+        };
+        if !sign.is_dead() {
+            return Ok(sign);
+        }
+        let census = self.census()?;
+        let is_held = if is_of_this_node {
+            census.finds_on_this_node(lease.ip)
+        } else {
+            census.finds(lease.ip)
+        };
+        Ok(if is_held { Life::Alive } else { sign })
+    }
+
+    fn in_this_boot(&self, lease: &Lease, tag: &Tag, namespace: &PodNamespace) -> Result<Life> {
+        let (nsid, stamp) = (namespace.nsid, namespace.stamp());
+        if namespace.has_host_link() {
+            return Ok(proof::of_pod(
+                self.node,
+                tag,
+                Some(nsid),
+                stamp,
+                HostLink::Ours,
+            ));
+        }
+        let life = proof::of_namespace(self.node, nsid, stamp);
+        if !life.is_dead() {
+            return Ok(life);
+        }
+        // The pod's link may have moved on to another namespace, and outlived this one.
+        let census = self.census()?;
+        if census.finds_on_this_node(lease.ip) {
+            Ok(Life::Alive)
+        } else if census.host_route_to(lease.ip).is_some() {
+            Ok(Life::Unknown("the node still has a route to its address"))
+        } else {
+            Ok(life)
+        }
+    }
+
+    fn by_census(&self, lease: &Lease) -> Result<Life> {
+        let life = self.census()?.judge(lease.ip);
+        if !life.is_dead() || !in_flight::is_recent(lease) {
+            return Ok(life);
+        }
+        let look = self.second_look()?;
+        match &lease.holder {
+            Some(holder) if look.being_added.contains(&holder.container) => {
+                Ok(Life::Unknown("another plugin is adding its pod"))
+            }
+            _ => Ok(look.census.judge(lease.ip)),
+        }
+    }
+
+    fn second_look(&self) -> Result<&SecondLook> {
+        if let Some(look) = self.second_look.get() {
+            return Ok(look);
+        }
+        let being_added = in_flight::containers_being_added()?;
+        let census = Census::take(self.node)?;
+        Ok(self.second_look.get_or_init(|| SecondLook {
+            being_added,
+            census,
+        }))
     }
 
     /// The record of the lease's attachment, if its device is ours and it is not dead.
@@ -108,18 +219,25 @@ impl<'a> LeaseJudge<'a> {
         if let Some(record) = self.live_record(lease)? {
             return Suspect::of_record(self.node, &record);
         }
-        if let Witness::Pod {
-            namespace: Some(namespace),
-            ..
-        } = &lease.witness
-            && proof::was_written_here(self.node, lease)?
+        let Some(namespace) = witness::namespace_here(self.node, lease)? else {
+            return Ok(self.suspect_in_census(lease));
+        };
+        let (nsid, stamp) = (namespace.nsid, namespace.stamp());
+        if let Some(tag) = self.tag(lease)
+            && namespace.has_host_link()
         {
-            return Ok(Some(match self.tag(lease) {
-                Some(tag) => Suspect::of_tag(tag, namespace.nsid),
-                None => Suspect::of_namespace(namespace.nsid),
-            }));
+            return Ok(Some(Suspect::of_tag(tag, nsid, stamp)));
         }
-        Ok(self.suspect_in_census(lease))
+        let census = self.census()?;
+        if census.is_referenced(nsid) && nsid::exists(self.node, nsid, stamp)? {
+            return Ok(None);
+        }
+        // Whoever holds the address now counts, even if that is another namespace.
+        if census.finds_on_this_node(lease.ip) {
+            return Ok(census.suspect(lease.ip));
+        }
+        let route = census.host_route_to(lease.ip);
+        Ok(Some(Suspect::of_foreign_pod(route, nsid, stamp)))
     }
 
     /// The same, as far as a census that was already taken shows.

@@ -1,7 +1,8 @@
 //! Whether a pod is alive, dead or unknown, with the reason.
 //!
 //! A duplicate address is worse than a leak, so a pod counts as dead only on proof. Doubt, and any
-//! error, keep what it has. Paths, process IDs, inodes and clocks prove nothing.
+//! error, keep what it has. Paths, process IDs and clocks prove nothing, and a pod that can be seen
+//! is alive whatever our files say.
 //!
 //! | To judge | Use |
 //! |---|---|
@@ -11,15 +12,21 @@
 //! | A pod whose namespace may have been removed a moment ago | [`Suspect`] |
 
 mod census;
+mod elsewhere;
 mod far_end;
+mod holders;
+pub mod in_flight;
 mod leases;
 pub mod nsid;
 mod proof;
 mod suspect;
+mod witness;
 
 pub use census::Census;
 pub use cleat_ipam::Life;
 pub use far_end::FarEnd;
+pub use holders::Holders;
 pub use leases::{LeaseJudge, Unwitnessed};
-pub use proof::{HostLink, of_record, of_tag, was_written_here, witness_for};
-pub use suspect::Suspect;
+pub use proof::{HostLink, of_namespace, of_record, of_tag};
+pub use suspect::{Suspect, path_leads_to_pod};
+pub use witness::{Sighting, has_pod_name, is_for_our_host_link, witness_for};

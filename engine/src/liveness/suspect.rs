@@ -25,6 +25,7 @@ const UNTIL_DESTROYED: Duration = Duration::from_secs(8);
 pub struct Suspect {
     host_link: LinkToPod,
     nsid: i32,
+    stamp: Option<i32>,
 }
 
 /// How a suspect's host link is found.
@@ -38,17 +39,24 @@ enum LinkToPod {
 impl Suspect {
     /// A pod that is known only by its namespace.
     pub fn of_namespace(nsid: i32) -> Suspect {
-        Suspect {
-            host_link: LinkToPod::None,
-            nsid,
-        }
+        Suspect::of_foreign_pod(None, nsid, None)
     }
 
     /// A pod that is known by its namespace and by the tag of its host link.
-    pub(super) fn of_tag(tag: Tag, nsid: i32) -> Suspect {
+    pub(super) fn of_tag(tag: Tag, nsid: i32, stamp: Option<i32>) -> Suspect {
         Suspect {
             host_link: LinkToPod::ByTag(tag),
             nsid,
+            stamp,
+        }
+    }
+
+    /// A pod that is known by its namespace and, if it has one, by the index of its host link.
+    pub(super) fn of_foreign_pod(host_link: Option<u32>, nsid: i32, stamp: Option<i32>) -> Suspect {
+        Suspect {
+            host_link: host_link.map_or(LinkToPod::None, LinkToPod::ByIndex),
+            nsid,
+            stamp,
         }
     }
 
@@ -63,12 +71,12 @@ impl Suspect {
             None if record.has_host_link() => LinkToPod::ByTag(record.tag()),
             None => LinkToPod::None,
         };
-        let suspect = Suspect { host_link, nsid };
-        let nsid_at_path = match Namespace::open(record.netns.as_ref())? {
-            Some(namespace) => node.rtnl()?.nsid_of(&namespace)?,
-            None => None,
+        let suspect = Suspect {
+            host_link,
+            nsid,
+            stamp: record.stamp,
         };
-        if nsid_at_path != Some(nsid) || suspect.is_dying(node)? {
+        if !path_leads_to_pod(node, record)? || suspect.is_dying(node)? {
             Ok(Some(suspect))
         } else {
             Ok(None)
@@ -81,10 +89,8 @@ impl Suspect {
         if let Some(record) = Record::of_link(node, link)? {
             return Suspect::of_record(node, &record);
         }
-        Ok(link.peer_nsid.map(|nsid| Suspect {
-            host_link: LinkToPod::ByIndex(link.index),
-            nsid,
-        }))
+        let suspect = |nsid| Suspect::of_foreign_pod(Some(link.index), nsid, None);
+        Ok(link.peer_nsid.map(suspect))
     }
 
     /// Whether the kernel is destroying the pod's namespace, or has done so.
@@ -99,7 +105,7 @@ impl Suspect {
             }
             _ => {}
         }
-        Ok(self.nsid < 0 || !node.rtnl()?.nsid_exists(self.nsid)?)
+        Ok(self.nsid < 0 || !nsid::exists(node, self.nsid, self.stamp)?)
     }
 
     fn host_link(&self, node: &Node) -> Result<Option<Link>> {
@@ -129,6 +135,17 @@ impl Suspect {
         Ok(rtnl.wait_until(UNTIL_DESTROYED, link_is_gone)?)
     }
 
+    /// Waits, for a bounded time, until all of the suspects are dead.
+    pub fn await_all(node: &Node, suspects: &[Suspect]) -> Result<()> {
+        let rtnl = node.rtnl()?;
+        let is_dying = |suspect: &Suspect| suspect.is_dying(node).unwrap_or(false);
+        rtnl.wait_until(UNTIL_DYING, || Ok(suspects.iter().all(is_dying)))?;
+        let dying: Vec<&Suspect> = suspects.iter().filter(|one| is_dying(one)).collect();
+        let has_no_link = |suspect: &&Suspect| matches!(suspect.host_link(node), Ok(None));
+        rtnl.wait_until(UNTIL_DESTROYED, || Ok(dying.iter().all(has_no_link)))?;
+        Ok(())
+    }
+
     /// Waits for the death of a recorded pod if it is a suspect. Returns whether it died.
     pub fn await_death_of(node: &Node, record: &Record) -> Result<bool> {
         let suspect = Suspect::of_record(node, record)?;
@@ -140,4 +157,16 @@ impl Suspect {
         let suspect = Suspect::behind(node, link)?;
         Suspect::await_a_death(node, suspect.as_slice())
     }
+}
+
+/// Whether the record's `CNI_NETNS` still leads to the pod's namespace.
+pub fn path_leads_to_pod(node: &Node, record: &Record) -> Result<bool> {
+    let (Some(nsid), Some(namespace)) = (record.nsid, Namespace::open(record.netns.as_ref())?)
+    else {
+        return Ok(false);
+    };
+    if node.rtnl()?.nsid_of(&namespace)? != Some(nsid) {
+        return Ok(false);
+    }
+    nsid::exists(node, nsid, record.stamp)
 }

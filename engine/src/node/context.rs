@@ -80,7 +80,7 @@ impl Node {
 
     fn state_directory(&self) -> Result<&StateDirectory> {
         get_or_open(&self.directory, || {
-            Ok(StateDirectory::new(self.boot()?, self.identity()?))
+            StateDirectory::find(self.boot()?, self.identity()?)
         })
     }
 

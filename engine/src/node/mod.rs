@@ -10,7 +10,7 @@ pub mod settings;
 pub mod this_build;
 
 pub use context::Node;
-pub use directory::STATE;
+pub use directory::{LOWEST_CHOSEN_NSID, STATE, is_out_of_space};
 pub use hints::{Hint, Hints};
 pub use locks::{Access, Lock};
 pub use pod::Pod;

@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use cleat_cni::{Code, Error, Result, json, text};
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -63,9 +65,13 @@ impl Settings {
         }
     }
 
-    /// The file's JSON, unless the file is missing or blank.
+    /// The file's JSON, unless the file is missing or blank. A file that root keeps to itself does
+    /// not apply to a rootless caller.
     pub fn file() -> Result<Option<Value>> {
-        let contents = text::read_file(Path::new(FILE))?.unwrap_or_default();
+        let contents = match text::read_file(Path::new(FILE)) {
+            Err(_) if access(FILE, AccessFlags::R_OK) == Err(Errno::EACCES) => return Ok(None),
+            contents => contents?.unwrap_or_default(),
+        };
         if contents.trim().is_empty() {
             return Ok(None);
         }

@@ -27,6 +27,8 @@ pub struct Record {
     /// The node's ID for the pod's namespace. It is `None` if `CNI_NETNS` was no pod's namespace,
     /// and then only DEL and GC end the attachment.
     pub nsid: Option<i32>,
+    /// The ID by which that namespace knows itself, if it was read.
+    pub stamp: Option<i32>,
     /// Seconds since 1970.
     pub created: u64,
     /// `None` if another vendor's plugin made the interface.
@@ -61,6 +63,7 @@ impl Record {
             pod: call.env.args.pod(),
             netns: netns.to_string_lossy().into_owned(),
             nsid: None,
+            stamp: None,
             created: now.unwrap_or_default().as_secs(),
             device: None,
             foreign_link: None,

@@ -6,7 +6,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cleat_cni::{Attachment, Cidr, IoContext, Result};
 use cleat_ipam::files;
@@ -15,13 +15,37 @@ use cleat_net::rtnl::Link;
 use super::contents::Record;
 use super::last_owner;
 use super::tag::Tag;
-use crate::node::Node;
+use crate::node::{Node, is_out_of_space};
 
 /// A file of this many bytes or more is replaced rather than appended to.
 const LONG: u64 = 32 << 10;
 
 fn directory(node: &Node) -> Result<PathBuf> {
     Ok(node.directory()?.join("attachments"))
+}
+
+fn append(path: &Path, line: &str) -> io::Result<()> {
+    let mut options = OpenOptions::new();
+    options.append(true).create(true).mode(0o600);
+    let mut file = options.open(path)?;
+    if file.metadata()?.len() < LONG {
+        return file.write_all(line.as_bytes());
+    }
+    let replacement = path.with_extension("new");
+    options.open(&replacement)?.write_all(line.as_bytes())?;
+    fs::rename(&replacement, path)
+}
+
+/// Writes over the start of the file, which needs no new space. A teardown only ever makes a
+/// record shorter, so it can go on when /run is full.
+fn overwrite(path: &Path, json: &str) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    let line = format!("{json}\n");
+    if file.metadata()?.len() < line.len() as u64 {
+        return Err(ErrorKind::StorageFull.into());
+    }
+    file.write_all(line.as_bytes())?;
+    file.set_len(line.len() as u64)
 }
 
 impl Record {
@@ -90,16 +114,10 @@ impl Record {
         // The line break comes first, to end a line that an earlier write cut short.
         let line = format!("\n{json}");
 
-        let mut options = OpenOptions::new();
-        options.append(true).create(true).mode(0o600);
-        let mut file = node.create(&path, |path| options.open(path))?;
-        if file.metadata().on("read", &path)?.len() < LONG {
-            return file.write_all(line.as_bytes()).on("write", &path);
-        }
-        let replacement = path.with_extension("new");
-        let mut file = options.open(&replacement).on("write", &path)?;
-        file.write_all(line.as_bytes()).on("write", &path)?;
-        fs::rename(&replacement, &path).on("write", &path)
+        node.create(&path, |path| match append(path, &line) {
+            Err(error) if is_out_of_space(&error) => overwrite(path, &json).map_err(|_| error),
+            appended => appended,
+        })
     }
 
     /// Saves the record, or removes it if nothing is left in it.

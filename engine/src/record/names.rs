@@ -48,13 +48,36 @@ pub fn claim(bridge: u32, vlan: u16, ip: IpAddr) -> String {
 
 /// The addresses that a host link claims.
 pub fn claimed_by(link: &Link) -> Vec<IpAddr> {
-    let names = link.altnames.iter();
-    names.filter_map(|name| claimed_address(name)).collect()
+    let mut addresses: Vec<IpAddr> = Vec::new();
+    for claim in claims_of(link) {
+        // An address is claimed twice if the link's bridge was replaced.
+        if !addresses.contains(&claim.ip) {
+            addresses.push(claim.ip);
+        }
+    }
+    addresses
 }
 
-fn claimed_address(name: &str) -> Option<IpAddr> {
-    let (_segment, ip) = name.strip_prefix(CLAIM_PREFIX)?.split_once('-')?;
-    ip.replace('_', ":").parse().ok()
+/// The parts of a name that [`claim`] made.
+pub struct Claim {
+    pub bridge: u32,
+    pub vlan: u16,
+    pub ip: IpAddr,
+}
+
+pub fn claims_of(link: &Link) -> Vec<Claim> {
+    let names = link.altnames.iter();
+    names.filter_map(|name| parse_claim(name)).collect()
+}
+
+fn parse_claim(name: &str) -> Option<Claim> {
+    let (segment, ip) = name.strip_prefix(CLAIM_PREFIX)?.split_once('-')?;
+    let (bridge, vlan) = segment.split_once('.')?;
+    Some(Claim {
+        bridge: bridge.parse().ok()?,
+        vlan: vlan.parse().ok()?,
+        ip: ip.replace('_', ":").parse().ok()?,
+    })
 }
 
 /// The name of the link that shapes a pod's outgoing traffic. It is the one that the reference

@@ -6,6 +6,7 @@ use std::path::Path;
 use cleat_cni::{Attachment, Call, Errors, Result};
 use cleat_ipam::leases::{Lease, Store};
 
+use super::running::Running;
 use super::steps::{Reason, Teardown};
 use crate::node::Node;
 use crate::plugin::Engine;
@@ -16,6 +17,8 @@ type Valid = HashSet<(String, String)>;
 
 /// `device` and `store` are what the calling plugin's config says, if anything. An attachment goes
 /// whole, whichever plugin of its list is called. An error with one does not spare the others.
+///
+/// An empty list spares the running pods. CRI-O sends one when it starts under Multus.
 pub fn remove_unlisted(
     engine: Engine,
     call: &Call,
@@ -37,6 +40,10 @@ pub fn remove_unlisted(
     // A link's alias names its owner even if the record and the lease are lost.
     owners.extend(node.rtnl()?.links()?.iter().filter_map(names::owner_of));
 
+    let mut running = None;
+    if valid.is_empty() {
+        running = Some(Running::find(node, &call.network, store)?);
+    }
     for owner in &owners {
         let names = (owner.container.to_string(), owner.ifname.to_string());
         if owner.network != call.network || valid.contains(&names) {
@@ -45,13 +52,19 @@ pub fn remove_unlisted(
         let mut teardown = Teardown::new(engine, owner, Reason::Asked);
         teardown.device = device;
         teardown.store = store;
-        errors.note(lock_and_run(&teardown).map_err(|error| error.within(owner)));
+        let removed = lock_and_run(&teardown, running.as_ref());
+        errors.note(removed.map_err(|error| error.within(owner)));
     }
     errors.finish()
 }
 
-fn lock_and_run(teardown: &Teardown) -> Result<()> {
+fn lock_and_run(teardown: &Teardown, spared: Option<&Running>) -> Result<()> {
     let _lock = Tag::of(teardown.owner).lock(teardown.engine.node)?;
+    if let Some(spared) = spared
+        && spared.includes(teardown.owner)?
+    {
+        return Ok(());
+    }
     teardown.all()
 }
 

@@ -5,6 +5,7 @@ pub mod ifb;
 pub mod reclaim;
 pub mod reclaim_leases;
 pub mod rollback;
+mod running;
 mod steps;
 pub mod veth;
 

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use cleat_cni::{Attachment, Call, Errors, Result, Verb};
 use cleat_ipam::files;
-use cleat_ipam::leases::Store;
+use cleat_ipam::leases::{Lease, Store};
 
 use super::{ifb, veth};
 use crate::driver::{Clues, Removal};
@@ -117,11 +117,18 @@ impl<'a> Teardown<'a> {
     fn leased(&self, stores: &[&Path]) -> Result<Vec<IpAddr>> {
         let mut leased = Vec::new();
         for directory in stores {
-            if let Some(store) = Store::open(directory, self.engine.node.boot()?)? {
-                leased.extend(store.owned_by(self.owner)?.iter().map(|lease| lease.ip));
+            if let Some(mut store) = Store::open(directory, self.engine.node.boot()?)? {
+                leased.extend(self.leases_in(&mut store)?.iter().map(|lease| lease.ip));
             }
         }
         Ok(leased)
+    }
+
+    fn leases_in(&self, store: &mut Store) -> Result<Vec<Lease>> {
+        match self.reason {
+            Reason::Asked => store.search_for(self.owner),
+            _ => store.owned_by(self.owner),
+        }
     }
 
     /// Removes the rules of `parts`, also from the record. Returns the flows that they leave stale.
@@ -207,10 +214,10 @@ impl<'a> Teardown<'a> {
             let Some(mut store) = Store::open(directory, node.boot()?)? else {
                 continue;
             };
-            let mut leases = store.owned_by(self.owner)?;
+            let mut leases = self.leases_in(&mut store)?;
             // Another pod of the same names may hold a lease that we did not write.
             if self.reason != Reason::Asked {
-                leases.retain(|lease| liveness::was_written_here(node, lease).unwrap_or(false));
+                leases.retain(|lease| liveness::is_for_our_host_link(node, lease).unwrap_or(false));
             }
             if !leases.is_empty() {
                 node.note_change();

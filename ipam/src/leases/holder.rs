@@ -21,6 +21,14 @@ impl Holder {
         }
     }
 
+    /// The holder that names only the owner's container.
+    pub(super) fn of_container(owner: &Attachment) -> Holder {
+        Holder {
+            container: owner.container.to_string(),
+            ifname: String::new(),
+        }
+    }
+
     /// Returns `None` for a file that is empty, or that a power cut has left full of zero bytes.
     pub fn parse(contents: &str) -> Option<Holder> {
         let mut lines = text::lines(contents.trim_matches('\0')).map(|(_number, line)| line);

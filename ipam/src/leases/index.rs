@@ -41,6 +41,11 @@ pub(super) fn rebuild(directory: &Path, leases: &[Lease]) -> Result<()> {
             files::remove(&path)?;
         }
     }
+    remove_unfinished(directory)
+}
+
+/// Removes the files that killed calls left unfinished.
+pub(super) fn remove_unfinished(directory: &Path) -> Result<()> {
     for name in files::names(directory)? {
         if name.starts_with(UNFINISHED_PREFIX) {
             files::remove(&directory.join(name))?;

@@ -18,6 +18,7 @@ mod lease;
 mod lock_file;
 mod seal;
 mod store;
+mod unleased;
 pub(crate) mod witness_file;
 
 pub use holder::Holder;

@@ -37,6 +37,11 @@ impl Seal {
         Ok(metadata.mtime_nsec() == i64::from(self.nanoseconds))
     }
 
+    pub fn remove(directory: &Path) -> io::Result<()> {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+        File::open(directory)?.set_modified(UNIX_EPOCH + Duration::from_secs(now.as_secs()))
+    }
+
     pub fn apply(self, directory: &Path) -> io::Result<()> {
         let now = SystemTime::now()
             .duration_since(UNIX_EPOCH)

@@ -1,5 +1,6 @@
 //! One network's leases, under the store's lock.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::net::IpAddr;
@@ -11,7 +12,7 @@ use super::holder::Holder;
 use super::lease::{self, Lease, NewLease, UNFINISHED_PREFIX};
 use super::seal::Seal;
 use super::witness_file::{self, WITNESS_DIRECTORY};
-use super::{index, last_reserved, lock_file};
+use super::{index, last_reserved, lock_file, unleased};
 use crate::boot::Boot;
 use crate::files;
 use crate::witness::Witness;
@@ -25,6 +26,13 @@ pub struct Store {
     /// We have changed the directory, so it needs a new seal.
     changed: bool,
     _lock: Option<File>,
+}
+
+/// What a new lease does to the address after which the next search begins.
+#[derive(Clone, Copy, PartialEq)]
+enum LastReserved {
+    Move,
+    Leave,
 }
 
 impl Store {
@@ -78,25 +86,51 @@ impl Store {
 
     /// The owner's leases or, if it has none, those that name its container and no interface.
     pub fn owned_by(&self, owner: &Attachment) -> Result<Vec<Lease>> {
-        let exact = Holder::of(owner);
-        let container_only = Holder {
-            container: exact.container.clone(),
-            ifname: String::new(),
-        };
-        if self.indexed {
-            let leases = index::leases_of(&self.directory, &exact)?;
-            if !leases.is_empty() {
-                return Ok(leases);
-            }
-            index::leases_of(&self.directory, &container_only)
-        } else {
-            let all = Lease::list(&self.directory)?;
-            let leases = held_by(&all, &exact);
-            if !leases.is_empty() {
-                return Ok(leases);
-            }
-            Ok(held_by(&all, &container_only))
+        if !self.indexed {
+            return self.read_all_for(owner);
         }
+        let leases = index::leases_of(&self.directory, &Holder::of(owner))?;
+        if !leases.is_empty() {
+            return Ok(leases);
+        }
+        index::leases_of(&self.directory, &Holder::of_container(owner))
+    }
+
+    /// Like [`Store::owned_by`], for a caller that expects leases. If the index lists none, this
+    /// reads all: a lease file that was rewritten in place for a new owner leaves the seal intact.
+    pub fn search_for(&mut self, owner: &Attachment) -> Result<Vec<Lease>> {
+        let leases = self.owned_by(owner)?;
+        if !self.indexed || !leases.is_empty() {
+            return Ok(leases);
+        }
+        let leases = self.read_all_for(owner)?;
+        // The index still lists them under their earlier holder.
+        self.indexed = leases.is_empty();
+        Ok(leases)
+    }
+
+    fn read_all_for(&self, owner: &Attachment) -> Result<Vec<Lease>> {
+        let all = Lease::list(&self.directory)?;
+        let leases = held_by(&all, &Holder::of(owner));
+        if !leases.is_empty() {
+            return Ok(leases);
+        }
+        Ok(held_by(&all, &Holder::of_container(owner)))
+    }
+
+    /// The addresses that running pods were last seen to hold with no lease.
+    pub fn unleased(&self) -> Result<BTreeSet<IpAddr>> {
+        unleased::read(&self.directory)
+    }
+
+    /// Replaces that list. [`Store::reindex`] empties it.
+    pub fn set_unleased(&mut self, addresses: &BTreeSet<IpAddr>) -> Result<()> {
+        let was_indexed = std::mem::replace(&mut self.indexed, false);
+        self.changed = true;
+        Seal::remove(&self.directory).on("write", &self.directory)?;
+        unleased::write(&self.directory, addresses)?;
+        self.indexed = was_indexed;
+        Ok(())
     }
 
     pub fn is_leased(&self, ip: IpAddr) -> Result<bool> {
@@ -115,10 +149,28 @@ impl Store {
 
     /// Leases all of the addresses, or none of them. `ips` holds one for each range set, in order.
     pub fn lease(&mut self, ips: &[IpAddr], owner: &Attachment, witness: &Witness) -> Result<()> {
+        self.lease_whole(ips, owner, witness, LastReserved::Move)
+    }
+
+    /// Writes the lost leases of a running pod again. The next ADD goes on where it would have.
+    pub fn restore(&mut self, ips: &[IpAddr], owner: &Attachment, witness: &Witness) -> Result<()> {
+        let witness_directory = self.directory.join(WITNESS_DIRECTORY);
+        fs::create_dir_all(&witness_directory).on("create", &witness_directory)?;
+        index::remove_stale(&self.directory, &Holder::of(owner))?;
+        self.lease_whole(ips, owner, witness, LastReserved::Leave)
+    }
+
+    fn lease_whole(
+        &mut self,
+        ips: &[IpAddr],
+        owner: &Attachment,
+        witness: &Witness,
+        last: LastReserved,
+    ) -> Result<()> {
         self.changed = true;
         let holder = Holder::of(owner);
         let mut leased = Vec::new();
-        if let Err(error) = self.write_leases(ips, &holder, witness, &mut leased) {
+        if let Err(error) = self.write_leases(ips, &holder, witness, last, &mut leased) {
             // The first error is the one to report. If undoing fails too, the store stays
             // unsealed, and the next ADD rereads what is left.
             if self.remove_lease_files(&leased).is_err() {
@@ -143,6 +195,7 @@ impl Store {
         ips: &[IpAddr],
         holder: &Holder,
         witness: &Witness,
+        last: LastReserved,
         leased: &mut Vec<IpAddr>,
     ) -> Result<()> {
         let directory = &self.directory;
@@ -161,7 +214,9 @@ impl Store {
             written.on("write the lease", &lease::path(directory, ip))?;
             leased.push(ip);
             removed?;
-            last_reserved::write(directory, set, ip)?;
+            if last == LastReserved::Move {
+                last_reserved::write(directory, set, ip)?;
+            }
         }
         Ok(())
     }
@@ -202,6 +257,10 @@ impl Store {
     /// Removes one owner's leases. If it has none, because someone else removed them, this removes
     /// the witness files that they left behind.
     pub fn release_of(&mut self, owner: &Attachment, leases: &[Lease]) -> Result<()> {
+        // A call that was killed while it wrote a lease has broken the seal.
+        if !self.indexed {
+            index::remove_unfinished(&self.directory)?;
+        }
         if leases.is_empty() {
             index::remove_stale(&self.directory, &Holder::of(owner))
         } else {

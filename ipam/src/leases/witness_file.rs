@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use super::holder::Holder;
 use crate::boot::Boot;
 use crate::digest;
-use crate::witness::{PodNamespace, Witness};
+use crate::witness::{Details, PodNamespace, Witness};
 
 /// The directory of the witness files, inside a store's.
 pub const WITNESS_DIRECTORY: &str = ".cleat";
@@ -26,9 +26,17 @@ const MISSING: &str = "foreign";
 const NO_POD: &str = "allocator";
 const POD: &str = "pod";
 const NO_MACHINE_ID: &str = "-";
+const DETAILS_VERSION: &str = "2";
+const HOST_LINK: &str = "link";
+const POD_NAME: &str = "name";
+const WITHOUT: &str = "-";
 
 /// The text is `1 <ip> <identity>` and then one of `foreign`, `allocator` and
 /// `pod <machine> <boot> [<node> <nsid>]`.
+///
+/// In format 2, the word `<node>` is `2/<node>/<its inode>/<stamp>/<link or ->/<name or ->`. A
+/// release that knows only format 1 takes that for another node, whose leases it leaves alone. A
+/// text that it could not parse would count as no witness, and the pod might be taken for dead.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WitnessFile {
     pub ip: IpAddr,
@@ -62,13 +70,55 @@ fn parse_witness(words: &[&str]) -> Option<Witness> {
         }),
         [POD, machine, boot_id, node, nsid] => Some(Witness::Pod {
             boot: parse_boot(machine, boot_id),
-            namespace: Some(PodNamespace {
-                node: node.into(),
-                nsid: nsid.parse().ok()?,
-            }),
+            namespace: Some(parse_namespace(node, nsid.parse().ok()?)),
         }),
         _ => None,
     }
+}
+
+/// A word of a later format is kept whole, and so names no node that we know.
+fn parse_namespace(word: &str, nsid: i32) -> PodNamespace {
+    let parts: Vec<&str> = word.split('/').collect();
+    if let [DETAILS_VERSION, node, node_inode, stamp, link, name] = parts[..]
+        && let (Ok(node_inode), Ok(stamp)) = (node_inode.parse(), stamp.parse())
+    {
+        return PodNamespace {
+            node: node.into(),
+            nsid,
+            details: Some(Details {
+                stamp,
+                node_inode,
+                has_host_link: link == HOST_LINK,
+                has_pod_name: name == POD_NAME,
+            }),
+        };
+    }
+    PodNamespace {
+        node: word.into(),
+        nsid,
+        details: None,
+    }
+}
+
+fn node_word(namespace: &PodNamespace) -> String {
+    let node = &namespace.node;
+    let Some(details) = namespace.details else {
+        return node.clone();
+    };
+    let Details {
+        stamp, node_inode, ..
+    } = details;
+    let link = if details.has_host_link {
+        HOST_LINK
+    } else {
+        WITHOUT
+    };
+    let name = if details.has_pod_name {
+        POD_NAME
+    } else {
+        WITHOUT
+    };
+    format!("{DETAILS_VERSION}/{node}/{node_inode}/{stamp}/{link}/{name}")
 }
 
 fn parse_boot(machine: &str, boot_id: &str) -> Boot {
@@ -92,7 +142,7 @@ impl Display for WitnessFile {
                 let machine = boot.machine.as_deref().unwrap_or(NO_MACHINE_ID);
                 write!(f, "{POD} {machine} {}", boot.id)?;
                 if let Some(namespace) = namespace {
-                    write!(f, " {} {}", namespace.node, namespace.nsid)?;
+                    write!(f, " {} {}", node_word(namespace), namespace.nsid)?;
                 }
                 Ok(())
             }
@@ -129,6 +179,25 @@ pub(super) fn read_all(directory: &Path, holder: &Holder) -> Vec<WitnessFile> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn format_2_and_later_ones_are_read_and_written_unchanged() {
+        let namespace_in = |word: &str| {
+            let text = format!("1 10.0.0.2 2a.6b.7 pod aa b00 {word} 5");
+            let file = WitnessFile::parse(&text).unwrap();
+            assert_eq!(file.to_string(), text);
+            let Witness::Pod { namespace, .. } = file.witness else {
+                panic!("{text} is no pod's");
+            };
+            namespace.unwrap()
+        };
+        let namespace = namespace_in("2/c4097/4026532000/16777300/-/name");
+        assert_eq!(namespace.node, "c4097");
+        assert_eq!(namespace.stamp(), Some(16777300));
+        assert!(!namespace.has_host_link());
+        assert!(namespace_in("2/c4097/4026532000/16777300/link/-").has_host_link());
+        assert_eq!(namespace_in("3/c4097/more").node, "3/c4097/more");
+    }
 
     #[test]
     fn format_1_is_read_and_written_unchanged() {

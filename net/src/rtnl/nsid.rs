@@ -68,6 +68,18 @@ impl Rtnl {
         Ok(found.is_some())
     }
 
+    /// The stamp of the namespace that has this id: the id by which that namespace knows itself.
+    /// `None` means that no namespace has the id, or that the one which has it has no stamp.
+    pub fn stamp_of(&self, nsid: i32) -> io::Result<Option<i32>> {
+        let query = nsid_request([NsidAttribute::Id(nsid), NsidAttribute::TargetNsid(nsid)]);
+        // The error for a namespace that is gone depends on the moment at which it went.
+        let stamp = match self.socket.get(RTM_GETNSID, &query, parse) {
+            Err(_) if !self.nsid_exists(nsid)? => return Ok(None),
+            answer => answer.doing(format_args!("read the stamp of namespace {nsid}"))?,
+        };
+        if stamp < 0 { Ok(None) } else { Ok(Some(stamp)) }
+    }
+
     pub fn nsids(&self) -> io::Result<Vec<i32>> {
         self.socket
             .dump(RTM_GETNSID, &nsid_request([]), parse)

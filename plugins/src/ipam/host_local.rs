@@ -7,6 +7,8 @@ use cleat_cni::{Attachment, Call, Error, Outcome, Result, json};
 use cleat_engine::Node;
 use cleat_engine::attach::allocation::Allocation;
 use cleat_engine::attach::readiness;
+use cleat_engine::liveness::{Sighting, nsid};
+use cleat_engine::node::Pod;
 use cleat_engine::plugin::{Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
 use cleat_engine::teardown::{self, Reason, Teardown, reclaim};
@@ -45,12 +47,30 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
 /// Some callers use host-local as a plain allocator, and give no pod's namespace.
 fn witness(node: &Node, call: &Call) -> Result<Witness> {
     match Namespace::open(call.netns()?) {
-        Ok(Some(namespace)) if !namespace.is_own()? => Ok(Witness::Pod {
+        Ok(Some(namespace)) if !namespace.is_own()? => {}
+        _ => return Ok(Witness::NoPod),
+    }
+    match stamp_pod(node, call) {
+        Ok(sighting) => sighting.witness(node),
+        // The reference's host-local needs no rights over the pod, so the caller may have none.
+        Err(_) => Ok(Witness::Pod {
             boot: node.boot()?.clone(),
             namespace: None,
         }),
-        _ => Ok(Witness::NoPod),
     }
+}
+
+fn stamp_pod(node: &Node, call: &Call) -> Result<Sighting> {
+    let pod = Pod::open(call)?;
+    let nsid = nsid::assign(node, &pod.namespace)?;
+    // The caller may be an interface plugin of another build of ours.
+    let host_link = Tag::of(&call.attachment()?).host_link(node)?;
+    Ok(Sighting {
+        nsid,
+        stamp: Some(nsid::stamp(&pod)?),
+        has_host_link: host_link.is_some_and(|link| link.peer_nsid == Some(nsid)),
+        has_pod_name: call.env.args.pod().is_some(),
+    })
 }
 
 fn del(engine: Engine, call: &Call) -> Result<()> {
@@ -61,7 +81,7 @@ fn del(engine: Engine, call: &Call) -> Result<()> {
     let Some(mut store) = Store::open(&directory, node.boot()?)? else {
         return Ok(());
     };
-    let leases = store.owned_by(&owner)?;
+    let leases = store.search_for(&owner)?;
     if !leases.is_empty() {
         node.note_change();
     }
@@ -86,7 +106,7 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
     let config = HostLocal::read(call)?;
     let owner = call.attachment()?;
     let leases = match Store::open(&config.directory, engine.node.boot()?)? {
-        Some(store) => store.owned_by(&owner)?,
+        Some(mut store) => store.search_for(&owner)?,
         None => Vec::new(),
     };
     let container = &owner.container;

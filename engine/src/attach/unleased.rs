@@ -1,0 +1,178 @@
+//! Addresses that are in use although the store has no lease for them.
+//!
+//! The kernel outranks the store. When a store is new, lost or changed by someone else, the pods
+//! are asked what they hold. Those of ours get their leases again. The addresses of the others go
+//! on the store's list of unleased addresses.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use cleat_cni::{Error, NetworkName, Result};
+use cleat_ipam::leases::Store;
+use cleat_ipam::{HostLocal, files};
+use cleat_net::rtnl::Link;
+
+use crate::claims::Segment;
+use crate::liveness::{Holders, Sighting, Suspect};
+use crate::node::Node;
+use crate::record::{Record, names};
+
+/// A `local` route can make a whole range the node's own, and an IPv6 range has no end.
+const MOST_OF_THE_NODES_OWN: usize = 1024;
+
+/// The ranges that a call allocates from.
+#[derive(Clone, Copy)]
+pub struct Ranges<'a> {
+    pub node: &'a Node,
+    pub network: &'a NetworkName,
+    pub config: &'a HostLocal,
+    /// Where the new pod claims its addresses, if it has a host link of ours.
+    pub segment: Option<Segment>,
+}
+
+impl Ranges<'_> {
+    fn contain(self, ip: IpAddr) -> bool {
+        self.config.ranges().any(|range| range.contains(ip))
+    }
+
+    /// Writes the lost leases of our own pods again, and returns what the other pods hold.
+    pub fn recover(self, store: &mut Store) -> Result<BTreeSet<IpAddr>> {
+        let links = self.node.rtnl()?.links()?;
+        for link in &links {
+            self.restore_leases(store, link)?;
+        }
+        let mut unleased = BTreeSet::new();
+        for (ip, holder) in Holders::find(self.node, &links)?.0 {
+            if !self.contain(ip) || store.is_leased(ip)? {
+                continue;
+            }
+            // Networks on different bridges, or in different VLANs, may share a subnet.
+            let is_of_this_network = match self.segment {
+                Some(segment) if holder.is_bridged => segment.holder(self.node, ip)?.is_some(),
+                _ => !self.is_leased_by_another_network(ip),
+            };
+            if is_of_this_network {
+                unleased.insert(ip);
+            }
+        }
+        Ok(unleased)
+    }
+
+    fn restore_leases(self, store: &mut Store, link: &Link) -> Result<()> {
+        let node = self.node;
+        let (Some(owner), Some(nsid)) = (names::owner_of(link), link.peer_nsid) else {
+            return Ok(());
+        };
+        if owner.network != *self.network || nsid < 0 {
+            return Ok(());
+        }
+        let mut lost = Vec::new();
+        for ip in names::claimed_by(link) {
+            if self.contain(ip) && !store.is_leased(ip)? {
+                lost.push(ip);
+            }
+        }
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let record = Record::of_link(node, link)?;
+        // The pod's DEL would not look in this store.
+        if let Some(record) = &record
+            && record.store.as_ref() != Some(&self.config.directory)
+        {
+            return Ok(());
+        }
+        let sighting = Sighting {
+            nsid,
+            stamp: node.rtnl()?.stamp_of(nsid)?,
+            has_host_link: true,
+            has_pod_name: record.is_some_and(|record| record.pod.is_some()),
+        };
+        store.restore(&lost, &owner, &sighting.witness(node)?)?;
+        let container = &owner.container;
+        node.report_repair(format!(
+            "wrote the lost lease of container {container:.12} again"
+        ));
+        Ok(())
+    }
+
+    fn is_leased_by_another_network(self, ip: IpAddr) -> bool {
+        let Some(stores) = self.config.directory.parent() else {
+            return false;
+        };
+        let names = files::names(stores).unwrap_or_default();
+        let lease_in = |name: &String| stores.join(name).join(ip.to_string());
+        names.iter().any(|name| lease_in(name).exists())
+    }
+}
+
+/// One search for a free address, which asks the kernel about each that has no lease.
+pub struct Search<'a> {
+    ranges: Ranges<'a>,
+    /// The store's list of unleased addresses, without those that have turned out to be free.
+    listed: BTreeSet<IpAddr>,
+    /// Read when the search first meets a listed address.
+    holders: Option<Holders>,
+    /// The pods that were in the way, and may be about to go.
+    pub suspects: Vec<Suspect>,
+    /// The host links that were in the way.
+    pub claimants: Vec<Link>,
+    of_the_nodes_own: usize,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(ranges: Ranges<'a>, store: Option<&Store>) -> Result<Search<'a>> {
+        Ok(Search {
+            ranges,
+            listed: store.map(Store::unleased).transpose()?.unwrap_or_default(),
+            holders: None,
+            suspects: Vec::new(),
+            claimants: Vec::new(),
+            of_the_nodes_own: 0,
+        })
+    }
+
+    pub fn is_in_use(&mut self, ip: IpAddr) -> Result<bool> {
+        let node = self.ranges.node;
+        if let Some(segment) = self.ranges.segment {
+            if let Some(link) = segment.holder(node, ip)? {
+                self.claimants.push(link);
+                return Ok(true);
+            }
+            if segment.is_the_nodes(node, ip)? {
+                self.count_as_the_nodes(ip)?;
+                return Ok(true);
+            }
+        }
+        if !self.listed.contains(&ip) {
+            return Ok(false);
+        }
+        if self.holders.is_none() {
+            let holders = Holders::find(node, &node.rtnl()?.links()?)?;
+            self.listed.retain(|ip| holders.0.contains_key(ip));
+            self.holders = Some(holders);
+        }
+        let holder = self.holders.as_ref().and_then(|holders| holders.0.get(&ip));
+        self.suspects.extend(holder.map(|holder| holder.suspect()));
+        Ok(holder.is_some())
+    }
+
+    fn count_as_the_nodes(&mut self, ip: IpAddr) -> Result<()> {
+        self.of_the_nodes_own += 1;
+        if self.of_the_nodes_own <= MOST_OF_THE_NODES_OWN {
+            return Ok(());
+        }
+        Err(Error::conflict(format!(
+            "the node takes {ip} and the addresses before it for its own, as with a `local` route \
+             over the range; remove that route, or use another range"
+        )))
+    }
+
+    /// Takes the addresses that nobody holds any more off the store's list.
+    pub fn update(&self, store: &mut Store) -> Result<()> {
+        if self.holders.is_some() {
+            store.set_unleased(&self.listed)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! The attachments that a GC with an empty list spares.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use cleat_cni::{Attachment, NetworkName, Result};
+use cleat_ipam::leases::Lease;
+use cleat_ipam::witness::Witness;
+
+use super::reclaim_leases;
+use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed};
+use crate::node::Node;
+use crate::record::{Record, Tag, names};
+
+pub struct Running<'a> {
+    node: &'a Node,
+    /// The attachments that have a lease which is not proved dead.
+    by_lease: HashSet<Tag>,
+}
+
+impl<'a> Running<'a> {
+    pub fn find(node: &'a Node, network: &NetworkName, store: Option<&Path>) -> Result<Self> {
+        let mut leases = Vec::new();
+        if let Some(store) = store {
+            leases = reclaim_leases::list_under_lock(node, store)?;
+        }
+        // A lease with no pod ends only by the runtime's word.
+        leases.retain(|lease| lease.witness != Witness::NoPod);
+        await_the_dying(node, network, &leases)?;
+
+        let judge = LeaseJudge::new(node, network, Unwitnessed::JudgeByCensus);
+        let mut by_lease = HashSet::new();
+        for lease in &leases {
+            if !is_dead(&judge, lease)? {
+                by_lease.extend(judge.tag(lease));
+            }
+        }
+        Ok(Running { node, by_lease })
+    }
+
+    /// The caller holds the attachment's lock. Only a record knows the pod's path. Without one,
+    /// whatever may live stays.
+    pub fn includes(&self, owner: &Attachment) -> Result<bool> {
+        let tag = Tag::of(owner);
+        if let Some(record) = Record::load(self.node, &tag)?
+            && !record.netns.is_empty()
+        {
+            return liveness::path_leads_to_pod(self.node, &record);
+        }
+        Ok(self.by_lease.contains(&tag) || tag.host_link(self.node)?.is_some())
+    }
+}
+
+/// The runtime's word and the census together suffice for a pod that has no stamp.
+fn is_dead(judge: &LeaseJudge, lease: &Lease) -> Result<bool> {
+    match lease.witness {
+        Witness::Pod {
+            namespace: None, ..
+        } => Ok(judge.census()?.judge(lease.ip).is_dead()),
+        _ => Ok(judge.life(lease)?.is_dead()),
+    }
+}
+
+/// Waits a little for the pods without a record whose namespaces have just been removed.
+fn await_the_dying(node: &Node, network: &NetworkName, leases: &[Lease]) -> Result<()> {
+    let judge = LeaseJudge::new(node, network, Unwitnessed::JudgeByCensus);
+    let mut suspects = Vec::new();
+    for lease in leases {
+        let Some(tag) = judge.tag(lease) else {
+            continue;
+        };
+        if Record::load(node, &tag)?.is_none() && !is_dead(&judge, lease)? {
+            suspects.extend(judge.suspect(lease)?);
+        }
+    }
+    for link in node.rtnl()?.links()? {
+        let is_of_network = names::owner_of(&link).is_some_and(|owner| owner.network == *network);
+        if is_of_network && Record::of_link(node, &link)?.is_none() {
+            suspects.extend(Suspect::behind(node, &link)?);
+        }
+    }
+    Suspect::await_all(node, &suspects)
+}
