@@ -96,7 +96,9 @@ fn is_pod_file(path: &Path) -> bool {
     }
     let is_lease = leased_address(path).is_some();
     let is_witness = is_in(".cleat") && path.is_symlink();
-    is_lease || is_witness || is_in("cni/flannel") || is_in("cni/tuning")
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_unfinished = name.starts_with(".cleat-new-");
+    is_lease || is_witness || is_unfinished || is_in("cni/flannel") || is_in("cni/tuning")
 }
 
 /// Whether a file under /run/cleat belongs to the node or to a bridge.

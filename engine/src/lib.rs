@@ -4,7 +4,10 @@
 //! may change its items. It knows no plugin by name: what differs between interface plugins comes
 //! in through [`driver::Driver`].
 //!
-//! The modules, from the bottom up. Each imports only those above it in this table.
+//! "The reference" is containernetworking/plugins, whose place Cleat takes under running pods.
+//! docs/architecture.md has a glossary of the other words.
+//!
+//! Each module imports only those that come before it in this table.
 //!
 //! | Module | Job |
 //! |---|---|

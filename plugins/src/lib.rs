@@ -1,4 +1,6 @@
 //! The plugins, their table, and serving a call. What the plugins share lies in `cleat-engine`.
+//!
+//! "The reference" is containernetworking/plugins, whose place these plugins take.
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)

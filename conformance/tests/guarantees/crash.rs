@@ -76,7 +76,6 @@ impl Trial {
             self.scene.addresses("cni0"),
             ["10.1.0.1/29", "fd00:1::1/125"]
         );
-        // DEL can leave a killed ADD's temporary lease file, but the next ADD removes it.
         for name in file_names(Path::new(STORE)) {
             assert!(!name.starts_with(".cleat-new-"), "{name} is left");
         }

@@ -27,6 +27,13 @@ pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, R
     Ok((lock, record))
 }
 
+/// For a plugin that has nothing to record: sweeps, and removes the rules of the pods that had the
+/// addresses before. Returns the attachment's lock.
+pub fn clear_dead_pods(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<Lock> {
+    let (lock, _unsaved) = begin(engine, call, addresses)?;
+    Ok(lock)
+}
+
 /// A plugin between ours may have added some addresses.
 fn add_addresses(record: &mut Record, addresses: &[Cidr]) {
     for address in addresses {
@@ -66,7 +73,7 @@ fn record_of_foreign_pod(
         }
         // The names have come back in a new namespace, or with new addresses. The old rules lead
         // nowhere.
-        Teardown::new(engine, &earlier.owner, Reason::Asked).only_rules(Parts::ALL)?;
+        Teardown::new(engine, &earlier.owner, Reason::Moved).only_rules(Parts::ALL)?;
         Record::remove(node, &earlier.tag(), &earlier.addresses)?;
     }
     reclaim::rules_of_former_owners(engine, &fresh)?;

@@ -46,8 +46,9 @@ impl Ipam {
         call.nested(&["ipam", "type"])
     }
 
-    /// The plugin to call, unless there is none or the engine allocates itself. DEL uses this too,
-    /// so a name that cannot be read counts as none.
+    /// The plugin to call. It is `None` in three cases: the config names no IPAM; it names the
+    /// built-in lease store, from which the engine allocates itself; or the name cannot be read,
+    /// which must not stop a DEL.
     pub(super) fn delegate_of(engine: Engine, call: &Call) -> Result<Option<Delegate>> {
         let Ok(Some(name)) = Ipam::name(call) else {
             return Ok(None);

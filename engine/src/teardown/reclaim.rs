@@ -1,4 +1,7 @@
 //! Tearing down recorded attachments whose pods died with no DEL.
+//!
+//! This runs in every ADD's sweep, and when a host port is in the way. When an address is in the
+//! way, [`super::reclaim_leases`] starts from the leases instead.
 
 use std::net::IpAddr;
 
@@ -13,8 +16,8 @@ use crate::plugin::Engine;
 use crate::record::{self, Parts, Record, Tag};
 use crate::rules::{self, flows};
 
-/// How many other attachments an ordinary ADD examines. It adds only one, so the dead stay a small
-/// share.
+/// How many other attachments an ordinary ADD examines. An ADD makes one and may reclaim
+/// several, so the dead cannot pile up.
 const SWEPT: usize = 4;
 
 /// What became of an attachment that was to be reclaimed.
@@ -48,7 +51,7 @@ pub fn if_dead(engine: Engine, tag: &Tag) -> Result<Reclaimed> {
         // What the reference names as we do is the successor's now. So take that out of the
         // record, and remove only what the record still lists.
         rules::without_shared_names(&record).save(node)?;
-        reason = Reason::Undo;
+        reason = Reason::DeadWithSuccessor;
     }
     Teardown::new(engine, &record.owner, reason).all()?;
 

@@ -1,5 +1,8 @@
 //! Reclaiming the dead among a store's leases. These may have no record: records end with the
 //! boot, and the reference writes none.
+//!
+//! This runs when a range is full or a requested address is taken, and when an ADD finds that the
+//! store has been through a reboot or another writer's hands.
 
 use std::collections::HashSet;
 use std::net::IpAddr;

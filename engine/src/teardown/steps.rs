@@ -1,7 +1,8 @@
 //! The one teardown. DEL, GC, reclaiming and the undoing of a failed ADD all run it.
 //!
-//! The order is rules, device, flows, lease, record. So no address is free while something holds it
-//! or points at it, and whatever a kill leaves can still be found.
+//! The order is rules, device and ifb, flows, lease, record. So no address is free while something
+//! holds it or points at it, and whatever a kill leaves can still be found. For a dead pod, the caller has
+//! forgotten the flows beforehand, since it can do that for many pods at once.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -22,12 +23,42 @@ use crate::rules::flows::Stale;
 pub enum Reason {
     /// The runtime asked, with DEL or GC. All goes, including what the reference made.
     Asked,
-    /// The pod is dead. The caller forgets its flows, and judges any lease that we did not write.
+    /// The pod is dead. The caller judges any lease that we did not write.
     Dead,
-    /// A new ADD has the same names. The caller forgets the flows.
+    /// The pod is dead, and the reference has used its names for another that may live.
+    DeadWithSuccessor,
+    /// A new ADD of an interface plugin has the same names.
     Superseded,
-    /// An ADD failed. Only what the record lists goes, since the rest was there before.
+    /// A chained plugin has met the same names in a new namespace, or with new addresses.
+    Moved,
+    /// A second ADD of a chained plugin replaces the rules of its first.
+    Replaced,
+    /// An ADD failed.
     Undo,
+}
+
+impl Reason {
+    /// Whether only what the record lists goes. Otherwise all that bears the attachment's names
+    /// goes, whoever made it.
+    fn spares_the_unrecorded(self) -> bool {
+        matches!(
+            self,
+            Reason::DeadWithSuccessor | Reason::Replaced | Reason::Undo
+        )
+    }
+
+    /// Whether the caller has forgotten the pod's flows already.
+    fn flows_are_forgotten(self) -> bool {
+        matches!(self, Reason::Dead | Reason::Superseded)
+    }
+
+    /// Whether the file that a delegating plugin keeps for the container is a newer ADD's.
+    fn keeps_the_containers_file(self) -> bool {
+        matches!(
+            self,
+            Reason::Superseded | Reason::Undo | Reason::DeadWithSuccessor
+        )
+    }
 }
 
 /// The caller holds the attachment's lock. The optional fields add what the caller's config knows,
@@ -76,7 +107,7 @@ impl<'a> Teardown<'a> {
         // One of these steps that fails does not stop the others.
         let stale_flows = errors.note(self.remove_rules(record.as_mut(), Parts::ALL, &leased));
         errors.note(self.remove_device(record.as_ref(), &leased));
-        if self.reason != Reason::Undo {
+        if !self.reason.spares_the_unrecorded() {
             errors.note(ifb::remove_unless_shared(self.engine.node, self.owner));
         }
         if let Some(stale_flows) = stale_flows {
@@ -141,23 +172,19 @@ impl<'a> Teardown<'a> {
         let node = self.engine.node;
         let mut stale = Stale::default();
         if let Some(record) = &mut record {
-            // The firewall's rules name only the address, so they serve its next holder too.
-            if parts.firewall && record.has_lost_an_address_to_the_reference() {
-                record.firewall = None;
-                parts.firewall = false;
-            }
-            if matches!(self.reason, Reason::Asked | Reason::Undo) {
+            leave_firewall_to_new_holder(record, &mut parts);
+            if !self.reason.flows_are_forgotten() {
                 stale = Stale::after_removal(record, parts);
             }
         }
 
         let mut errors = Errors::default();
         let addresses = self.own_addresses(record.as_deref(), leased);
-        if self.reason != Reason::Undo {
+        if !self.reason.spares_the_unrecorded() {
             let removed =
                 rules::remove_unrecorded(node, self.owner, record.as_deref(), parts, &addresses);
             // Nothing says which host ports those rules had, so all flows to the pod are stale.
-            if errors.note(removed) == Some(true) && self.reason == Reason::Asked {
+            if errors.note(removed) == Some(true) && !self.reason.flows_are_forgotten() {
                 stale = stale.and_udp_to(&addresses);
             }
         }
@@ -233,14 +260,21 @@ impl<'a> Teardown<'a> {
         let Some(record) = record else {
             return Record::remove(node, tag, &[]);
         };
-        let is_during_add = matches!(self.reason, Reason::Superseded | Reason::Undo);
         for file in &record.files {
-            // The plugin that delegated this ADD has just written its file, and looks after it.
-            if is_during_add && file.parent() == node.container_files() {
+            if self.reason.keeps_the_containers_file() && file.parent() == node.container_files() {
                 continue;
             }
             files::remove(file)?;
         }
         Record::remove(node, tag, &record.addresses)
+    }
+}
+
+/// The firewall's rules name only the address, so they serve its next holder too. If the reference
+/// has given the address out again, they are taken out of the record and stay in the kernel.
+fn leave_firewall_to_new_holder(record: &mut Record, parts: &mut Parts) {
+    if parts.firewall && record.has_lost_an_address_to_the_reference() {
+        record.firewall = None;
+        parts.firewall = false;
     }
 }

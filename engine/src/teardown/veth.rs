@@ -18,7 +18,7 @@ pub fn remove(removal: &Removal, bridge: Option<&str>) -> Result<()> {
     if link.is_none()
         && let Some(clues) = &removal.clues
     {
-        link = find_the_references(node, clues, bridge)?;
+        link = find_inherited_link(node, clues, bridge)?;
     }
     if let Some(link) = link {
         node.note_change();
@@ -28,7 +28,7 @@ pub fn remove(removal: &Removal, bridge: Option<&str>) -> Result<()> {
 }
 
 /// The reference gives its host links random names, so one is known by where it leads.
-fn find_the_references(node: &Node, clues: &Clues, bridge: Option<&str>) -> Result<Option<Link>> {
+fn find_inherited_link(node: &Node, clues: &Clues, bridge: Option<&str>) -> Result<Option<Link>> {
     let mut search = Search {
         node,
         master: None,

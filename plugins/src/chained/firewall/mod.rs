@@ -38,7 +38,7 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     if let Some(earlier) = &record.firewall
         && *earlier != firewall
     {
-        Teardown::new(engine, &owner, Reason::Undo).only_rules(Parts::FIREWALL)?;
+        Teardown::new(engine, &owner, Reason::Replaced).only_rules(Parts::FIREWALL)?;
     }
     if let Err(error) = apply(engine.node, call, &mut record, firewall) {
         chained::undo(engine, &owner, Parts::FIREWALL);

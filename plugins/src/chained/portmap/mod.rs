@@ -43,7 +43,7 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     let (_lock, mut record) = chained::begin(engine, call, &addresses)?;
     // A second ADD replaces the ports of the first.
     if record.ports.is_some() {
-        Teardown::new(engine, &owner, Reason::Undo).only_rules(Parts::PORTS)?;
+        Teardown::new(engine, &owner, Reason::Replaced).only_rules(Parts::PORTS)?;
     }
     inherited::clear_the_way(node, &owner, &ports)?;
     if let Err(error) = publish(engine, &mut record, &ports) {
@@ -60,8 +60,7 @@ fn tidy_node(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<()> {
     let record = Record::load(node, &Tag::of(&call.attachment()?))?;
     let follows_our_plugin = record.is_some_and(|record| record.device.is_some());
     if !follows_our_plugin && node.directory()?.exists() {
-        // Beginning sweeps, and removes the rules of the address's former owner.
-        let (_lock, _record) = chained::begin(engine, call, addresses)?;
+        let _lock = chained::clear_dead_pods(engine, call, addresses)?;
         rules::restore_if_flushed(node)?;
     }
     rules::iptables::restore_if_used(node)
