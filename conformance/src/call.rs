@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::host::Host;
+use crate::mounts::Overmount;
 use crate::paths;
 use crate::pod::Pod;
 use crate::reply::Reply;
@@ -27,6 +28,7 @@ const HANG: Duration = Duration::from_secs(180);
 pub struct Call {
     host: Host,
     wrapper: Vec<String>,
+    overmount: Option<Overmount>,
     program: PathBuf,
     args: Vec<OsString>,
     env: BTreeMap<String, OsString>,
@@ -40,6 +42,7 @@ impl Call {
         Self {
             host: host.clone(),
             wrapper: vec![],
+            overmount: None,
             program,
             args: vec![],
             env,
@@ -79,6 +82,12 @@ impl Call {
         self
     }
 
+    /// Lets this program alone see `file` in place of `target`.
+    pub fn with_mount(mut self, file: &Path, target: impl AsRef<Path>) -> Self {
+        self.overmount = Some(Overmount::new(file, target.as_ref()));
+        self
+    }
+
     /// Sets `CNI_COMMAND` and the input.
     pub fn request(self, verb: &str, config: &Value) -> Self {
         self.env("CNI_COMMAND", verb).stdin(config.to_string())
@@ -112,7 +121,13 @@ impl Call {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child = match self.host.enter(|| command.spawn()) {
+        let spawned = self.host.enter(|| {
+            if let Some(overmount) = &self.overmount {
+                overmount.apply_to_this_thread();
+            }
+            command.spawn()
+        });
+        let mut child = match spawned {
             Ok(child) => child,
             Err(error) => panic!("{}: {error}", self.program.display()),
         };

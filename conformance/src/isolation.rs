@@ -7,12 +7,10 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
 use crate::host::{Host, join_mounts, on_own_thread};
+use crate::mounts::UNUSED;
 
 /// Holds the tests' own files, on each node's tmpfs.
 pub(crate) const SCRATCH: &str = "/var/lib/conformance";
-
-/// An argument of `mount` that this kind of mount does not use.
-const UNUSED: Option<&str> = None;
 
 /// A host with a network namespace, a mount namespace and state directories of its own.
 pub(crate) fn isolated_host(name: &str) -> Host {

@@ -15,9 +15,13 @@
 //! ```
 
 mod address;
+pub mod allocator;
+mod backend;
 mod call;
 mod commands;
+pub mod configs;
 mod death;
+pub mod disk;
 mod dns;
 pub mod flannel;
 mod host;
@@ -25,6 +29,7 @@ mod isolation;
 mod kernel;
 mod leftovers;
 pub mod lists;
+mod mounts;
 mod names;
 mod network;
 mod node;
@@ -32,13 +37,18 @@ mod parallel;
 pub mod paths;
 mod pod;
 mod protocol;
+pub mod reach;
 mod reply;
 mod result;
+pub mod scene;
 mod server;
+pub mod started;
 mod traffic;
+pub mod vendor;
 mod waiting;
 
 pub use address::ip;
+pub use backend::Backend;
 pub use call::{Call, Running};
 pub use host::Host;
 pub use names::{file_names, unique};

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::call::Call;
 use crate::host::Host;
+use crate::mounts::Overmount;
 use crate::paths;
 use crate::pod::Pod;
 use crate::protocol::Protocol;
@@ -27,6 +28,7 @@ pub struct Network {
     dirs: Vec<PathBuf>,
     env: Vec<(String, String)>,
     wrapper: Vec<String>,
+    overmount: Option<Overmount>,
     cache: Arc<Mutex<Results>>,
     stderr: Arc<Mutex<String>>,
 }
@@ -39,6 +41,7 @@ impl Network {
             dirs: vec![plugin_dir.into()],
             env: vec![],
             wrapper: vec![],
+            overmount: None,
             cache: Arc::default(),
             stderr: Arc::default(),
         }
@@ -53,6 +56,11 @@ impl Network {
             list,
             ..self.clone()
         }
+    }
+
+    /// The directories of `CNI_PATH`.
+    pub fn path(&self) -> &[PathBuf] {
+        &self.dirs
     }
 
     /// Replaces `CNI_PATH`.
@@ -83,6 +91,14 @@ impl Network {
     pub fn with_wrapper(&self, wrapper: &[impl AsRef<str>]) -> Self {
         Self {
             wrapper: wrapper.iter().map(|word| word.as_ref().into()).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// Lets the plugins, and nothing else on the node, see `file` in place of `target`.
+    pub fn with_mount(&self, file: &Path, target: impl AsRef<Path>) -> Self {
+        Self {
+            overmount: Some(Overmount::new(file, target.as_ref())),
             ..self.clone()
         }
     }
@@ -140,6 +156,13 @@ impl Network {
             .iter()
             .map(|pod| json!({"containerID": pod.container_id, "ifname": pod.ifname}));
         self.gc_with(&json!({"cni.dev/valid-attachments": valid.collect::<Value>()}))
+    }
+
+    /// Sends a GC that lists only a container which does not exist. An empty list would spare the
+    /// running pods.
+    pub fn gc_everything(&self) -> Result<(), Failure> {
+        let valid = json!([{"containerID": "no-such-container", "ifname": "eth0"}]);
+        self.gc_with(&json!({"cni.dev/valid-attachments": valid}))
     }
 
     /// Sends GC with exactly these keys added to each plugin's config.
@@ -222,6 +245,9 @@ impl Network {
             .request(verb, &config.into());
         for (name, value) in &self.env {
             call = call.env(name, value);
+        }
+        if let Some(overmount) = &self.overmount {
+            call = call.with_mount(&overmount.file, &overmount.target);
         }
         Ok(call)
     }

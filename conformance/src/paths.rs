@@ -15,10 +15,20 @@ pub const SETTINGS: &str = "/etc/cni/cleat.json";
 /// A list where runtimes keep theirs, on a node.
 pub const LIST: &str = "/etc/cni/net.d/10-test.conflist";
 
+/// The file from which a plugin learns which boot this is.
+pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 /// The `cleat` binary: `CLEAT_BIN`, or the workspace's release build.
 pub fn cleat() -> PathBuf {
     let path = variable("CLEAT_BIN").unwrap_or_else(|| workspace().join("target/release/cleat"));
     existing(path, "run `cargo build --release`, or set CLEAT_BIN")
+}
+
+/// The last release's `cleat`: `CLEAT_RELEASED_BIN`, or the one that scripts/setup built.
+pub fn released() -> PathBuf {
+    let built = || cache_dir().join("cleat/released/d039a71/cleat");
+    let path = variable("CLEAT_RELEASED_BIN").unwrap_or_else(built);
+    existing(path, "run scripts/setup, or set CLEAT_RELEASED_BIN")
 }
 
 /// `CLEAT_PLUGIN_DIR`, the plugins to test instead of a fresh `cleat install`.

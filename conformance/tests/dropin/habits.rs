@@ -220,6 +220,8 @@ fn cri_o_checks_after_add_with_its_own_burst_and_sends_a_null_gc_list() {
     network
         .gc_with(&json!({"cni.dev/valid-attachments": Value::Null}))
         .unwrap();
+    assert!(pod.pings("10.85.0.1"));
+    network.del(&pod).unwrap();
     node.assert_clean();
 }
 

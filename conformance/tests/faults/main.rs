@@ -1,2 +1,19 @@
 //! Nodes on which something has gone wrong or is unusual. No live pod is harmed, nothing keeps
 //! failing, and what works with the reference works.
+
+mod boot_ids;
+mod empty_gc;
+mod full_run;
+mod full_status;
+mod in_flight;
+mod later_plugins;
+mod local_routes;
+mod lost_bridge;
+mod moved_stores;
+mod other_builds;
+mod other_vendors;
+mod own_namespace;
+mod released;
+mod rewritten_leases;
+mod rootless;
+mod second_add;

@@ -1,14 +1,13 @@
 //! Networks share a bridge, a subnet has one bridge, and a bridge is ready at once.
 
 use cleat_conformance::Protocol::Udp;
+use cleat_conformance::configs::{OTHER, SMALL_DUAL, SMALL_V4, SMALL_V6, WIDE, bridged_with, ipam};
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::reach::{NODE, serving_outside};
+use cleat_conformance::scene::{DAD, Scene};
+use cleat_conformance::started::Started;
 use cleat_conformance::{Host, Node, at_once, unique};
 use serde_json::{Value, json};
-
-use crate::configs::{OTHER, SMALL_DUAL, SMALL_V4, SMALL_V6, WIDE, bridged_with, ipam};
-use crate::reach::{NODE, serving_outside};
-use crate::scene::{DAD, Scene};
-use crate::started::Started;
 
 #[test]
 fn two_networks_share_a_bridge() {

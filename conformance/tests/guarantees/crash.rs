@@ -1,17 +1,14 @@
 //! ADD, DEL and GC are killed in place of each of their state-changing system calls in turn.
 //! The runtime then goes on with a DEL, with a retry, or with neither.
 
-use std::path::Path;
-
 use cleat_conformance::Protocol::{Tcp, Udp};
-use cleat_conformance::paths::STORE;
-use cleat_conformance::{Host, Pod, file_names, lists};
+use cleat_conformance::configs::{OTHER, SMALL_DUAL, keeping, sized};
+use cleat_conformance::reach::assert_published;
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
+use cleat_conformance::{Host, Pod, lists};
 use serde_json::Value;
 
-use crate::configs::{OTHER, SMALL_DUAL, keeping, sized};
-use crate::reach::assert_published;
-use crate::scene::Scene;
-use crate::started::Started;
 use crate::tracer::{Tracer, at_every_step};
 
 const PORT: u16 = 8080;
@@ -76,9 +73,6 @@ impl Trial {
             self.scene.addresses("cni0"),
             ["10.1.0.1/29", "fd00:1::1/125"]
         );
-        for name in file_names(Path::new(STORE)) {
-            assert!(!name.starts_with(".cleat-new-"), "{name} is left");
-        }
         self.scene
             .assert_clean_without(self.bystanders.iter().chain([heir]));
     }

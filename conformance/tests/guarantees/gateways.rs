@@ -2,13 +2,12 @@
 
 use std::fs;
 
+use cleat_conformance::configs::{OTHER, WIDE, bridged_with};
+use cleat_conformance::reach::{assert_reaches, serving_outside};
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
 use cleat_conformance::{at_once, lists};
 use serde_json::json;
-
-use crate::configs::{OTHER, WIDE, bridged_with};
-use crate::reach::{assert_reaches, serving_outside};
-use crate::scene::Scene;
-use crate::started::Started;
 
 /// A change of subnet, and the gateway after it.
 struct Change {

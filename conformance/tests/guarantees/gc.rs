@@ -3,14 +3,12 @@
 use std::fs;
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::at_once;
+use cleat_conformance::allocator::Allocator;
+use cleat_conformance::configs::{OTHER, SMALL, SMALL_V4, WIDE, bridged_with, keeping, sized};
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::reach::assert_published;
+use cleat_conformance::scene::Scene;
 use serde_json::{Value, json};
-
-use crate::allocator::Allocator;
-use crate::configs::{OTHER, SMALL, SMALL_V4, WIDE, bridged_with, keeping, sized};
-use crate::reach::assert_published;
-use crate::scene::Scene;
 
 #[test]
 fn gc_removes_unlisted_attachments_dead_or_alive_and_keeps_the_listed() {
@@ -47,22 +45,9 @@ fn gc_leaves_other_networks_on_the_same_bridge_alone() {
     let other = scene.with_list(lists::bridged(OTHER).with(json!({"name": "second"})));
     let _swept = scene.start_on("c1", 8080);
     let kept = other.start_on("c1", 8081);
-    scene.modern().gc(&[]).unwrap();
+    scene.modern().gc_everything().unwrap();
     assert_published(&outside, 8081, "c1");
     other.assert_clean_without([&kept]);
-}
-
-#[test]
-fn gc_with_a_null_or_empty_list_removes_everything() {
-    at_once([Value::Null, json!([])], |valid| {
-        let scene = Scene::wide();
-        let _pods = [scene.start_on("a", 8080), scene.start("b")];
-        scene
-            .modern()
-            .gc_with(&json!({"cni.dev/valid-attachments": valid}))
-            .unwrap();
-        scene.assert_clean();
-    });
 }
 
 #[test]
@@ -82,14 +67,14 @@ fn gc_goes_on_after_an_error_and_reports_it() {
     // A mount point cannot be unlinked.
     let stuck = pods[2].lease_files()[0].display().to_string();
     scene.run(&format!("mount --bind {stuck} {stuck}"));
-    let failure = scene.modern().gc(&[]).unwrap_err();
+    let failure = scene.modern().gc_everything().unwrap_err();
     assert!(
         failure.message.contains(&pods[2].added.v4().to_string()),
         "{failure}"
     );
     assert_eq!(scene.leased(), pods[2].added.addresses());
     scene.run(&format!("umount {stuck}"));
-    scene.modern().gc(&[]).unwrap();
+    scene.modern().gc_everything().unwrap();
     scene.assert_clean();
 }
 
@@ -113,7 +98,7 @@ fn gc_frees_leases_that_no_proof_could() {
     let reference_pod = scene.with_reference().start_on("reference", 8080);
     Allocator::new(&scene, SMALL).add(&scene.pod("allocator").with_netns("dummy"));
     scene.kill(&reference_pod);
-    scene.modern().gc(&[]).unwrap();
+    scene.modern().gc_everything().unwrap();
     scene.assert_clean();
 }
 
@@ -121,7 +106,7 @@ fn gc_frees_leases_that_no_proof_could() {
 fn gc_never_frees_an_address_that_a_reference_pod_goes_on_using() {
     let scene = Scene::new(sized(SMALL_V4, 1));
     let unlisted = scene.with_reference().start("unlisted");
-    scene.modern().gc(&[]).unwrap();
+    scene.modern().gc_everything().unwrap();
     let new = scene.fill();
     assert_eq!(
         new.len() + unlisted.links_of_kind("veth").len(),

@@ -3,14 +3,13 @@
 use std::fs::{self, File};
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::allocator::Allocator;
+use cleat_conformance::configs::{SMALL, SMALL_V4, SMALL_V6, bridged_with, ipam, sized};
+use cleat_conformance::reach::assert_reaches;
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
 use cleat_conformance::{Node, at_once};
 use serde_json::json;
-
-use crate::allocator::Allocator;
-use crate::configs::{SMALL, SMALL_V4, SMALL_V6, bridged_with, ipam, sized};
-use crate::reach::assert_reaches;
-use crate::scene::Scene;
-use crate::started::Started;
 
 /// A small range that the reference has filled.
 fn inherited(subnets: &str) -> (Scene, Vec<Started>) {

@@ -3,14 +3,14 @@
 use std::{fs, thread};
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::configs::{OTHER, SMALL, bridged_with};
 use cleat_conformance::lists::Patch;
 use cleat_conformance::paths::STORE;
+use cleat_conformance::reach::assert_reaches;
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Node, at_once, flannel, unique};
 use serde_json::{Value, json};
 
-use crate::configs::{OTHER, SMALL, bridged_with};
-use crate::reach::assert_reaches;
-use crate::scene::Scene;
 use crate::trials::run_trials;
 
 /// What flannel's plugin passes to bridge, as a list of its own. The reference has no flannel plugin.

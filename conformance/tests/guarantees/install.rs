@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use cleat_conformance::lists::PLUGINS;
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Call, Node, at_once, file_names, paths, unique};
 
-use crate::scene::Scene;
 use crate::tracer::{Tracer, at_every_step};
 
 const OLD: &str = "an older plugin";

@@ -3,15 +3,15 @@
 use std::fs;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
+use cleat_conformance::configs::{OTHER, SMALL, SMALL_DUAL, SMALL_V4, SMALL_V6, ipam, sized};
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::reach::{NODE, assert_published};
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
 use cleat_conformance::{Node, Pod, at_once};
 use serde_json::json;
 
-use crate::configs::{OTHER, SMALL, SMALL_DUAL, SMALL_V4, SMALL_V6, ipam, sized};
-use crate::reach::{NODE, assert_published};
-use crate::scene::Scene;
 use crate::sender::Sender;
-use crate::started::Started;
 
 /// Fills a small range, empties it again, and asserts that nothing is left.
 #[track_caller]

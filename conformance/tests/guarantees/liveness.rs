@@ -2,15 +2,16 @@
 
 use std::fs::{self, File};
 
+use cleat_conformance::Pod;
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::allocator::{Allocator, assert_range_is_full};
+use cleat_conformance::configs::{
+    OTHER, SMALL, SMALL_DUAL, SMALL_V4, bridged_with, own_subnets, sized,
+};
 use cleat_conformance::lists::Patch;
-use cleat_conformance::{Pod, unique};
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
 use serde_json::json;
-
-use crate::allocator::{Allocator, assert_range_is_full};
-use crate::configs::{OTHER, SMALL, SMALL_DUAL, SMALL_V4, bridged_with, sized};
-use crate::scene::Scene;
-use crate::started::Started;
 
 /// The one address of the range, and port 8080, belong to the returned pod.
 fn full_node() -> (Scene, Started) {
@@ -145,25 +146,16 @@ fn a_plain_allocators_lease_stays_until_its_del() {
 }
 
 #[test]
-fn another_suites_pod_keeps_its_lease_although_its_namespace_has_gone() {
-    let scene = Scene::new(sized(SMALL_DUAL, 1));
+fn another_suites_pod_keeps_its_lease_until_its_namespace_has_gone() {
+    let subnets = own_subnets();
+    let scene = Scene::new(sized(&subnets, 1));
     let pod = scene.pod("macvlan");
-    let allocator = Allocator::new(&scene, 1);
+    let allocator = Allocator::of_subnets(&scene, &subnets, 1);
     allocator.add(&pod);
-    scene.kill(&pod);
     allocator.assert_full();
     scene.assert_room_for(0, &[]);
-}
-
-/// A pod whose `eth0` another plugin has made, ready for a second interface.
-fn pod_with_primary_network(scene: &Scene, name: &str) -> Pod {
-    let pod = scene.pod(&unique(name)).with_ifname("net1");
-    let link = unique("uplink");
-    scene.run(&format!(
-        "ip link add {link} type veth peer name eth0 netns {}",
-        pod.netns()
-    ));
-    pod
+    scene.kill(&pod);
+    scene.assert_room_for(1, &[]);
 }
 
 /// As under Multus, another plugin's veth gives each namespace a small ID that the next inherits.
@@ -172,11 +164,11 @@ fn a_dead_pod_of_a_secondary_network_is_reclaimed_although_its_namespace_id_is_r
     let scene = Scene::small(SMALL_V4);
     let mut dead = vec![];
     for _ in 0..SMALL {
-        dead.push(scene.attach(pod_with_primary_network(&scene, "dead")));
+        dead.push(scene.attach(scene.pod_with_primary_network("dead")));
     }
     scene.kill_all(&dead);
     for _ in 0..SMALL {
-        pod_with_primary_network(&scene, "heir");
+        scene.pod_with_primary_network("heir");
     }
     scene.assert_room_for(SMALL, &[]);
 }

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::paths::STORE;
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Failure, Network, Pod, at_once, file_names};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-
-use crate::scene::Scene;
 
 fn store_lock() -> PathBuf {
     Path::new(STORE).join("lock")

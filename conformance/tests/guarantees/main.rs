@@ -25,12 +25,7 @@ mod settings;
 mod status;
 
 // What the tests are built from.
-mod allocator;
-mod configs;
-mod reach;
-mod scene;
 mod sender;
-mod started;
 mod system_calls;
 mod tracer;
 mod trials;

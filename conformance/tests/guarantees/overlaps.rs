@@ -1,12 +1,11 @@
 //! Subnets that overlap, on one bridge or two, never put an address in two places or cut a pod off.
 
+use cleat_conformance::configs::{SMALL, SMALL_V4, bridged_with};
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::reach::{assert_reaches, serving_outside};
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Node, ip};
 use serde_json::{Value, json};
-
-use crate::configs::{SMALL, SMALL_V4, bridged_with};
-use crate::reach::{assert_reaches, serving_outside};
-use crate::scene::Scene;
 
 /// The plugins that make a pod's interface, each as a function from subnets to its config.
 const INTERFACE_PLUGINS: [fn(&str) -> Value; 2] = [lists::bridge, lists::ptp];

@@ -3,14 +3,14 @@
 use std::net::UdpSocket;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
+use cleat_conformance::configs::{SMALL_DUAL, bridged_with, second_network, sized};
+use cleat_conformance::reach::{NODE, assert_published, assert_reaches, serving_outside};
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
 use cleat_conformance::{Host, Node, PATIENCE, Pod, ip, unique};
 use serde_json::json;
 
-use crate::configs::{SMALL_DUAL, bridged_with, second_network, sized};
-use crate::reach::{NODE, assert_published, assert_reaches, serving_outside};
-use crate::scene::Scene;
 use crate::sender::{Sender, receive};
-use crate::started::Started;
 
 #[test]
 fn a_dead_owners_port_goes_to_the_new_pod_and_the_late_del_spares_it() {

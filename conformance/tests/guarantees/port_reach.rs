@@ -3,12 +3,11 @@
 use std::io::ErrorKind;
 
 use cleat_conformance::Protocol::{Tcp, Udp};
+use cleat_conformance::configs::{WIDE, bridged_with};
+use cleat_conformance::reach::{NODE, assert_reaches};
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Host, Node, at_once};
 use serde_json::json;
-
-use crate::configs::{WIDE, bridged_with};
-use crate::reach::{NODE, assert_reaches};
-use crate::scene::Scene;
 
 const SECOND_V4: &str = "192.0.2.11";
 const SECOND_V6: &str = "2001:db8:ffff::11";

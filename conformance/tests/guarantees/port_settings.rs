@@ -1,12 +1,11 @@
 //! A container on two networks has each network's portmap settings on that network alone.
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::configs::second_network;
+use cleat_conformance::reach::{assert_published, assert_reaches};
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Host, Node, at_once, ip};
 use serde_json::{Value, json};
-
-use crate::configs::second_network;
-use crate::reach::{assert_published, assert_reaches};
-use crate::scene::Scene;
 
 /// The network that the container leaves first.
 #[derive(Clone, Copy)]

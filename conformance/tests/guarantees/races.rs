@@ -5,13 +5,13 @@ use std::thread;
 use std::time::Duration;
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::allocator::assert_range_is_full;
+use cleat_conformance::configs::{OTHER, SMALL, SMALL_DUAL, WIDE, sized};
+use cleat_conformance::reach::assert_published;
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
 use cleat_conformance::{at_once, lists, unique};
 
-use crate::allocator::assert_range_is_full;
-use crate::configs::{OTHER, SMALL, SMALL_DUAL, WIDE, sized};
-use crate::reach::assert_published;
-use crate::scene::Scene;
-use crate::started::Started;
 use crate::tracer::{Tracer, at_every_step};
 
 /// A rival that has not finished by then is taken to be waiting for the held call's lock.

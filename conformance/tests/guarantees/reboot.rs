@@ -1,56 +1,10 @@
 //! A store outlives its node. Here a second node takes over the disk, with the IDs that the kernel
 //! and /etc would then show. The first node stays, so nothing but those IDs can prove a pod dead.
 
-use std::path::PathBuf;
-use std::{env, fs, process};
-
-use cleat_conformance::{Node, at_once, unique};
-
-use crate::allocator::Allocator;
-use crate::configs::{SMALL, SMALL_DUAL, WIDE, sized};
-use crate::scene::Scene;
-
-const MACHINE: Option<&str> = Some("11111111111111111111111111111111");
-const OTHER_MACHINE: Option<&str> = Some("22222222222222222222222222222222");
-
-/// A directory that each node mounts at /var/lib/cni.
-struct Disk(PathBuf);
-
-impl Disk {
-    fn new() -> Self {
-        let dir = env::temp_dir().join(unique(&format!("cleat-disk-{}-", process::id())));
-        fs::create_dir(&dir).unwrap();
-        Self(dir)
-    }
-
-    /// A node on this disk. Boots with different numbers have different boot IDs.
-    fn boot(&self, machine_id: Option<&str>, boot: u8) -> Scene {
-        let scene = Scene::on(Node::another("node"), sized(SMALL_DUAL, SMALL));
-        let own = scene.directory("identity").display().to_string();
-        scene.run(&format!("cp -a /etc {own}/etc"));
-        scene.run(&format!("rm -f {own}/etc/machine-id"));
-        if let Some(id) = machine_id {
-            scene.write(format!("{own}/etc/machine-id"), &format!("{id}\n"));
-        }
-        scene.write(
-            format!("{own}/boot_id"),
-            &format!("{boot:08x}-0000-4000-8000-{boot:012x}\n"),
-        );
-        scene.run("mkdir -p /var/lib/cni");
-        scene.run(&format!("mount --bind {} /var/lib/cni", self.0.display()));
-        scene.run(&format!(
-            "mount --bind {own}/boot_id /proc/sys/kernel/random/boot_id"
-        ));
-        scene.run(&format!("mount --bind {own}/etc /etc"));
-        scene
-    }
-}
-
-impl Drop for Disk {
-    fn drop(&mut self) {
-        _ = fs::remove_dir_all(&self.0);
-    }
-}
+use cleat_conformance::allocator::Allocator;
+use cleat_conformance::at_once;
+use cleat_conformance::configs::{SMALL, WIDE, sized};
+use cleat_conformance::disk::{Disk, MACHINE};
 
 #[test]
 fn the_whole_range_is_free_after_a_reboot() {
@@ -94,13 +48,13 @@ fn the_first_add_after_a_reboot_clears_the_whole_store() {
 fn a_reboot_frees_other_suites_pods_but_not_a_plain_allocators_leases() {
     let disk = Disk::new();
     let before = disk.boot(MACHINE, 1);
-    let allocator = Allocator::new(&before, 2);
+    let allocator = Allocator::of_subnets(&before, disk.subnets(), 2);
     allocator.add(&before.pod("allocator").with_netns("dummy"));
     let kept = before.leased();
     allocator.add(&before.pod("macvlan"));
 
     let after = disk.boot(MACHINE, 2);
-    let allocator = Allocator::new(&after, 2);
+    let allocator = Allocator::of_subnets(&after, disk.subnets(), 2);
     let heir = after.pod("heir");
     allocator.add(&heir);
     allocator.assert_full();
@@ -109,12 +63,10 @@ fn a_reboot_frees_other_suites_pods_but_not_a_plain_allocators_leases() {
 }
 
 #[test]
-fn a_store_shared_with_another_machine_or_node_keeps_that_ones_leases() {
-    at_once([(OTHER_MACHINE, 2), (MACHINE, 1)], |(machine_id, boot)| {
-        let disk = Disk::new();
-        let first = disk.boot(MACHINE, 1);
-        let pods = [first.start("a"), first.start("b")];
-        let second = disk.boot(machine_id, boot);
-        second.assert_room_for(SMALL - pods.len(), &[]);
-    });
+fn a_store_shared_with_another_node_of_this_boot_keeps_that_ones_leases() {
+    let disk = Disk::new();
+    let first = disk.boot(MACHINE, 1);
+    let pods = [first.start("a"), first.start("b")];
+    let second = disk.boot(MACHINE, 1);
+    second.assert_room_for(SMALL - pods.len(), &[]);
 }

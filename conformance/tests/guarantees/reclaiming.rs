@@ -1,10 +1,9 @@
 //! When ADD reclaims, apart from a full range.
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::configs::{SMALL_DUAL, sized};
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{Added, unique};
-
-use crate::configs::{SMALL_DUAL, sized};
-use crate::scene::Scene;
 
 #[test]
 fn a_requested_address_is_taken_from_a_dead_pod_but_not_from_a_live_one() {

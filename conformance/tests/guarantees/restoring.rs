@@ -6,12 +6,12 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::configs::{SMALL, SMALL_DUAL, WIDE};
+use cleat_conformance::reach::assert_published;
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{at_once, file_names, lists, unique};
 use serde_json::json;
 
-use crate::configs::{SMALL, SMALL_DUAL, WIDE};
-use crate::reach::assert_published;
-use crate::scene::Scene;
 use crate::tracer::{Tracer, at_every_step};
 
 const RESTORED: [&str; 5] = ["bandwidth", "firewall", "loopback", "portmap", "tuning"];

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use cleat_conformance::Protocol::Tcp;
+use cleat_conformance::configs::{SMALL_DUAL, sized};
 use cleat_conformance::paths::SETTINGS;
+use cleat_conformance::scene::Scene;
 use cleat_conformance::{at_once, file_names};
 use serde_json::{Value, json};
-
-use crate::configs::{SMALL_DUAL, sized};
-use crate::scene::Scene;
 
 /// One address, with these switches in the file and in each plugin of the list.
 fn scene_with(file: &Value, key: &Value) -> Scene {

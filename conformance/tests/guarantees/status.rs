@@ -1,13 +1,12 @@
-//! STATUS answers 50 exactly when an ADD could get no address.
+//! STATUS answers 50 exactly when an ADD could get no address, where the pods are not the kubelet's.
 
 use std::fs;
 
 use cleat_conformance::at_once;
+use cleat_conformance::configs::{SMALL_DUAL, SMALL_V4, SMALL_V6, WIDE, bridged_with, ipam, sized};
 use cleat_conformance::paths::SETTINGS;
+use cleat_conformance::scene::Scene;
 use serde_json::json;
-
-use crate::configs::{SMALL_DUAL, SMALL_V4, SMALL_V6, WIDE, bridged_with, ipam, sized};
-use crate::scene::Scene;
 
 #[track_caller]
 fn assert_not_ready(scene: &Scene) {

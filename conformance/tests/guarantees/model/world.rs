@@ -1,210 +1,245 @@
-//! Plays each round on a real node, and checks what must hold after it.
+//! Plays each round on a real node.
 
-use std::fs;
+use std::path::Path;
+use std::sync::{PoisonError, RwLock};
 
 use cleat_conformance::Protocol::{Tcp, Udp};
-use cleat_conformance::{Host, Pod, at_once};
+use cleat_conformance::configs::keeping;
+use cleat_conformance::reach::serving_outside;
+use cleat_conformance::scene::Scene;
+use cleat_conformance::{Failure, Host, Pod, at_once};
+use serde_json::json;
 
-use super::plan::{Operation, SUBNETS};
-use super::state::{Pods, Slot};
-use crate::configs::{SMALL, SMALL_DUAL, keeping, sized, stem};
-use crate::reach::assert_published;
-use crate::scene::Scene;
-use crate::started::Started;
+use super::mix::{Hazard, Mix};
+use super::operation::{Caller, Listed, Maker, NewPod, Operation};
+use super::rulesets::SavedRules;
+use super::runtimes::Runtimes;
+use super::state::{Departed, Pods, Tenant};
 use crate::tracer::Tracer;
 
-const FIRST_PORT: u16 = 8000;
-
 pub struct World {
-    scene: Scene,
-    outside: Host,
+    pub mix: Mix,
+    pub runtimes: Runtimes,
+    pub outside: Host,
     pub pods: Pods,
-    /// From a flush until the next whole ADD, host ports may be closed.
-    is_flushed: bool,
-}
-
-/// An operation's effect on its slot.
-struct Change {
-    slot: usize,
-    state: Slot,
+    saved_rules: SavedRules,
+    /// Each operation shares this. An ADD that is tried again has it alone.
+    floor: RwLock<()>,
 }
 
 impl World {
-    pub fn new() -> Self {
-        let scene = Scene::small(SMALL_DUAL);
+    pub fn new(mix: &Mix) -> Self {
+        let runtimes = Runtimes::new(mix);
         Self {
-            outside: scene.outside(),
-            scene,
+            mix: mix.clone(),
+            outside: serving_outside(runtimes.usual()),
+            runtimes,
             pods: Pods::default(),
-            is_flushed: false,
+            saved_rules: SavedRules::default(),
+            floor: RwLock::default(),
         }
+    }
+
+    pub fn node(&self) -> &Scene {
+        self.runtimes.usual()
     }
 
     /// Performs a round's operations at once, and then notes what they did.
     pub fn play(&mut self, round: &[Operation]) {
-        let changes = at_once(round, |operation| self.perform(operation, round));
-        // A flush is last in its round, so no ADD beside it counts as its repair.
-        for (operation, change) in round.iter().zip(changes) {
-            self.note(operation);
-            if let Some(change) = change {
-                self.pods.slots[change.slot] = change.state;
-            }
+        let newcomers = at_once(round, |operation| self.perform(operation, round));
+        for (operation, newcomer) in round.iter().zip(newcomers) {
+            self.note(operation, newcomer);
+        }
+        // An ADD beside a flush may have come first, so it does not count as the repair.
+        let has_flush = matches!(round.last(), Some(Operation::Flush));
+        if round.iter().any(is_whole_add_of_cleats) && !has_flush {
+            self.pods.note_repair();
         }
     }
 
-    fn perform(&self, operation: &Operation, round: &[Operation]) -> Option<Change> {
+    /// Returns the pod that an ADD has brought.
+    fn perform(&self, operation: &Operation, round: &[Operation]) -> Option<Tenant> {
+        let shared = self.floor.read().unwrap_or_else(PoisonError::into_inner);
+        let node = self.node();
         match *operation {
-            Operation::Add {
-                slot,
-                ref id,
-                kill_at,
-            } => {
-                let state = self.add(slot, id, kill_at);
-                Some(Change { slot, state })
+            Operation::Add(ref new, caller) => {
+                let failure = match self.add(new, caller) {
+                    Ok(tenant) => return Some(tenant),
+                    Err(failure) => failure,
+                };
+                // The reference fails on a range full of the dead, and on a changed subnet.
+                if new.maker == Maker::Reference {
+                    return None;
+                }
+                assert!(self.is_excused(new, &failure, round), "{new:?}: {failure}");
+                drop(shared);
+                let _alone = self.floor.write().unwrap_or_else(PoisonError::into_inner);
+                return Some(self.add(new, caller).expect("nothing runs beside this ADD"));
             }
-            Operation::Del { slot, kill_at } => {
-                let state = self.del(self.pods.occupant(slot), kill_at);
-                Some(Change { slot, state })
+            Operation::Del { slot, caller } => self.del(self.pods.tenant(slot), caller),
+            Operation::Vanish { slot, .. } => self.kill(self.pods.tenant(slot)),
+            Operation::LateDel { index, boot_id } => {
+                let Departed { pod, maker } = &self.pods.awaiting_del[index];
+                self.runtimes
+                    .for_del(*maker, boot_id)
+                    .del(&pod.with_netns(""));
             }
-            Operation::Vanish { slot, .. } => {
-                self.scene.kill(self.pods.occupant(slot));
-                let state = Slot::Empty;
-                Some(Change { slot, state })
-            }
-            Operation::LateDel { index } => {
-                let pod = &self.pods.awaiting_del[index];
-                self.scene.del(&pod.with_netns(""));
-                None
-            }
-            Operation::Gc { kill_at } => {
-                self.gc(kill_at, round);
-                None
-            }
+            Operation::Gc(listed, caller) => self.gc(listed, caller, round),
             Operation::Flush => {
-                self.scene.run("nft flush ruleset");
-                None
+                node.run("nft flush ruleset");
             }
-            Operation::ChangeSubnet { .. } => None,
-        }
-    }
-
-    /// Notes an operation's effects beyond its slot, while the slot still has its former pod.
-    fn note(&mut self, operation: &Operation) {
-        match *operation {
-            Operation::Add { kill_at: None, .. } => self.is_flushed = false,
-            Operation::Flush => self.is_flushed = true,
-            Operation::Vanish { slot, del_is_lost } => {
-                let pod = self.pods.occupant(slot).clone();
-                if del_is_lost {
-                    self.pods.lost.push(pod.container_id);
-                } else {
-                    self.pods.awaiting_del.push(pod);
+            Operation::ReloadRules => self.saved_rules.reload(node),
+            Operation::LoseRecords => node.lose_records(),
+            Operation::LoseStore => node.lose_store(),
+            Operation::DeleteBridge => {
+                if Path::new("/sys/class/net/cni0").exists() {
+                    node.run("ip link del cni0");
                 }
             }
-            Operation::LateDel { index } => {
-                self.pods.awaiting_del.remove(index);
+            Operation::ChangeSubnet { .. } | Operation::SaveRules => {}
+        }
+        None
+    }
+
+    fn note(&mut self, operation: &Operation, newcomer: Option<Tenant>) {
+        let pods = &mut self.pods;
+        match *operation {
+            Operation::Add(ref new, _) => {
+                pods.closed_ports.remove(&new.port);
+                if let Some(tenant) = &newcomer
+                    && new.maker == Maker::Reference
+                {
+                    pods.references.push(tenant.pod.clone());
+                }
+                pods.slots[new.slot] = newcomer;
             }
-            Operation::ChangeSubnet { to } => {
-                self.scene = self.scene.with_list(sized(SUBNETS[to], SMALL));
+            Operation::Del { slot, caller } => {
+                let mut tenant = pods.slots[slot].take().expect("the slot is taken");
+                if caller.kill_at.is_some() {
+                    tenant.added = None;
+                    pods.slots[slot] = Some(tenant);
+                } else if tenant.added.is_some() && tenant.maker != Maker::Reference {
+                    pods.closed_ports.insert(tenant.port);
+                }
             }
-            Operation::Add { .. } | Operation::Del { .. } | Operation::Gc { .. } => {}
+            Operation::Vanish { slot, del_is_lost } => {
+                let Tenant { pod, maker, .. } = pods.slots[slot].take().expect("the slot is taken");
+                if del_is_lost {
+                    pods.lost.push(Departed { pod, maker });
+                } else {
+                    pods.awaiting_del.push(Departed { pod, maker });
+                }
+            }
+            Operation::LateDel { index, .. } => {
+                pods.awaiting_del.remove(index);
+            }
+            Operation::Gc(..) => {}
+            Operation::ChangeSubnet { to } => self.runtimes.change_subnets(&self.mix.subnets(to)),
+            Operation::Flush => pods.note_flush(),
+            Operation::SaveRules => {
+                pods.note_saved_rules();
+                self.saved_rules = SavedRules::of(self.node());
+            }
+            Operation::ReloadRules => pods.note_reloaded_rules(),
+            Operation::LoseRecords => pods.note_lost_records(),
+            Operation::LoseStore => pods.note_lost_store(),
+            Operation::DeleteBridge => pods.note_deleted_bridge(),
         }
     }
 
-    /// The runtime gives up on a call that it meant to kill, even if that call ended first.
-    fn add(&self, slot: usize, id: &str, kill_at: Option<usize>) -> Slot {
-        let port = host_port(slot);
-        let pod = self
-            .scene
-            .pod(id)
-            .publish(Tcp, port, 80)
-            .publish(Udp, port, 53);
-        let Some(step) = kill_at else {
-            return Slot::Live(self.scene.attach(pod));
-        };
-        let mut tracer = Tracer::killing_at(step);
-        let outcome = tracer.add(&self.scene.network, &pod);
-        tracer.assert_killed_or_passed(outcome);
-        Slot::Wounded(pod)
-    }
-
-    fn del(&self, pod: &Pod, kill_at: Option<usize>) -> Slot {
-        let Some(step) = kill_at else {
-            self.scene.del(pod);
-            pod.vanish();
-            return Slot::Empty;
-        };
-        let mut tracer = Tracer::killing_at(step);
-        let outcome = tracer.del(&self.scene.network, pod);
-        tracer.assert_killed_or_passed(outcome);
-        Slot::Wounded(pod.clone())
-    }
-
-    /// The runtime lists every pod that it has or is starting.
-    fn gc(&self, kill_at: Option<usize>, round: &[Operation]) {
-        let mut valid: Vec<Pod> = self
-            .pods
-            .slots
-            .iter()
-            .filter_map(Slot::pod)
-            .cloned()
-            .collect();
-        for operation in round {
-            if let Operation::Add { id, .. } = operation {
-                valid.push(Pod::new(self.scene.at(id, "")));
+    /// The runtime gives up on a call that it meant to kill, even if that call ended first. After a
+    /// failure it sends DEL.
+    fn add(&self, new: &NewPod, caller: Caller) -> Result<Tenant, Failure> {
+        let scene = self.runtimes.for_add(new.maker, caller.boot_id);
+        let pod = scene.pod(&new.id).publish(Tcp, new.port, 80);
+        let pod = pod.publish(Udp, new.port, 53);
+        let failure = if let Some(step) = caller.kill_at {
+            let mut tracer = Tracer::killing_at(step);
+            match tracer.add(&scene.network, &pod) {
+                Err(failure) if !tracer.acted() => failure,
+                _ => return Ok(Tenant::new(new, pod, None)),
             }
+        } else {
+            match scene.try_attach(pod.clone()) {
+                Ok(started) => return Ok(Tenant::new(new, pod, Some(started.added))),
+                Err(failure) => failure,
+            }
+        };
+        self.runtimes.for_del(new.maker, caller.boot_id).del(&pod);
+        scene.kill(&pod);
+        Err(failure)
+    }
+
+    /// Whether another operation of the round can have made this ADD fail.
+    fn is_excused(&self, new: &NewPod, failure: &Failure, round: &[Operation]) -> bool {
+        if new.maker == Maker::Vendor {
+            // The vendor's DEL frees the address first, and only then removes its link and route.
+            return round.iter().any(|other| match *other {
+                Operation::Del { slot, .. } => self.pods.tenant(slot).maker == Maker::Vendor,
+                _ => false,
+            });
         }
-        let network = self.scene.modern();
-        let Some(step) = kill_at else {
-            network.gc_with(&keeping(&valid)).unwrap();
+        // While some veth shows no address yet, none of the reference's leases is provably dead.
+        let is_full = failure.message.contains("no IP addresses available");
+        is_full && self.mix.has(Hazard::ReferencePods) && round.len() > 1
+    }
+
+    fn del(&self, tenant: &Tenant, caller: Caller) {
+        let scene = self.runtimes.for_del(tenant.maker, caller.boot_id);
+        let Some(step) = caller.kill_at else {
+            scene.del(&tenant.pod);
+            tenant.pod.vanish();
             return;
         };
         let mut tracer = Tracer::killing_at(step);
-        let outcome = tracer.gc(&network, &keeping(&valid));
+        let outcome = tracer.del(&scene.network, &tenant.pod);
         tracer.assert_killed_or_passed(outcome);
     }
 
-    /// No address is held twice, and every live pod has its leases and answers, also on its port.
-    pub fn check_round(&self) {
-        let live = self.pods.live();
-        self.scene.assert_working(live.iter().map(|(_, pod)| *pod));
-        for (slot, pod) in live {
-            let owner = format!("{}\r\neth0", pod.container_id);
-            for lease in pod.lease_files() {
-                let text = fs::read_to_string(&lease).unwrap_or_default();
-                assert_eq!(text, owner, "{}", lease.display());
+    /// Ends a pod with no DEL. Where its host link can show the namespace's end, no `ip` is run.
+    pub fn kill(&self, tenant: &Tenant) {
+        match &tenant.added {
+            Some(added) if tenant.maker == Maker::Cleat => {
+                tenant.pod.vanish();
+                self.node().await_removal(added.host_link());
             }
-            if !self.is_flushed {
-                assert_published(&self.outside, host_port(slot), pod.name());
-            }
+            _ => self.node().kill(&tenant.pod),
         }
     }
 
-    /// With no DEL and no GC for the dead, the whole free range can be allocated.
-    pub fn check_end(&self) {
-        let mut running = vec![];
-        for slot in &self.pods.slots {
-            match slot {
-                Slot::Live(pod) => running.push(pod.clone()),
-                Slot::Wounded(pod) => self.scene.kill(pod),
-                Slot::Empty => {}
+    fn gc(&self, listed: Listed, caller: Caller, round: &[Operation]) {
+        let keys = match listed {
+            Listed::AllPods => keeping(&self.all_pods(round)),
+            Listed::Null => json!({"cni.dev/valid-attachments": null}),
+        };
+        let network = self.runtimes.for_del(Maker::Cleat, caller.boot_id).modern();
+        let Some(step) = caller.kill_at else {
+            network.gc_with(&keys).unwrap();
+            return;
+        };
+        let mut tracer = Tracer::killing_at(step);
+        let outcome = tracer.gc(&network, &keys);
+        tracer.assert_killed_or_passed(outcome);
+    }
+
+    /// Every pod that the runtime has or is starting.
+    fn all_pods(&self, round: &[Operation]) -> Vec<Pod> {
+        let mut pods = vec![];
+        for tenant in self.pods.tenants() {
+            pods.push(tenant.pod.clone());
+        }
+        for operation in round {
+            if let Operation::Add(new, _) = operation {
+                pods.push(Pod::new(self.node().at(&new.id, "")));
             }
         }
-        for subnets in SUBNETS {
-            let held = running.iter().filter(|pod| lies_in(pod, subnets)).count();
-            let scene = self.scene.with_list(sized(subnets, SMALL));
-            let fillers = scene.assert_room_for(SMALL - held, &running);
-            running.extend(fillers);
-        }
-        self.scene.assert_clean_without(&running);
+        pods
     }
 }
 
-fn host_port(slot: usize) -> u16 {
-    FIRST_PORT + slot as u16
-}
-
-/// Whether a pod's IPv4 address is in the first of these subnets.
-fn lies_in(pod: &Started, subnets: &str) -> bool {
-    pod.added.v4().to_string().starts_with(stem(subnets))
+fn is_whole_add_of_cleats(operation: &Operation) -> bool {
+    match operation {
+        Operation::Add(new, caller) => new.maker == Maker::Cleat && caller.kill_at.is_none(),
+        _ => false,
+    }
 }

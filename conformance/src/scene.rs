@@ -1,20 +1,27 @@
-//! A node with one network, and the moves that these tests make on it.
+//! A node with one network, and the moves that tests make on it.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::lists::{self, Patch};
-use cleat_conformance::paths::STORE;
-use cleat_conformance::{Failure, Network, Node, Pod, at_once, unique};
 use serde_json::Value;
 
 use crate::allocator::assert_range_is_full;
 use crate::configs::{SMALL, WIDE, sized};
+use crate::lists::{self, Patch};
+use crate::names::unique;
+use crate::network::Network;
+use crate::node::Node;
+use crate::parallel::at_once;
+use crate::paths::{self, STORE};
+use crate::pod::Pod;
+use crate::protocol::Protocol::Tcp;
 use crate::reach::assert_reaches;
+use crate::reply::Failure;
 use crate::started::Started;
 
 /// The sysctl that turns IPv6's duplicate address detection on for new links.
@@ -27,6 +34,8 @@ const LARGEST_RANGE: usize = 16;
 pub struct Scene {
     node: Arc<Node>,
     pub network: Network,
+    /// Another suite's plugin makes the pods' interfaces.
+    is_foreign: bool,
 }
 
 impl Scene {
@@ -42,6 +51,7 @@ impl Scene {
         Self {
             network: node.network(list).with_tools(),
             node: Arc::new(node),
+            is_foreign: false,
         }
     }
 
@@ -58,7 +68,29 @@ impl Scene {
     }
 
     pub fn with_reference(&self) -> Self {
-        self.with_network(self.network.with_reference())
+        self.with_foreign_network(self.network.with_reference())
+    }
+
+    /// Installs the last release beside the build under test, and runs that.
+    pub fn with_released(&self) -> Self {
+        let dir = self.directory("released");
+        let install = self.command(paths::released()).arg("install").arg(&dir);
+        install.run().success();
+        // Another vendor's plugins stay where they are.
+        let mut dirs = self.network.path().to_vec();
+        for entry in &mut dirs {
+            if entry == self.plugin_dir() {
+                entry.clone_from(&dir);
+            }
+        }
+        self.with_path(&dirs)
+    }
+
+    /// A caller on the same node that reads another boot ID, as in a container which masks that file.
+    pub fn with_other_boot_id(&self) -> Self {
+        let file = self.directory("other-boot").join("boot_id");
+        self.write(&file, "0badb007-0000-4000-8000-000000000000\n");
+        self.with_network(self.network.with_mount(&file, paths::BOOT_ID))
     }
 
     pub fn with_path(&self, dirs: &[impl AsRef<Path>]) -> Self {
@@ -70,10 +102,18 @@ impl Scene {
         self.with_path(&self.third_party_plugin(name, body))
     }
 
-    fn with_network(&self, network: Network) -> Self {
+    pub fn with_network(&self, network: Network) -> Self {
         Self {
-            node: self.node.clone(),
             network,
+            ..self.clone()
+        }
+    }
+
+    /// A runtime whose first plugin is another suite's.
+    pub fn with_foreign_network(&self, network: Network) -> Self {
+        Self {
+            is_foreign: true,
+            ..self.with_network(network)
         }
     }
 
@@ -100,7 +140,15 @@ impl Scene {
     }
 
     pub fn try_attach(&self, pod: Pod) -> Result<Started, Failure> {
+        if self.is_foreign {
+            // The reference waits a second or two for DAD.
+            pod.set_sysctl(DAD, "0");
+        }
         let added = self.network.add(&pod)?;
+        if self.is_foreign {
+            // It does not announce an IPv6 address, so the node may still know a former holder's MAC.
+            self.run("ip neighbour flush all");
+        }
         Ok(Started::serving(pod, added))
     }
 
@@ -179,7 +227,23 @@ impl Scene {
         self.leases("testnet")
     }
 
-    /// Writes what a power cut makes of the reference's leases in [`SMALL_DUAL`].
+    /// Deletes every network's leases.
+    pub fn lose_store(&self) {
+        self.remove_directory("/var/lib/cni");
+    }
+
+    /// Deletes /run/cleat.
+    pub fn lose_records(&self) {
+        self.remove_directory("/run/cleat");
+    }
+
+    fn remove_directory(&self, path: &str) {
+        if let Err(error) = self.enter(|| fs::remove_dir_all(path)) {
+            assert_eq!(error.kind(), ErrorKind::NotFound, "{path}: {error}");
+        }
+    }
+
+    /// Writes what a power cut makes of the reference's leases in [`SMALL_DUAL`](crate::configs::SMALL_DUAL).
     pub fn write_empty_leases(&self) {
         for last in 2..2 + SMALL {
             self.write(format!("{STORE}/10.1.0.{last}"), "");

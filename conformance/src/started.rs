@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::paths::STORE;
-use cleat_conformance::{Added, Node, Pod};
-
+use crate::node::Node;
+use crate::paths::STORE;
+use crate::pod::Pod;
+use crate::protocol::Protocol::Tcp;
 use crate::reach::assert_reaches;
+use crate::result::Added;
 
 /// A pod whose ADD has passed. It has an address, and answers on TCP port 80.
 #[derive(Clone)]

@@ -1,19 +1,28 @@
 //! Calls host-local directly, as another suite's plugin does.
 
-use cleat_conformance::{Call, Failure, Node, Pod};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::call::Call;
 use crate::configs::{SMALL_DUAL, ipam};
+use crate::node::Node;
+use crate::pod::Pod;
+use crate::reply::Failure;
 
-/// host-local on the first `size` addresses of [`SMALL_DUAL`], in the store of `testnet`.
+/// host-local on the store of `testnet`.
 pub struct Allocator<'a> {
     node: &'a Node,
-    size: usize,
+    ipam: Value,
 }
 
 impl<'a> Allocator<'a> {
+    /// Gives out the first `size` addresses of [`SMALL_DUAL`].
     pub fn new(node: &'a Node, size: usize) -> Self {
-        Self { node, size }
+        Self::of_subnets(node, SMALL_DUAL, size)
+    }
+
+    pub fn of_subnets(node: &'a Node, subnets: &str, size: usize) -> Self {
+        let ipam = ipam(subnets, size);
+        Self { node, ipam }
     }
 
     #[track_caller]
@@ -35,10 +44,29 @@ impl<'a> Allocator<'a> {
         assert_range_is_full(&reply.outcome().unwrap_err());
     }
 
+    pub fn status(&self) -> Result<(), Failure> {
+        self.without_pod("STATUS", json!({}))
+    }
+
+    /// Sends GC with this as its `cni.dev/valid-attachments`.
+    pub fn gc(&self, valid: &Value) -> Result<(), Failure> {
+        self.without_pod("GC", json!({"cni.dev/valid-attachments": valid}))
+    }
+
+    /// `config` has the keys that this verb adds.
+    fn without_pod(&self, verb: &str, mut config: Value) -> Result<(), Failure> {
+        config["cniVersion"] = "1.1.0".into();
+        config["name"] = "testnet".into();
+        config["type"] = "other".into();
+        config["ipam"] = self.ipam.clone();
+        let call = self.node.plugin("host-local").request(verb, &config);
+        call.run().outcome()?;
+        Ok(())
+    }
+
     fn call(&self, verb: &str, pod: &Pod) -> Call {
-        let ipam = ipam(SMALL_DUAL, self.size);
         let config =
-            json!({"cniVersion": "1.0.0", "name": "testnet", "type": "other", "ipam": ipam});
+            json!({"cniVersion": "1.0.0", "name": "testnet", "type": "other", "ipam": self.ipam});
         let call = self
             .node
             .plugin("host-local")

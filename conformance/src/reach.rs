@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 
-use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::{Host, Node};
+use crate::host::Host;
+use crate::node::Node;
+use crate::protocol::Protocol::Tcp;
 
 /// The addresses of the node's uplink.
 pub const NODE: [&str; 2] = [Node::V4, Node::V6];
