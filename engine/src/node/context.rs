@@ -98,7 +98,7 @@ impl Node {
         get_or_open(&self.hints, || Hints::open(self.state_directory()?))
     }
 
-    /// Waits for the lock called `name`, for a bounded time.
+    /// Waits for the lock called `name`, unless its holder is stuck.
     pub(crate) fn lock(&self, name: &str, access: Access) -> Result<Lock> {
         Lock::take(self.state_directory()?, name, access)
     }

@@ -1,4 +1,6 @@
-//! The node's locks. Each is one byte of one file, so that none leaves anything behind.
+//! The node's locks. Each is a range of one file, so that none leaves anything behind. The range's
+//! first byte stands for the lock's name. Its length is the holder's [`Turn`], by which those who
+//! wait can see that the queue moves.
 //!
 //! They nest in this order: first an attachment's, and then the rules', a bridge's or a lease
 //! store's. The lock of another attachment is only ever tried, or waited for while the rules and
@@ -8,9 +10,12 @@ use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use cleat_cni::{IoContext, Result};
-use cleat_ipam::{digest, lock};
+use cleat_ipam::digest;
+use cleat_ipam::lock::{self, Held, Turn};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
@@ -23,37 +28,119 @@ pub enum Access {
     Exclusive,
 }
 
+/// The longest range. Names lie far enough apart that their ranges do not meet.
+const LONGEST_RANGE: u64 = 1 << 16;
+
 /// Held until it is dropped, or the process ends.
 #[must_use]
 pub struct Lock {
-    _file: File,
+    _range: Arc<Range>,
+}
+
+/// The part of the file that stands for one name.
+struct Range {
+    file: File,
+    start: libc::off_t,
+    access: Access,
 }
 
 impl Lock {
-    /// Waits for the lock called `name`, for a bounded time.
+    /// Waits for the lock called `name`, unless its holder is stuck.
     pub(super) fn take(directory: &StateDirectory, name: &str, access: Access) -> Result<Lock> {
-        let file = open(directory)?;
-        let byte = byte_of(name, access);
-        if try_lock(&file, &byte).on("lock", &path(directory))? {
-            return Ok(Lock { _file: file });
+        let range = Range::open(directory, name, access)?;
+        let path = path(directory);
+        if !range.try_lock(new_turn()).on("lock", &path)? {
+            let waiting = Arc::clone(&range);
+            lock::wait_in_queue(&path, move || waiting.lock(), || range.holders_turn())?;
         }
-        let file = lock::wait(file, &path(directory), move |file| {
-            fcntl(file, FcntlArg::F_OFD_SETLKW(&byte))?;
-            Ok(())
-        })?;
-        Ok(Lock { _file: file })
+        Ok(Lock::holding(range))
     }
 
     /// Takes the lock called `name` exclusively. `None` means that another call has it.
     pub(super) fn try_take(directory: &StateDirectory, name: &str) -> Result<Option<Lock>> {
-        let file = open(directory)?;
-        let byte = byte_of(name, Access::Exclusive);
-        if try_lock(&file, &byte).on("lock", &path(directory))? {
-            Ok(Some(Lock { _file: file }))
+        let range = Range::open(directory, name, Access::Exclusive)?;
+        if range.try_lock(new_turn()).on("lock", &path(directory))? {
+            Ok(Some(Lock::holding(range)))
         } else {
             Ok(None)
         }
     }
+
+    fn holding(range: Arc<Range>) -> Lock {
+        // Getting one more lock shows that the holder of the earlier ones is not stuck.
+        lock::show_progress(new_turn());
+        lock::register(&range);
+        Lock { _range: range }
+    }
+}
+
+impl Range {
+    fn open(directory: &StateDirectory, name: &str, access: Access) -> Result<Arc<Range>> {
+        Ok(Arc::new(Range {
+            file: open(directory)?,
+            start: start_of(name),
+            access,
+        }))
+    }
+
+    /// Returns whether the lock was free.
+    fn try_lock(&self, turn: Turn) -> io::Result<bool> {
+        match fcntl(&self.file, FcntlArg::F_OFD_SETLK(&self.request(turn))) {
+            Ok(_) => Ok(true),
+            Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        let request = self.request(new_turn());
+        fcntl(&self.file, FcntlArg::F_OFD_SETLKW(&request))?;
+        Ok(())
+    }
+
+    fn holders_turn(&self) -> Option<Turn> {
+        let mut holder = self.request(Turn(0));
+        fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut holder)).ok()?;
+        let length = u64::try_from(holder.l_len).ok()?;
+        Some(Turn(length.checked_sub(1)?))
+    }
+
+    fn request(&self, turn: Turn) -> libc::flock {
+        let mode = match self.access {
+            Access::Shared => libc::F_RDLCK,
+            Access::Exclusive => libc::F_WRLCK,
+        };
+        libc::flock {
+            l_type: mode as libc::c_short,
+            l_whence: libc::SEEK_SET as libc::c_short,
+            l_start: self.start,
+            l_len: (turn.0 % LONGEST_RANGE + 1) as libc::off_t,
+            l_pid: 0,
+        }
+    }
+}
+
+impl Held for Range {
+    /// Lengthens or shortens the range. Its first byte stays locked throughout.
+    fn show(&self, turn: Turn) {
+        let wanted = self.request(turn);
+        let beyond = libc::flock {
+            l_type: libc::F_UNLCK as libc::c_short,
+            l_start: wanted.l_start + wanted.l_len,
+            l_len: LONGEST_RANGE as libc::off_t,
+            ..wanted
+        };
+        // If this fails, the lock is still held, and only looks stuck.
+        for request in [wanted, beyond] {
+            let _ = fcntl(&self.file, FcntlArg::F_OFD_SETLK(&request));
+        }
+    }
+}
+
+/// A turn that is unlikely to be that of a recent holder.
+fn new_turn() -> Turn {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Turn(now.subsec_micros().into())
 }
 
 fn path(directory: &StateDirectory) -> PathBuf {
@@ -66,29 +153,9 @@ fn open(directory: &StateDirectory) -> Result<File> {
     directory.create(&path(directory), |path| options.open(path))
 }
 
-/// Returns whether the lock was free.
-fn try_lock(file: &File, byte: &libc::flock) -> io::Result<bool> {
-    match fcntl(file, FcntlArg::F_OFD_SETLK(byte)) {
-        Ok(_) => Ok(true),
-        Err(Errno::EAGAIN | Errno::EACCES) => Ok(false),
-        Err(errno) => Err(errno.into()),
-    }
-}
-
 /// The byte that stands for a name. Every release must pick the same one.
-fn byte_of(name: &str, access: Access) -> libc::flock {
+fn start_of(name: &str) -> libc::off_t {
     let digest = digest::of(&[name]);
     let start = digest.first_chunk().copied().unwrap_or_default();
-    let offset = libc::off_t::from_be_bytes(start) & (libc::off_t::MAX >> 1);
-    let mode = match access {
-        Access::Shared => libc::F_RDLCK,
-        Access::Exclusive => libc::F_WRLCK,
-    };
-    libc::flock {
-        l_type: mode as libc::c_short,
-        l_whence: libc::SEEK_SET as libc::c_short,
-        l_start: offset,
-        l_len: 1,
-        l_pid: 0,
-    }
+    libc::off_t::from_be_bytes(start) & (libc::off_t::MAX >> 1)
 }
