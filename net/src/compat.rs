@@ -75,6 +75,12 @@ impl Rtnl {
 
 impl Firewalld {
     #[doc(hidden)]
+    #[deprecated(note = "use `find`, which tells a timeout from a firewalld that is not running")]
+    pub fn connect() -> Option<Firewalld> {
+        Firewalld::find().ok()?
+    }
+
+    #[doc(hidden)]
     #[deprecated(note = "use `add_source` or `remove_source`")]
     pub fn set_source(&mut self, zone: &str, source: &str, member: bool) -> io::Result<()> {
         if member {

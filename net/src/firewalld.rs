@@ -1,15 +1,24 @@
 //! firewalld's zones, over the system D-Bus.
 
-use std::io;
+use std::io::{self, ErrorKind};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
-use rustbus::connection::Timeout;
 use rustbus::connection::ll_conn::force_finish_on_error;
+use rustbus::connection::{Error as BusError, Timeout};
 use rustbus::message_builder::MarshalledMessage;
 use rustbus::{MessageBuilder, MessageType, RpcConn};
 use rustbus_nix::sys::socket::UnixAddr;
 
-const TIMEOUT: Timeout = Timeout::Duration(Duration::from_secs(10));
+const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Timeout = Timeout::Duration(PATIENCE);
+/// The errors by which the bus itself says that an answer did not come.
+const NO_ANSWER: [&str; 3] = [
+    "org.freedesktop.DBus.Error.NoReply",
+    "org.freedesktop.DBus.Error.Timeout",
+    "org.freedesktop.DBus.Error.TimedOut",
+];
 
 /// Where a D-Bus method is found.
 struct Interface {
@@ -37,6 +46,35 @@ fn failed(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("firewalld: {error}"))
 }
 
+fn timed_out() -> io::Error {
+    let problem = format!(
+        "firewalld: no answer over D-Bus within {} s; try again, or restart what hangs",
+        PATIENCE.as_secs()
+    );
+    io::Error::new(ErrorKind::TimedOut, problem)
+}
+
+fn bus_failed(error: BusError) -> io::Error {
+    match error {
+        BusError::TimedOut => timed_out(),
+        other => failed(other),
+    }
+}
+
+/// Connects on a thread, because rustbus waits for the bus's greeting without a timeout. If we give
+/// up, the thread ends with the process.
+fn connect_to(address: UnixAddr) -> io::Result<RpcConn> {
+    let (sender, receiver) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        let connected = RpcConn::connect_to_path(address, TIMEOUT);
+        let _ = sender.send(connected.map_err(bus_failed));
+    })?;
+    match receiver.recv_timeout(PATIENCE) {
+        Ok(connected) => connected,
+        Err(_) => Err(timed_out()),
+    }
+}
+
 fn system_bus_address() -> Option<UnixAddr> {
     let given = std::env::var("DBUS_SYSTEM_BUS_ADDRESS").unwrap_or_default();
     let Some(rest) = given.strip_prefix("unix:path=") else {
@@ -48,15 +86,23 @@ fn system_bus_address() -> Option<UnixAddr> {
 }
 
 impl Firewalld {
-    /// `None` means that firewalld is not running.
-    pub fn connect() -> Option<Firewalld> {
-        let connection = RpcConn::connect_to_path(system_bus_address()?, TIMEOUT).ok()?;
-        let mut firewalld = Firewalld(connection);
-        let reply = firewalld
-            .call(&BUS, "NameHasOwner", &[ZONES.service])
-            .ok()?;
-        let is_running: bool = reply.body.parser().get().ok()?;
-        if is_running { Some(firewalld) } else { None }
+    /// `None` means that firewalld is not running, or that the bus is closed to this caller. A bus
+    /// that does not answer says neither, and is an error.
+    pub fn find() -> io::Result<Option<Firewalld>> {
+        let Some(address) = system_bus_address() else {
+            return Ok(None);
+        };
+        match Firewalld::ask_bus(address) {
+            Err(error) if error.kind() != ErrorKind::TimedOut => Ok(None),
+            answer => answer,
+        }
+    }
+
+    fn ask_bus(address: UnixAddr) -> io::Result<Option<Firewalld>> {
+        let mut firewalld = Firewalld(connect_to(address)?);
+        let reply = firewalld.call(&BUS, "NameHasOwner", &[ZONES.service])?;
+        let is_running: bool = reply.body.parser().get().map_err(failed)?;
+        Ok(is_running.then_some(firewalld))
     }
 
     fn call(
@@ -79,7 +125,11 @@ impl Firewalld {
             .write_all()
             .map_err(force_finish_on_error)
             .map_err(failed)?;
-        let reply = self.0.wait_response(serial, TIMEOUT).map_err(failed)?;
+        let reply = self.0.wait_response(serial, TIMEOUT).map_err(bus_failed)?;
+        let error_name = reply.dynheader.error_name.as_deref();
+        if error_name.is_some_and(|name| NO_ANSWER.contains(&name)) {
+            return Err(timed_out());
+        }
         if matches!(reply.typ, MessageType::Error) {
             let reason = reply.body.parser().get::<&str>();
             return Err(failed(reason.unwrap_or("the call was refused")));
@@ -94,17 +144,21 @@ impl Firewalld {
 
     /// Puts `source` in `zone`, unless it is there already.
     pub fn add_source(&mut self, zone: &str, source: &str) -> io::Result<()> {
-        if let Ok(true) = self.has_source(zone, source) {
-            return Ok(());
+        match self.has_source(zone, source) {
+            Ok(true) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::TimedOut => Err(error),
+            _ => {
+                self.call(&ZONES, "addSource", &[zone, source])?;
+                Ok(())
+            }
         }
-        self.call(&ZONES, "addSource", &[zone, source])?;
-        Ok(())
     }
 
     /// Takes `source` out of `zone`, if it is there.
     pub fn remove_source(&mut self, zone: &str, source: &str) -> io::Result<()> {
         match self.has_source(zone, source) {
             Ok(false) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::TimedOut => Err(error),
             // The zone is missing, so the source is not in it.
             Err(error) if error.to_string().contains("INVALID_ZONE") => Ok(()),
             _ => {

@@ -23,7 +23,7 @@ impl RuleBackend for FirewalldBackend {
         let Some(zone) = zone(record) else {
             return Ok(None);
         };
-        let mut connection = Firewalld::connect();
+        let mut connection = Firewalld::find()?;
         for source in sources(record) {
             let is_present = match &mut connection {
                 Some(firewalld) => firewalld.has_source(zone, &source)?,
@@ -50,7 +50,7 @@ fn add_sources(record: &Record) -> Result<()> {
     let Some(zone) = zone(record) else {
         return Ok(());
     };
-    let Some(mut firewalld) = Firewalld::connect() else {
+    let Some(mut firewalld) = Firewalld::find()? else {
         return Err(Error::new(
             Code::TRY_AGAIN,
             "firewalld is not running; start it, or set the firewall plugin's backend to iptables",
@@ -67,7 +67,7 @@ pub fn remove_sources(record: &Record) -> Result<()> {
     let Some(zone) = zone(record) else {
         return Ok(());
     };
-    let Some(mut firewalld) = Firewalld::connect() else {
+    let Some(mut firewalld) = Firewalld::find()? else {
         // firewalld is not running, and its runtime settings ended with it.
         return Ok(());
     };

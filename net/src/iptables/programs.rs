@@ -13,6 +13,8 @@ use crate::tool;
 
 const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 const LOCK_WAIT_SECONDS: &str = "10";
+/// What legacy iptables says when that wait runs out. Its exit status also stands for other failures.
+const LOCK_IS_HELD: &str = "holding the xtables lock";
 
 /// A pair of save and restore programs.
 #[derive(Clone, Debug, PartialEq)]
@@ -107,7 +109,16 @@ impl Iptables {
 
     fn restore(&self, script: &str) -> io::Result<String> {
         let arguments = ["--noflush", "--wait", LOCK_WAIT_SECONDS];
-        tool::run(&self.restore, &arguments, script)
+        match tool::run(&self.restore, &arguments, script) {
+            Err(error) if error.to_string().contains(LOCK_IS_HELD) => {
+                let problem = format!(
+                    "another program has held the xtables lock for {LOCK_WAIT_SECONDS} s; try \
+                     again, or find it with `fuser /run/xtables.lock`"
+                );
+                Err(io::Error::new(io::ErrorKind::TimedOut, problem))
+            }
+            finished => finished,
+        }
     }
 
     /// Applies the edits, each table in one transaction. Returns false, having run nothing, if they are empty.

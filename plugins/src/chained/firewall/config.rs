@@ -57,7 +57,7 @@ impl Keys {
         let uses_firewalld = match self.backend {
             Some(Program::Firewalld) => true,
             Some(Program::Iptables) => false,
-            Some(Program::Nftables) | None => Firewalld::connect().is_some(),
+            Some(Program::Nftables) | None => Firewalld::find()?.is_some(),
         };
         if uses_firewalld {
             let zone = self.firewalld_zone.as_deref().unwrap_or(DEFAULT_ZONE);

@@ -90,16 +90,24 @@ fn recorded_firewall(node: &Node, call: &Call) -> Result<Option<Firewall>> {
 fn del(engine: Engine, call: &Call) -> Result<()> {
     let node = engine.node;
     // Only the config says in which zone the reference has put a pod.
-    if recorded_firewall(node, call)?.is_none()
-        && let Ok(mut record) = record_by_config(node, call)
-    {
-        let own = record::not_taken_over(node, Some(&record.tag()), &record.ips());
-        record
-            .addresses
-            .retain(|address| own.contains(&address.ip()));
-        rules::firewalld::remove_sources(&record)?;
+    if recorded_firewall(node, call)?.is_none() {
+        remove_sources_by_config(node, call)?;
     }
     chained::del(engine, call, Parts::FIREWALL)
+}
+
+fn remove_sources_by_config(node: &Node, call: &Call) -> Result<()> {
+    let mut record = match record_by_config(node, call) {
+        Ok(record) => record,
+        Err(error) if error.code == Code::TRY_AGAIN => return Err(error),
+        // A faulty config does not stop a DEL.
+        Err(_) => return Ok(()),
+    };
+    let own = record::not_taken_over(node, Some(&record.tag()), &record.ips());
+    record
+        .addresses
+        .retain(|address| own.contains(&address.ip()));
+    rules::firewalld::remove_sources(&record)
 }
 
 fn check(engine: Engine, call: &Call) -> Result<()> {
@@ -112,8 +120,15 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
 }
 
 fn status(engine: Engine, call: &Call) -> Result<()> {
-    let problem = match call.typed::<Keys>()?.opening(engine.node)? {
-        Some(Opening::Firewalld(_)) if Firewalld::connect().is_none() => {
+    match require_firewall(engine.node, call) {
+        Err(error) if error.code == Code::TRY_AGAIN => Err(error.with_code(Code::NOT_READY)),
+        answer => answer,
+    }
+}
+
+fn require_firewall(node: &Node, call: &Call) -> Result<()> {
+    let problem = match call.typed::<Keys>()?.opening(node)? {
+        Some(Opening::Firewalld(_)) if Firewalld::find()?.is_none() => {
             "firewalld is not running; start it"
         }
         Some(Opening::Iptables(_)) if !iptables::is_installed() => {
