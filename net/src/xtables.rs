@@ -1,6 +1,7 @@
 //! Looking into legacy iptables without running it. The layouts are those of linux/netfilter_ipv4/ip_tables.h.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
@@ -20,7 +21,9 @@ const FORWARD_HOOK: usize = 2;
 
 // struct ipt_getinfo: the name, the valid hooks, an entry offset and a policy offset for each hook, the
 // number of entries and their size.
-const INFO_POLICIES: usize = NAME_LENGTH + WORD + HOOK_COUNT * WORD;
+const INFO_VALID_HOOKS: usize = NAME_LENGTH;
+const INFO_STARTS: usize = INFO_VALID_HOOKS + WORD;
+const INFO_POLICIES: usize = INFO_STARTS + HOOK_COUNT * WORD;
 const INFO_FORWARD_POLICY: usize = INFO_POLICIES + FORWARD_HOOK * WORD;
 const INFO_ENTRIES_SIZE: usize = INFO_POLICIES + HOOK_COUNT * WORD + WORD;
 const INFO_LENGTH: usize = INFO_ENTRIES_SIZE + WORD;
@@ -36,6 +39,7 @@ const TARGET_VERDICT: usize = 32;
 const VERDICT_DROP: i32 = -libc::NF_DROP - 1;
 
 const READ_ATTEMPTS: usize = 20;
+const LISTING_BYTES: usize = 512;
 
 /// One table as the kernel holds it.
 pub(crate) struct LegacyTable {
@@ -50,10 +54,11 @@ impl LegacyTable {
             "/proc/thread-self/net/ip_tables_names",
             "/proc/thread-self/net/ip6_tables_names",
         );
-        std::fs::read_to_string(listing)
-            .unwrap_or_default()
-            .lines()
-            .any(|loaded| loaded == name)
+        // Every ADD asks this, and one read holds all of the few names.
+        let mut buffer = [0; LISTING_BYTES];
+        let length = File::open(listing).and_then(|mut file| file.read(&mut buffer));
+        let names = String::from_utf8_lossy(&buffer[..length.unwrap_or(0)]);
+        names.lines().any(|loaded| loaded == name)
     }
 
     /// `None` means that the table is not loaded in this namespace. Asking for it would load it.
@@ -95,6 +100,21 @@ impl LegacyTable {
             info,
             entries,
         })
+    }
+
+    /// The table's entries, one after another.
+    pub fn entries(&self) -> &[u8] {
+        Reader::after(FIRST_ENTRY, &self.entries).0
+    }
+
+    /// The offset in [`LegacyTable::entries`] of a hook's chain, if the table has that hook.
+    pub fn start_of_hook(&self, hook: usize) -> Option<usize> {
+        let valid_hooks = Reader::after(INFO_VALID_HOOKS, &self.info).u32()?;
+        if valid_hooks & (1 << hook) == 0 {
+            return None;
+        }
+        let offset = Reader::after(INFO_STARTS + hook * WORD, &self.info).u32()?;
+        Some(offset as usize)
     }
 
     /// Whether these bytes occur anywhere: in a chain's name, a comment or an address.

@@ -61,7 +61,7 @@ impl Nft {
             .doing(format_args!("read the nftables rules"))
     }
 
-    fn dump<T>(
+    pub(crate) fn dump<T>(
         &self,
         kind: u16,
         query: &Writer,

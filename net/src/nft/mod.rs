@@ -8,8 +8,8 @@ mod field;
 mod listed_rule;
 mod rule;
 mod table;
-mod uapi;
-mod user_data;
+pub(crate) mod uapi;
+pub(crate) mod user_data;
 
 pub use batch::{Batch, Hook};
 pub use connection::Nft;

@@ -14,6 +14,16 @@ pub enum TableFamily {
     Bridge,
 }
 
+impl TableFamily {
+    pub(crate) fn number(self) -> u8 {
+        match self {
+            TableFamily::Ip(family) => family.number(),
+            TableFamily::Inet => NFPROTO_INET,
+            TableFamily::Bridge => NFPROTO_BRIDGE,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Table<'a> {
     pub family: TableFamily,
@@ -23,13 +33,8 @@ pub struct Table<'a> {
 impl Table<'_> {
     /// The start of every message: netfilter's header, then the table's name, which has the same attribute
     /// number in all of them.
-    pub(super) fn message(self) -> Writer {
-        let family = match self.family {
-            TableFamily::Ip(family) => family.number(),
-            TableFamily::Inet => NFPROTO_INET,
-            TableFamily::Bridge => NFPROTO_BRIDGE,
-        };
-        nfnetlink::message(family).text(NFTA_TABLE_NAME, self.name)
+    pub(crate) fn message(self) -> Writer {
+        nfnetlink::message(self.family.number()).text(NFTA_TABLE_NAME, self.name)
     }
 }
 

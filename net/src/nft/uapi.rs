@@ -79,7 +79,16 @@ pub const NFTA_IMMEDIATE_DATA: u16 = 2;
 pub const NFTA_VERDICT_CODE: u16 = 1;
 pub const NFTA_VERDICT_CHAIN: u16 = 2;
 pub const NF_DROP: i32 = 0;
+pub const NF_ACCEPT: i32 = 1;
+pub const NFT_CONTINUE: i32 = -1;
 pub const NFT_JUMP: i32 = -3;
+pub const NFT_GOTO: i32 = -4;
+pub const NFT_RETURN: i32 = -5;
+
+// The `match` and `target` expressions, which hold iptables' extensions.
+pub const NFTA_MATCH_NAME: u16 = 1;
+pub const NFTA_MATCH_INFO: u16 = 3;
+pub const NFTA_TARGET_NAME: u16 = 1;
 
 // The `meta` expression.
 pub const NFTA_META_DREG: u16 = 1;

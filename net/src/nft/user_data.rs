@@ -8,7 +8,7 @@ const HOST_BYTE_ORDER: u32 = 1;
 const MAX_COMMENT_LENGTH: usize = 127;
 
 /// The comment of a rule or an element, which `nft` puts first. It is empty if there is none.
-pub(super) fn read_comment(user_data: Option<Reader>) -> String {
+pub(crate) fn read_comment(user_data: Option<Reader>) -> String {
     match user_data {
         Some(Reader([TYPE_COMMENT, _length, text @ ..])) => Reader(text).text(),
         _ => String::new(),
