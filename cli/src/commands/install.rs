@@ -28,7 +28,7 @@ impl Install {
             Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
         // The backend is chosen first, so that the first pod already gets it.
         let backend_message = choose_backend(&settings)
-            .unwrap_or_else(|error| format!("Could not choose the firewall backend: {error}"));
+            .unwrap_or_else(|error| format!("Firewall backend: chosen at each ADD ({error})."));
         let changed = files::install(&self.directory)?;
         let directory = self.directory.display();
         match changed.len() {

@@ -76,7 +76,7 @@ fn check_backend(survey: &Survey, findings: &mut Findings) -> Result<()> {
             on_default.push(&network.list.name);
         }
     }
-    if on_default.is_empty() {
+    if on_default.is_empty() || has_chosen_iptables(survey) {
         return Ok(());
     }
     let Some(reason) = choice::reason_for_iptables()? else {
@@ -95,6 +95,18 @@ fn check_backend(survey: &Survey, findings: &mut Findings) -> Result<()> {
         ..Finding::default()
     });
     Ok(())
+}
+
+/// Whether some pods have NAT rules, and their ADDs have put all of those in iptables.
+fn has_chosen_iptables(survey: &Survey) -> bool {
+    let mut backends = Vec::new();
+    for pod in &survey.entries {
+        if let Some((record, _)) = &pod.record {
+            backends.extend(record.masquerade);
+            backends.extend(record.ports.as_ref().map(|ports| ports.backend));
+        }
+    }
+    !backends.is_empty() && !backends.contains(&Backend::Nftables)
 }
 
 /// Whether the stage writes NAT rules for which nobody has chosen a backend.

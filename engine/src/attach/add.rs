@@ -193,7 +193,7 @@ impl<'a> Attaching<'a> {
             record.spoof_guard = Some(Mac(self.pod.interface()?.mac));
         }
         if !outcome.ips.is_empty() {
-            record.masquerade = plan.masquerade_in(node);
+            record.masquerade = plan.masquerade_for_new_pod(node, &record.addresses)?;
         }
         reclaim::rules_of_former_owners(self.engine, record)?;
 

@@ -1,9 +1,10 @@
 //! What an interface plugin's config asks of the engine, beyond the device.
 
-use cleat_cni::Dns;
+use cleat_cni::{Cidr, Dns, Result};
 
 use crate::health::LinkState;
 use crate::node::{Backend, Node};
+use crate::rules::choice::{self, Purpose};
 
 pub struct Plan {
     /// Replaces the IPAM's DNS in the result, unless it is empty.
@@ -37,5 +38,18 @@ impl Plan {
         }
         let chosen = self.masquerade_backend.or(node.settings.backend);
         Some(chosen.unwrap_or(Backend::Nftables))
+    }
+
+    /// The same for an ADD, which also heeds the node's own firewall.
+    pub fn masquerade_for_new_pod(
+        &self,
+        node: &Node,
+        addresses: &[Cidr],
+    ) -> Result<Option<Backend>> {
+        if !self.masquerade || self.masquerade_backend.is_some() {
+            return Ok(self.masquerade_in(node));
+        }
+        let backend = choice::for_new_pod(node, Purpose::Masquerade, addresses)?;
+        Ok(Some(backend))
     }
 }

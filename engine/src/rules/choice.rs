@@ -2,10 +2,14 @@
 
 use std::path::Path;
 
-use cleat_cni::Result;
-use cleat_net::iptables::{Edit, Flavour, Iptables};
+use cleat_cni::{Cidr, Code, Error, Result};
+use cleat_net::iptables::Iptables;
 use cleat_net::nft::Nft;
 use cleat_net::{Family, tool};
+
+use super::bypass::Bypass;
+pub use super::bypass::Purpose;
+use crate::node::{Backend, Node, settings};
 
 /// Software that reads iptables to find the host ports in use.
 struct PortReader {
@@ -28,14 +32,6 @@ const PORT_READERS: [PortReader; 2] = [
     },
 ];
 
-/// Chains whose names start with one of these are written by a program, and not by an admin.
-const MANAGED_PREFIXES: [&str; 7] = [
-    "CNI-", "KUBE-", "FLANNEL-", "cali-", "CILIUM_", "NETAVARK", "DOCKER",
-];
-/// The comment on the rules that flanneld writes directly into POSTROUTING.
-const FLANNELD_COMMENT: &str = "flanneld masq";
-const POSTROUTING: &str = "POSTROUTING";
-
 /// Why the node needs the iptables backend, as far as can be seen from here.
 pub fn reason_for_iptables() -> Result<Option<String>> {
     for reader in PORT_READERS {
@@ -48,51 +44,53 @@ pub fn reason_for_iptables() -> Result<Option<String>> {
     }
     let nft = Nft::open()?;
     for family in Family::BOTH {
-        for flavour in [Flavour::Nft, Flavour::Legacy] {
-            let Some(program) = Iptables::find(family, Some(flavour)) else {
-                continue;
-            };
-            // Reading a table that is not in use would load it.
-            if !flavour.has_table(&nft, family, "nat") {
-                continue;
-            }
-            if let Some(rule) = exemption(&program.read("nat")?) {
-                return Ok(Some(format!(
-                    "iptables exempts traffic from masquerading, with `-t nat -A {rule}`"
-                )));
+        for purpose in [Purpose::HostPorts, Purpose::Masquerade] {
+            if let Some(bypass) = Bypass::find(&nft, family, purpose)? {
+                return Ok(Some(bypass.describe()));
             }
         }
     }
     Ok(None)
 }
 
-/// An admin's rule that ends POSTROUTING without NAT. Our own table would masquerade that traffic
-/// all the same.
-fn exemption(nat: &Edit) -> Option<&str> {
-    // The list grows as jumps to the admin's own chains are found.
-    let mut chains = vec![POSTROUTING];
-    let mut next = 0;
-    while let Some(&chain) = chains.get(next) {
-        for rule in nat.saved() {
-            if rule.split(' ').next() != Some(chain) || rule.contains(FLANNELD_COMMENT) {
-                continue;
-            }
-            let Some((_, target)) = rule.rsplit_once(" -j ") else {
-                continue;
-            };
-            if target == "ACCEPT" || (target == "RETURN" && chain == POSTROUTING) {
-                return Some(rule);
-            }
-            if nat.has_chain(target) && !is_managed(target) && !chains.contains(&target) {
-                chains.push(target);
-            }
-        }
-        next += 1;
+/// The backend for a new pod's rules, where its config chooses none.
+///
+/// If the settings choose none either, each ADD looks at the node. An installer may have been
+/// unable to, or have never run, and the admin's rules may have changed since.
+pub fn for_new_pod(node: &Node, purpose: Purpose, addresses: &[Cidr]) -> Result<Backend> {
+    if let Some(backend) = node.settings.backend {
+        return Ok(backend);
     }
-    None
+    for family in Family::BOTH {
+        let mut families = addresses.iter().map(|address| Family::of(address.ip()));
+        if families.any(|used| used == family) && needs_iptables(node, family, purpose)? {
+            return Ok(Backend::Iptables);
+        }
+    }
+    Ok(Backend::Nftables)
 }
 
-fn is_managed(chain: &str) -> bool {
-    let mut prefixes = MANAGED_PREFIXES.iter();
-    prefixes.any(|prefix| chain.starts_with(prefix))
+fn needs_iptables(node: &Node, family: Family, purpose: Purpose) -> Result<bool> {
+    let is_installed = || Iptables::find(family, None).is_some();
+    let bypass = match Bypass::find(node.nft()?, family, purpose) {
+        Ok(None) => return Ok(false),
+        Ok(Some(bypass)) => bypass,
+        // Whatever the table holds, iptables respects it.
+        Err(_) if is_installed() => return Ok(true),
+        Err(error) => return Err(error),
+    };
+    if is_installed() {
+        return Ok(true);
+    }
+    let problem = format!(
+        "{}, and is not on PATH; put it there, or set `backend` to nftables in {} to overrule that",
+        bypass.describe(),
+        settings::FILE
+    );
+    if bypass.has_guarded_ports {
+        return Err(Error::new(Code::IO, problem));
+    }
+    // Without iptables the reference uses nftables too.
+    node.warn(&problem);
+    Ok(false)
 }

@@ -10,6 +10,8 @@
 //! | [`iptables`] | The backend that writes the reference's chains |
 //! | [`firewalld`] | The backend that makes a pod's addresses sources of a zone |
 //! | [`choice`] | Whether a node needs iptables in place of nftables |
+//! | [`bridged_traffic`] | Whether the node's firewall would stop a bridge's own traffic |
+//! | [`localnet`] | Host ports on 127.0.0.1, with the node's loopback kept private |
 //! | [`mod@reference`] | The rules that the reference made, or will look for after a rollback |
 //! | [`flows`] | Tracked flows that outlive their rules |
 //! | [`port_counts`] | Knowing that a host port is free without reading every record |
@@ -17,12 +19,16 @@
 mod adding;
 mod all_backends;
 mod backend;
+pub mod bridged_traffic;
+mod bypass;
 mod checking;
 pub mod choice;
 pub mod firewalld;
 pub mod flows;
+mod guarded_links;
 pub mod iptables;
 mod living;
+pub mod localnet;
 mod nft_script;
 pub mod nftables;
 pub mod port_counts;

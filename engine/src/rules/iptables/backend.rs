@@ -26,6 +26,6 @@ impl RuleBackend for IptablesBackend {
     }
 
     fn restore(&self, node: &Node, living: &[Record]) -> Result<()> {
-        writing::write_tables(node, None, living)
+        writing::write_lost(node, living)
     }
 }

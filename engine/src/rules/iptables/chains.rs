@@ -16,17 +16,15 @@ const LONGEST_NAME: usize = 28;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Table {
     Nat,
-    Mangle,
     Filter,
 }
 
 impl Table {
-    pub const ALL: [Table; 3] = [Table::Nat, Table::Mangle, Table::Filter];
+    pub const ALL: [Table; 2] = [Table::Nat, Table::Filter];
 
     pub fn name(self) -> &'static str {
         match self {
             Table::Nat => "nat",
-            Table::Mangle => "mangle",
             Table::Filter => "filter",
         }
     }

@@ -14,11 +14,6 @@ use crate::node::Backend;
 use crate::record::{Isolation, Mapping, Opening, Ports, Protocol, Record};
 use crate::rules::special_ranges::multicast;
 
-/// A rule of the mangle table. Without it, `route_localnet` would let pods reach the node's
-/// loopback addresses.
-pub const LOOPBACK_GUARD: &str = "PREROUTING -d 127.0.0.0/8 ! -i lo -m comment \
-                                  --comment \"cleat: loopback stays private\" -j DROP";
-
 /// iptables' limit on a comment.
 const LONGEST_COMMENT: usize = 255;
 /// The `multiport` match takes at most this many ports.
@@ -55,6 +50,8 @@ pub struct Lines {
     pub shared_chains: Vec<String>,
     /// Chains that belong to the pod.
     pub own_chains: Vec<String>,
+    /// Another program's chain that some of the rules jump to.
+    external_chain: Option<String>,
 }
 
 impl Lines {
@@ -62,7 +59,6 @@ impl Lines {
         let mut lines = Lines::default();
         match table {
             Table::Nat => lines.add_nat_rules(family, record),
-            Table::Mangle => lines.add_mangle_rules(family, record),
             Table::Filter => lines.add_filter_rules(family, record),
         }
         lines
@@ -78,6 +74,24 @@ impl Lines {
             .iter()
             .filter(|line| line.check == Check::Required)
             .map(|line| line.rule.as_str())
+    }
+
+    /// The other program's chain, if the rules need one and the table lacks it.
+    pub fn chain_missing_from(&self, table: &Edit) -> Option<&str> {
+        let chain = self.external_chain.as_deref()?;
+        if table.has_chain(chain) {
+            return None;
+        }
+        Some(chain)
+    }
+
+    /// Leaves out the jumps to a chain that is missing. A running pod is better off with the rest.
+    pub fn possible_in(mut self, table: &Edit) -> Lines {
+        if let Some(chain) = self.chain_missing_from(table) {
+            let jump = format!(" -j {chain}");
+            self.lines.retain(|line| !line.rule.ends_with(&jump));
+        }
+        self
     }
 
     /// Adds the chains and the rules that the table lacks.
@@ -124,15 +138,6 @@ impl Lines {
             self.add_own_port_rules(&chain, family, ports, target);
             self.add_port_entrances(&chain, &record.owner, family, ports);
             self.own_chains.push(chain);
-        }
-    }
-
-    fn add_mangle_rules(&mut self, family: Family, record: &Record) {
-        if family == Family::V4
-            && let Some(ports) = record.ports_in(Backend::Iptables)
-            && ports.target(family).is_some()
-        {
-            self.push(LOOPBACK_GUARD.into(), Position::First, Check::Skipped);
         }
     }
 
@@ -203,6 +208,7 @@ impl Lines {
         for mapping in ports.leading_to(target) {
             let port = port_match(&mapping);
             for source in &sources {
+                self.external_chain.clone_from(&ports.mark_chain);
                 self.append(format!("{chain}{source} {port} -j {mark_chain}"));
             }
             let pod = SocketAddr::new(target.ip(), mapping.container_port);

@@ -5,6 +5,7 @@ mod assigned;
 mod backend;
 mod chains;
 mod checking;
+mod guard;
 mod lines;
 mod programs;
 mod removing;
@@ -12,7 +13,7 @@ mod writing;
 
 pub(super) use assigned::{assign, assigned_parts};
 pub(super) use backend::IptablesBackend;
-pub(super) use chains::HOST_PORTS;
+pub(super) use chains::{HOST_PORTS, MASQUERADE_MARKED, SET_MARK};
 pub use chains::check_chain_name;
 pub(super) use checking::missing;
 pub use programs::{is_installed, program};

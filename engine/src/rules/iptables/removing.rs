@@ -7,7 +7,8 @@ use cleat_net::Family;
 use cleat_net::iptables::{Edit, Flavour, Iptables, flavours_naming, flavours_with_chain};
 
 use super::chains::{self, FORWARD, Table};
-use super::lines::{AcceptRules, LOOPBACK_GUARD, Lines};
+use super::guard;
+use super::lines::{AcceptRules, Lines};
 use super::programs::program;
 use crate::node::Node;
 use crate::record::{Parts, Record};
@@ -115,7 +116,7 @@ fn remove_chain(nat: &mut Edit, family: Family, chain: &String, siblings: &[Reco
     }
     nat.empty_chain(chain);
     for lines in sharers {
-        lines.write_to(nat);
+        lines.possible_in(nat).write_to(nat);
     }
 }
 
@@ -132,11 +133,11 @@ pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
             continue;
         }
         let mut filter = program.read(Table::Filter.name())?;
-        let mut mangle = program.read(Table::Mangle.name())?;
+        let mut mangle = program.read(guard::TABLE)?;
         for ip in addresses {
             filter.delete(&AcceptRules::of(ip).host_port_callers);
         }
-        mangle.delete(LOOPBACK_GUARD);
+        guard::delete_all_but(&mut mangle, &[]);
         program.apply(&[filter, mangle])?;
     }
     Ok(())

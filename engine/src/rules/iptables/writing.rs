@@ -1,15 +1,18 @@
 //! Writing a new record's rules, and those that live pods have lost.
+//!
+//! The two never share a transaction, so that a rule of one pod that iptables refuses fails no other.
 
 use std::collections::HashSet;
 
-use cleat_cni::Result;
+use cleat_cni::{Code, Error, Errors, Result};
 use cleat_net::Family;
 use cleat_net::iptables::Edit;
 
 use super::assigned::assigned_parts;
 use super::chains::Table;
 use super::checking::SavedRules;
-use super::lines::{LOOPBACK_GUARD, Lines};
+use super::guard;
+use super::lines::Lines;
 use super::programs::program;
 use crate::node::{Hint, Node};
 use crate::record::{Parts, Record};
@@ -24,7 +27,7 @@ pub fn add(node: &Node, record: &Record) -> Result<()> {
     if parts.ports {
         node.hints()?.set(Hint::IptablesPortsUsed, 1)?;
     }
-    write_tables(node, Some(record), &living::records(node)?)
+    write_new(node, record, &living::records(node)?)
 }
 
 /// Brings back lost rules on a node whose host ports are in iptables. Any other node runs nothing.
@@ -38,82 +41,164 @@ pub fn restore_if_used(node: &Node) -> Result<()> {
 
 /// Brings back the rules that live pods have lost. The caller holds the rules lock.
 pub fn restore(node: &Node) -> Result<()> {
-    write_tables(node, None, &living::records(node)?)
+    write_lost(node, &living::records(node)?)
 }
 
-/// Writes the rules of `new`, and those that `living` pods have lost from the same tables. With no
-/// new record, goes through every table in which a living pod has rules.
-pub fn write_tables(node: &Node, new: Option<&Record>, living: &[Record]) -> Result<()> {
-    let users = match new {
-        Some(record) => std::slice::from_ref(record),
-        None => living,
-    };
-    for family in Family::BOTH {
-        let mut edits = Vec::new();
-        for table in Table::ALL {
-            let has_lines = |record| !Lines::of(table, family, record).is_empty();
-            if users.iter().any(has_lines) {
-                edits.push(edit_table(node, table, family, new, living)?);
-            }
-        }
-        if !edits.is_empty() {
-            program(family, None)?.apply(&edits)?;
+/// Writes the rules of a new record, and those that `living` pods have lost from the same tables.
+fn write_new(node: &Node, record: &Record, living: &[Record]) -> Result<()> {
+    if guard::is_needed_by(record) {
+        guard::write(node, living)?;
+    }
+    for writer in Writer::all(node, living) {
+        if !writer.lines(record).is_empty() {
+            writer.add(record)?;
         }
     }
     Ok(())
 }
 
-fn edit_table(
-    node: &Node,
-    table: Table,
-    family: Family,
-    new: Option<&Record>,
-    living: &[Record],
-) -> Result<Edit> {
-    let mut edit = program(family, None)?.read(table.name())?;
-    let saved = SavedRules::of(&edit);
-    let mut to_write = Vec::new();
-    for record in living {
-        let is_new = new.is_some_and(|new| new.owner == record.owner);
-        if !is_new && saved.missing(&Lines::of(table, family, record)).is_some() {
-            to_write.push(record);
+/// Goes through every table in which a living pod has rules, and brings back the lost ones.
+pub fn write_lost(node: &Node, living: &[Record]) -> Result<()> {
+    let mut errors = Errors::default();
+    if living.iter().any(guard::is_needed_by) {
+        errors.note(guard::write(node, living));
+    }
+    for writer in Writer::all(node, living) {
+        if living.iter().any(|record| !writer.lines(record).is_empty()) {
+            errors.note(writer.restore_all());
         }
     }
-    if !to_write.is_empty() {
-        node.report_repair(format!(
-            "restored the iptables {} rules of {} pods, which another tool had removed",
-            table.name(),
-            to_write.len()
-        ));
-    }
-    if let Some(record) = new {
-        to_write.push(record);
-    }
-    rewrite(&mut edit, table, family, &to_write, living);
-    if table == Table::Mangle {
-        edit.ensure_first(LOOPBACK_GUARD);
-    }
-    Ok(edit)
+    errors.finish()
 }
 
-/// Writes the records' rules, and replaces their own chains whole.
-fn rewrite(edit: &mut Edit, table: Table, family: Family, records: &[&Record], living: &[Record]) {
-    let mut emptied = HashSet::new();
-    for record in records {
-        let lines = Lines::of(table, family, record);
-        for chain in &lines.own_chains {
-            let is_first_user = emptied.insert(chain.clone());
-            if !is_first_user || !edit.empty_chain(chain) {
-                continue;
+/// Writes to one table of one family.
+struct Writer<'a> {
+    node: &'a Node,
+    table: Table,
+    family: Family,
+    living: &'a [Record],
+}
+
+impl<'a> Writer<'a> {
+    fn all(node: &'a Node, living: &'a [Record]) -> Vec<Writer<'a>> {
+        let mut writers = Vec::new();
+        for family in Family::BOTH {
+            for table in Table::ALL {
+                writers.push(Writer {
+                    node,
+                    table,
+                    family,
+                    living,
+                });
             }
-            // The chain also held the rules of the container's other interfaces on this network.
-            for other in living.iter().filter(|other| other.owner != record.owner) {
-                let theirs = Lines::of(table, family, other);
-                if theirs.own_chains.contains(chain) {
-                    theirs.write_to(edit);
+        }
+        writers
+    }
+
+    fn add(&self, record: &Record) -> Result<()> {
+        let mut edit = self.read()?;
+        // The running pods go first, since of two rules for one port the first serves it.
+        let mut damaged = self.damaged(&edit);
+        damaged.retain(|other| other.owner != record.owner);
+        if !damaged.is_empty() {
+            self.node.warn_on_error(self.restore(&damaged));
+            edit = self.read()?;
+        }
+        let lines = self.lines(record);
+        if let Some(chain) = lines.chain_missing_from(&edit) {
+            let problem = format!(
+                "the nat table of {} has no chain {chain}; start the program that makes it, or \
+                 remove the key",
+                self.family.pick("iptables", "ip6tables")
+            );
+            return Err(Error::config("externalSetMarkChain", problem));
+        }
+        self.rewrite(edit, &[record])
+    }
+
+    fn restore_all(&self) -> Result<()> {
+        let damaged = self.damaged(&self.read()?);
+        if damaged.is_empty() {
+            return Ok(());
+        }
+        self.restore(&damaged)
+    }
+
+    /// Restores all the records that iptables takes. Halving finds the others in few runs.
+    fn restore(&self, records: &[&Record]) -> Result<()> {
+        let mut errors = Errors::default();
+        let mut restored = 0;
+        let mut groups = vec![records];
+        while let Some(group) = groups.pop() {
+            match (self.rewrite(self.read()?, group), group) {
+                (Ok(()), _) => restored += group.len(),
+                (Err(error), _) if error.code == Code::TRY_AGAIN => return Err(error),
+                (Err(error), [record]) => {
+                    let pod = record.describe();
+                    let error = error.within(format!("cannot restore the rules of {pod}"));
+                    errors.note::<()>(Err(error));
+                }
+                (Err(_), _) => {
+                    let (first, second) = group.split_at(group.len() / 2);
+                    groups.push(second);
+                    groups.push(first);
                 }
             }
         }
-        lines.write_to(edit);
+        if restored > 0 {
+            self.node.report_repair(format!(
+                "restored the iptables {} rules of {restored} pods, which another tool had removed",
+                self.table.name()
+            ));
+        }
+        errors.finish()
+    }
+
+    /// The living pods that have lost a rule which can be written again.
+    fn damaged(&self, edit: &Edit) -> Vec<&Record> {
+        let saved = SavedRules::of(edit);
+        let mut damaged = Vec::new();
+        for record in self.living {
+            let lines = self.lines(record).possible_in(edit);
+            if saved.missing(&lines).is_some() {
+                damaged.push(record);
+            }
+        }
+        damaged
+    }
+
+    /// Writes the records' rules in one transaction, and replaces their own chains whole.
+    fn rewrite(&self, mut edit: Edit, records: &[&Record]) -> Result<()> {
+        let mut emptied = HashSet::new();
+        for record in records {
+            let lines = self.lines(record).possible_in(&edit);
+            for chain in &lines.own_chains {
+                let is_first_user = emptied.insert(chain.clone());
+                if is_first_user && edit.empty_chain(chain) {
+                    self.write_other_users(&mut edit, chain, record);
+                }
+            }
+            lines.write_to(&mut edit);
+        }
+        program(self.family, None)?.apply(&[edit])?;
+        Ok(())
+    }
+
+    /// A pod's chain also holds the rules of the container's other interfaces on this network.
+    fn write_other_users(&self, edit: &mut Edit, chain: &String, record: &Record) {
+        for other in self.living {
+            let theirs = self.lines(other).possible_in(edit);
+            if other.owner != record.owner && theirs.own_chains.contains(chain) {
+                theirs.write_to(edit);
+            }
+        }
+    }
+
+    fn read(&self) -> Result<Edit> {
+        Ok(program(self.family, None)?.read(self.table.name())?)
+    }
+
+    fn lines(&self, record: &Record) -> Lines {
+        Lines::of(self.table, self.family, record)
     }
 }

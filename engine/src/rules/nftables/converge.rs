@@ -8,6 +8,7 @@ use cleat_net::{Errno, Tolerate};
 
 use super::conditional;
 use super::elements::{Contents, Owner};
+use super::guard;
 use super::layout::Layout;
 use super::orphans::orphans;
 use super::sets::Set;
@@ -61,9 +62,12 @@ fn try_to_converge(node: &Node, records: &[Record]) -> Result<Support> {
         // Every record with host ports calls for the hairpin set.
         let has_host_ports = wanted.has_set(Set::Hairpin);
         if table.family == IPV4.family && (has_host_ports || usage.has_guard()) {
-            // The guard's rules come with the sets of host ports.
+            // The table stays in use, so that a flush is noticed and the guard restored.
             wanted.require(&Set::PORTS);
             usage.insert_guard();
+        }
+        if table.family == IPV4.family {
+            guard::require(node, &mut wanted, records)?;
         }
         let plan = Plan::new(node, table, wanted, &spared)?;
         if plan.sets_after.is_empty() {
@@ -167,7 +171,8 @@ impl Plan {
         if self.sets_after.is_empty() {
             return Ok(false);
         }
-        Ok(!tables::has_layout(node, self.table, &self.sets_after)?)
+        let is_whole = tables::has_layout(node, self.table, &self.sets_after)?;
+        Ok(!is_whole || guard::is_outdated(node, self.table)?)
     }
 
     /// Deletes and makes sets, and writes all the rules anew. The sets that stay keep their

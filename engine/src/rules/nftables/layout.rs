@@ -6,7 +6,8 @@ use cleat_cni::Cidr;
 use cleat_net::Family;
 use cleat_net::nft::{Field, Hook, Rule, TableFamily};
 
-use super::sets::{PortKey, Set, padded_name};
+use super::sets::{PortKey, Set};
+use crate::rules::guarded_links::LinkPattern;
 use crate::rules::special_ranges::{loopback, multicast};
 
 /// After iptables' NAT, so that kube-proxy's service rules win over a host port (CVE-2019-9946).
@@ -15,8 +16,13 @@ pub const SNAT_PRIORITY: i32 = 105;
 /// Before connection tracking, while a reply to 127.0.0.1 still has the node's address.
 const RAW_PRIORITY: i32 = -300;
 const FILTER_PRIORITY: i32 = 0;
-/// The index of `lo` in every namespace.
-const LOOPBACK_INDEX: u32 = 1;
+/// The comments of an earlier release's loopback guard, which covered all links. A table that
+/// still has it is whole, and gets today's guard when it is next written.
+pub const EARLIER_GUARD: [&str; 3] = [
+    "v1: loopback stays private",
+    "v1: no loopback source from a bridge",
+    "v1: no loopback source from a veth",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Chain {
@@ -124,10 +130,8 @@ impl Layout {
             Set::Ports(PortKey::OneAddress) if all.contains(&Set::Ports(PortKey::AnyAddress)) => {
                 self.add_dnat(family);
                 self.add_entrances(family);
-                if family == Family::V4 {
-                    self.add_loopback_guard();
-                }
             }
+            Set::Localnet(links) => self.add_loopback_guard(links),
             Set::Hairpin => self.add_hairpin(family),
             Set::Masquerade(subnet) => self.add_masquerade(family, subnet),
             Set::Open if all.contains(&Set::Isolated) => self.add_isolation(),
@@ -189,24 +193,20 @@ impl Layout {
     }
 
     /// `route_localnet` lets 127.0.0.1 reach a host port. Without these rules it would also let
-    /// pods reach the node's loopback addresses, or send from one.
-    fn add_loopback_guard(&mut self) {
-        let source = Field::Source(Family::V4);
-        let destination = Field::Destination(Family::V4);
-        let loopback = loopback(Family::V4).0;
-        let to_loopback = Rule::default()
-            .differs(Field::InputIndex, &LOOPBACK_INDEX.to_ne_bytes())
-            .inside(destination, loopback)
-            .outside(source, loopback)
-            .discard();
-        self.push(Chain::Guard, to_loopback, "loopback stays private");
-        for kind in ["bridge", "veth"] {
-            let from_loopback = Rule::default()
-                .inside(source, loopback)
-                .equals(Field::InputKind, &padded_name(kind))
+    /// whatever is on the links reach the node's loopback addresses, or send from one.
+    fn add_loopback_guard(&mut self, links: LinkPattern) {
+        let set = Set::Localnet(links).name();
+        let sides = [
+            ("from", Field::Source(Family::V4)),
+            ("to", Field::Destination(Family::V4)),
+        ];
+        for (side, address) in sides {
+            let rule = Rule::default()
+                .inside(address, loopback(Family::V4).0)
+                .equals(Field::InputName, links.bytes())
                 .discard();
-            let comment = format!("no loopback source from a {kind}");
-            self.push(Chain::Guard, from_loopback, &comment);
+            let comment = format!("{set}: nothing {side} loopback");
+            self.push(Chain::Guard, rule, &comment);
         }
     }
 

@@ -11,6 +11,7 @@ mod checking;
 pub(super) mod conditional;
 mod converge;
 mod elements;
+mod guard;
 mod layout;
 mod orphans;
 mod removing;
@@ -19,6 +20,7 @@ mod tables;
 
 pub(super) use backend::NftablesBackend;
 pub(super) use converge::converge;
+pub(super) use guard::guards;
 pub use orphans::orphans;
 pub use removing::remove_tables;
 pub(super) use removing::remove_tagged;

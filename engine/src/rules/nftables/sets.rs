@@ -4,6 +4,8 @@ use cleat_cni::Cidr;
 use cleat_net::Family;
 use cleat_net::nft::{Datum, TableFamily};
 
+use crate::rules::guarded_links::LinkPattern;
+
 /// The size of a link's name in the kernel, with its closing zero.
 const LINK_NAME_BYTES: usize = 16;
 
@@ -31,6 +33,9 @@ pub enum Set {
     Hairpin,
     /// Pods that are masqueraded when they leave this subnet.
     Masquerade(Cidr),
+    /// Links that are kept from the node's loopback addresses. The name says which, and the set
+    /// stays empty: an element cannot stand for all the names that start alike.
+    Localnet(LinkPattern),
     /// Bridges that other isolated bridges cannot reach.
     Isolated,
     /// Pairs of isolated bridges between which traffic may flow. A bridge is paired with itself.
@@ -66,6 +71,7 @@ impl Set {
             Set::Ports(PortKey::AnyAddress) => "ports".into(),
             Set::Hairpin => "hairpin".into(),
             Set::Masquerade(subnet) => format!("masq-{}", spell_subnet(subnet)),
+            Set::Localnet(links) => format!("localnet-{}", spell_links(links)),
             Set::Isolated => "isolated".into(),
             Set::Open => "isolated_open".into(),
             Set::Guarded => "mac_guarded".into(),
@@ -77,6 +83,7 @@ impl Set {
         let words: Vec<&str> = name.split('-').collect();
         match words[..] {
             ["masq", subnet] => Some(Set::Masquerade(parse_subnet(subnet)?)),
+            ["localnet", links] => Some(Set::Localnet(parse_links(links)?)),
             [mark, ports, callers] => {
                 let bit: u8 = mark.strip_prefix("mark")?.parse().ok()?;
                 if u32::from(bit) >= u32::BITS {
@@ -98,7 +105,10 @@ impl Set {
 
     /// Such a set exists for one network's settings, and goes when nothing needs it.
     pub fn is_per_network(self) -> bool {
-        matches!(self, Set::Marked { .. } | Set::Masquerade(_))
+        matches!(
+            self,
+            Set::Marked { .. } | Set::Masquerade(_) | Set::Localnet(_)
+        )
     }
 
     pub fn is_for_host_ports(self) -> bool {
@@ -122,7 +132,7 @@ impl Set {
             },
             Set::Hairpin => vec![address, address],
             Set::Masquerade(_) => vec![address],
-            Set::Isolated | Set::Guarded => vec![Datum::LinkName],
+            Set::Isolated | Set::Guarded | Set::Localnet(_) => vec![Datum::LinkName],
             Set::Open => vec![Datum::LinkName, Datum::LinkName],
             Set::Allowed => vec![Datum::LinkName, Datum::Mac],
         };
@@ -143,7 +153,31 @@ fn parse_subnet(text: &str) -> Option<Cidr> {
     text.replace('_', ":").parse().ok()
 }
 
-/// A link's name or kind as the kernel compares it: filled up with zeros.
+/// Each byte other than a letter or a digit becomes `_` and two hexadecimal digits.
+fn spell_links(links: LinkPattern) -> String {
+    let mut spelt = String::new();
+    for byte in links.to_string().bytes() {
+        if byte.is_ascii_alphanumeric() {
+            spelt.push(byte.into());
+        } else {
+            spelt += &format!("_{byte:02x}");
+        }
+    }
+    spelt
+}
+
+fn parse_links(text: &str) -> Option<LinkPattern> {
+    let mut parts = text.split('_');
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        let (digits, rest) = part.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(digits, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    LinkPattern::parse(&String::from_utf8(bytes).ok()?)
+}
+
+/// A link's name as the kernel compares it: filled up with zeros.
 pub fn padded_name(name: &str) -> Vec<u8> {
     let mut bytes = name.as_bytes().to_vec();
     bytes.resize(LINK_NAME_BYTES, 0);
@@ -165,6 +199,8 @@ mod tests {
             "mark13-ports-10.0.0.0/24",
             "mark0-hostip_ports-__/0",
             "mac_allowed",
+            "localnet-cni0_2e100",
+            "localnet-veth_2a",
         ] {
             assert_eq!(Set::parse(name).map(Set::name).as_deref(), Some(name));
         }

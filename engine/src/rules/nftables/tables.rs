@@ -6,7 +6,7 @@ use cleat_cni::Result;
 use cleat_net::Family;
 use cleat_net::nft::{Element, Table, TableFamily};
 
-use super::layout::Layout;
+use super::layout::{EARLIER_GUARD, Layout};
 use super::sets::Set;
 use crate::node::{Hint, Node};
 
@@ -90,7 +90,9 @@ pub fn elements_in(node: &Node, table: Table, set: Set) -> Result<BTreeMap<Vec<u
 pub fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<bool> {
     let mut present = BTreeSet::new();
     for rule in node.nft()?.rules(table, None)? {
-        present.insert((rule.chain, rule.comment));
+        if !EARLIER_GUARD.contains(&rule.comment.as_str()) {
+            present.insert((rule.chain, rule.comment));
+        }
     }
     let mut expected = BTreeSet::new();
     for rule in Layout::of(table.family, sets).rules {

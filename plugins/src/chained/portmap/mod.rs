@@ -6,13 +6,13 @@ mod refusal;
 
 use cleat_cni::{Call, Cidr, Code, Error, Outcome, Result, json};
 use cleat_engine::attach::chained;
-use cleat_engine::node::{Backend, Node};
+use cleat_engine::node::Backend;
 use cleat_engine::plugin::{Engine, Plugin, Role};
 use cleat_engine::record::{Parts, Ports, Record, Tag};
-use cleat_engine::rules::{self, Fallback, flows};
+use cleat_engine::rules::choice::{self, Purpose};
+use cleat_engine::rules::{self, Fallback, flows, localnet};
 use cleat_engine::teardown::reclaim::{self, Reclaimed};
 use cleat_engine::teardown::{Reason, Teardown};
-use cleat_net::{Family, sysctl};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "portmap",
@@ -34,10 +34,13 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     let previous = call.required_previous()?;
     let owner = call.attachment()?;
     let addresses = previous.addresses_of(&owner.ifname);
-    let ports = config::ports(call, &addresses, node.settings.backend)?;
+    let mut ports = config::ports(call, &addresses, node.settings.backend)?;
     if ports.published().next().is_none() {
         node.warn_on_error(tidy_node(engine, call, &addresses));
         return Ok(previous);
+    }
+    if ports.asked.is_none() {
+        ports.backend = choice::for_new_pod(node, Purpose::HostPorts, &ports.targets)?;
     }
 
     let (_lock, mut record) = chained::begin(engine, call, &addresses)?;
@@ -67,10 +70,18 @@ fn tidy_node(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<()> {
 }
 
 fn publish(engine: Engine, record: &mut Record, ports: &Ports) -> Result<()> {
+    let node = engine.node;
+    let link_to_pod = localnet::mark(node, ports)?;
     record.ports = Some(ports.clone());
     add_rules(engine, record, ports)?;
-    flows::forget_before(engine.node, ports)?;
-    route_loopback_to_pod(engine.node, ports)
+    flows::forget_before(node, ports)?;
+    // The record has the backend that took the rules.
+    if let Some(link) = link_to_pod
+        && let Some(made) = &record.ports
+    {
+        link.open(node, made.backend)?;
+    }
+    Ok(())
 }
 
 /// Reclaims the dead pods that hold the ports, and fails if a live one does.
@@ -90,31 +101,6 @@ fn add_rules(engine: Engine, record: &mut Record, ports: &Ports) -> Result<()> {
     }
     let problem = "other pods keep taking these host ports; try again";
     Err(Error::new(Code::TRY_AGAIN, problem))
-}
-
-/// Lets a connection to 127.0.0.1 leave through the link that leads to the pod. The rules keep the
-/// way back into the node's loopback shut.
-fn route_loopback_to_pod(node: &Node, ports: &Ports) -> Result<()> {
-    if !ports.snat {
-        return Ok(());
-    }
-    let Some(target) = ports.target(Family::V4) else {
-        return Ok(());
-    };
-    let rtnl = node.rtnl()?;
-    let Some(route) = rtnl.route_to(target.ip())? else {
-        return Ok(());
-    };
-    let Some(link) = rtnl.link_at(route.link)? else {
-        return Ok(());
-    };
-    // A network card that leads to a gateway is the node's uplink, which stays as it is.
-    let is_uplink = route.gateway.is_some() && !link.is_veth();
-    if !is_uplink && !link.routes_loopback {
-        let setting = sysctl::of_link(Family::V4, &link.name, "route_localnet");
-        sysctl::ensure(&setting, "1")?;
-    }
-    Ok(())
 }
 
 fn check(engine: Engine, call: &Call) -> Result<()> {
