@@ -105,6 +105,9 @@ fn check_lost_gateways<'a>(
         }
     }
     for (gateway, pods) in users_of_lost {
+        if upkeep.is_a_routers(&survey.node, gateway)? {
+            continue;
+        }
         findings.push(Finding {
             check: "lost-gateway",
             what: format!("{} has lost the gateway {gateway}", upkeep.link.name),

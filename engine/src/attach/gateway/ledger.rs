@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use cleat_cni::{Cidr, IoContext, Result};
@@ -21,6 +22,9 @@ pub struct Ledger {
     pub ours: Vec<Cidr>,
     /// The MTU that the latest ADD's config calls for.
     pub mtu: Option<u32>,
+    /// The gateways that another machine on the bridge has, and that the node must not take.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub routers: Vec<IpAddr>,
 }
 
 /// The name has the link's index, so that a bridge which is made again starts afresh. The 1 is the

@@ -3,9 +3,11 @@
 //! plugin that gives a pod a veth needs this.
 
 pub mod addresses;
+mod lan;
 mod ledger;
 mod ports;
 pub mod rivals;
 
+pub use lan::{Holder, Lan};
 pub use ledger::Ledger;
 pub use ports::{Port, is_in_use};

@@ -98,7 +98,7 @@ impl Port {
 }
 
 /// The node is the gateway of a VLAN through a veth pair whose other end is `<bridge>.<VLAN>`.
-fn leads_to_a_vlans_gateway(node: &Node, bridge: &Link, port: &Link) -> Result<bool> {
+pub(super) fn leads_to_a_vlans_gateway(node: &Node, bridge: &Link, port: &Link) -> Result<bool> {
     if !port.is_veth() {
         return Ok(false);
     }

@@ -1,6 +1,7 @@
 //! Where a bridge, or a pod's port on it, differs from the config.
 
-use cleat_cni::{Mac, Result};
+use cleat_cni::{Mac, Outcome, Result};
+use cleat_engine::attach::gateway::{Holder, Lan};
 use cleat_engine::driver::{Difference, Expected};
 use cleat_engine::health;
 use cleat_net::rtnl::Link;
@@ -68,11 +69,12 @@ fn of_gateway(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Vec<Dif
     let node = expected.node;
     match node.rtnl()?.link(&keys.gateway_link())? {
         Some(link) => {
-            differences.extend(health::veth::gateway_differences(
-                node,
-                &link,
-                expected.result,
-            )?);
+            let lan = Lan {
+                bridge,
+                link: &link,
+            };
+            let result = without_routers(expected, lan)?;
+            differences.extend(health::veth::gateway_differences(node, &link, &result)?);
         }
         None => {
             let text = format!("the gateway link {} is missing", keys.gateway_link());
@@ -80,4 +82,17 @@ fn of_gateway(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Vec<Dif
         }
     }
     Ok(differences)
+}
+
+/// The result, without the gateways that are a router's and not the node's.
+fn without_routers(expected: &Expected, lan: Lan) -> Result<Outcome> {
+    let mut result = expected.result.clone();
+    for ip in &mut result.ips {
+        if let Some(gateway) = ip.gateway
+            && lan.holder_of(expected.node, gateway)? == Holder::Router
+        {
+            ip.gateway = None;
+        }
+    }
+    Ok(result)
 }

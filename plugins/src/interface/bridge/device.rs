@@ -4,14 +4,15 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::time::Duration;
 
-use cleat_cni::{Code, Error, Outcome, Result};
+use cleat_cni::{Cidr, Code, Error, Result};
 use cleat_engine::attach::gateway::Ledger;
 use cleat_engine::attach::interface;
 use cleat_engine::driver::Add;
 use cleat_engine::node::{Access, Node};
+use cleat_engine::rules::bridged_traffic;
 use cleat_ipam::digest;
 use cleat_net::rtnl::{Link, LinkChange, NewBridge};
-use cleat_net::{Errno, Family, Rtnl, Tolerate, iptables};
+use cleat_net::{Errno, Family, Rtnl, Tolerate};
 
 use super::config::Keys;
 
@@ -60,20 +61,15 @@ fn random_mac() -> [u8; 6] {
 }
 
 /// A Service in front of a pod on the same bridge works only if the bridged replies pass through
-/// NAT. But where FORWARD drops by default, the same option would cut pods off from each other.
+/// NAT. But the same option would let the node's firewall cut pods off from each other.
 fn needs_netfilter(add: &Add, keys: &Keys) -> Result<bool> {
     let has_services = keys.is_gateway() && add.call.env.args.is_kubernetes();
     if !has_services || !add.node.settings.bridge_netfilter {
         return Ok(false);
     }
-    let nft = add.node.nft()?;
-    for family in Family::BOTH {
-        let dropping = iptables::flavours_dropping_forwarded(nft, family);
-        if !dropping.is_ok_and(|flavours| flavours.is_empty()) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    let could_be_stopped = bridged_traffic::could_be_stopped(add.node.nft()?);
+    // In doubt the option stays off, as it does with the reference.
+    Ok(add.node.warn_on_error(could_be_stopped) == Some(false))
 }
 
 /// Sets the bridge up, with the settings that pods need. Usually an earlier ADD has done so.
@@ -178,20 +174,20 @@ pub fn apply_mtu(node: &Node, bridge: &Link, wanted: u32) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the node answers on the pod's gateways. A bridge has carrier only once a port
+/// Waits until the node answers on its `gateways`. A bridge has carrier only once a port
 /// forwards. With a spanning tree, a new port does not for many seconds, and that is not awaited.
 pub fn await_carrier(
     node: &Node,
     port: &Link,
     gateway_link: &Link,
-    outcome: &Outcome,
+    gateways: &[Cidr],
 ) -> Result<()> {
     let rtnl = node.rtnl()?;
     rtnl.wait_until(UNTIL_CARRIER, || {
         let now = rtnl.link_at(gateway_link.index)?;
         Ok(now.is_none_or(|link| link.running) || is_blocked(rtnl, port)?)
     })?;
-    for gateway in outcome.ips.iter().filter_map(|ip| ip.gateway) {
+    for gateway in gateways.iter().map(|gateway| gateway.ip()) {
         if gateway.is_ipv6() && !is_blocked(rtnl, port)? {
             interface::await_local(rtnl, gateway)?;
         }

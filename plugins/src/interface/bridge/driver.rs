@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use cleat_cni::{Mac, Outcome, Result, Route};
+use cleat_cni::{Cidr, Mac, Outcome, Result, Route};
 use cleat_engine::attach::gateway::rivals;
 use cleat_engine::attach::interface::{self, Dad};
 use cleat_engine::attach::{PodInterface, veth};
@@ -110,18 +110,23 @@ impl Bridge {
         vlan::join(node, &self.keys, port, &self.keys.trunk()?)
     }
 
+    /// Returns the gateways that the node has. Any others are a router's.
     fn become_gateway(
         &self,
         add: &Add,
         made: &Made,
         gateways: &Gateways,
         outcome: &Outcome,
-    ) -> Result<()> {
-        gateways.converge(add, outcome, &self.keys, made.segment, &made.port)?;
+    ) -> Result<Vec<Cidr>> {
+        let own = gateways.for_the_node(add, outcome, &self.keys)?;
+        gateways.converge(add, outcome, &own, &self.keys, made.segment, &made.port)?;
         for ip in &outcome.ips {
             rivals::make_way_for_pod(add.node, &gateways.link, ip.address)?;
         }
-        veth::enable_forwarding(add)
+        if !own.is_empty() {
+            veth::enable_forwarding(add)?;
+        }
+        Ok(own)
     }
 
     fn start_interface(
@@ -130,6 +135,7 @@ impl Bridge {
         pod_end: &PodInterface,
         made: &Made,
         outcome: &Outcome,
+        own_gateways: &[Cidr],
     ) -> Result<()> {
         let dad = if self.keys.enabledad {
             Dad::On
@@ -141,7 +147,7 @@ impl Bridge {
         interface::await_running(node.rtnl()?, &made.port)?;
         pod_end.await_addresses(outcome)?;
         if let Some(gateways) = &made.gateways {
-            device::await_carrier(node, &made.port, &gateways.link, outcome)?;
+            device::await_carrier(node, &made.port, &gateways.link, own_gateways)?;
         }
         pod_end.add_routes(outcome)?;
         pod_end.announce()
@@ -205,15 +211,16 @@ impl Driver for Bridge {
     }
 
     fn finish(&self, add: &Add, made: Made, outcome: &mut Outcome) -> Result<()> {
+        let mut own_gateways = Vec::new();
         if let Some(gateways) = &made.gateways {
-            self.become_gateway(add, &made, gateways, outcome)?;
+            own_gateways = self.become_gateway(add, &made, gateways, outcome)?;
         }
         if let Some(mtu) = self.mtu {
             device::adopt_mtu(add.node, &made.bridge, mtu)?;
         }
         let pod_end = PodInterface::of(add.pod)?;
         if !self.keys.disable_container_interface {
-            self.start_interface(add.node, &pod_end, &made, outcome)?;
+            self.start_interface(add.node, &pod_end, &made, outcome, &own_gateways)?;
         }
 
         outcome.interfaces = vec![

@@ -3,8 +3,8 @@
 
 use std::net::IpAddr;
 
-use cleat_cni::{Cidr, Outcome, Result};
-use cleat_engine::attach::gateway::{Ledger, Port, addresses, rivals};
+use cleat_cni::{Cidr, Error, Outcome, Result};
+use cleat_engine::attach::gateway::{Holder, Lan, Ledger, Port, addresses, rivals};
 use cleat_engine::claims::Segment;
 use cleat_engine::driver::Add;
 use cleat_engine::node::{Access, Node};
@@ -46,26 +46,77 @@ impl Gateways {
         })
     }
 
-    /// Gives the link the gateways of `outcome`, and retires those that nobody uses any more.
-    /// `port` is the new pod's port on `segment`.
+    /// The gateways of `outcome` that the node is to have: all but those of a LAN's router.
+    pub fn for_the_node(&self, add: &Add, outcome: &Outcome, keys: &Keys) -> Result<Vec<Cidr>> {
+        let gateways = gateways_of(outcome);
+        let evidence = self.evidence(add, outcome, &gateways);
+        let mut needed = Vec::new();
+        for gateway in gateways {
+            if evidence.held.contains(&gateway) {
+                needed.push(gateway);
+                continue;
+            }
+            match self.lan().holder_of(add.node, gateway.ip())? {
+                Holder::Router => self.lan().remember_router(add.node, gateway.ip())?,
+                Holder::Unknown { uplink } if !keys.force_address => {
+                    self.refuse_if_host_of_lan(add.node, gateway, &uplink, &evidence)?;
+                    needed.push(gateway);
+                }
+                Holder::Unknown { .. } | Holder::NoRouter => needed.push(gateway),
+            }
+        }
+        Ok(needed)
+    }
+
+    fn lan(&self) -> Lan<'_> {
+        Lan {
+            bridge: &self.bridge,
+            link: &self.link,
+        }
+    }
+
+    /// Where the node is a host of the gateway's subnet, a router that is silent may only be away.
+    fn refuse_if_host_of_lan(
+        &self,
+        node: &Node,
+        gateway: Cidr,
+        uplink: &str,
+        evidence: &Evidence,
+    ) -> Result<()> {
+        for address in self.lan().addresses_beside(node, gateway)? {
+            if !evidence.shows_former_gateway(address) {
+                return Err(Error::conflict(format!(
+                    "{} has the uplink {uplink} and the address {address}, so the gateway {} may \
+                     be a router's; remove isGateway and isDefaultGateway, or make {} the gateway",
+                    self.link.name,
+                    gateway.ip(),
+                    address.ip()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the link the `needed` gateways, and retires those that nobody uses any more. `port` is
+    /// the new pod's port on `segment`.
     pub fn converge(
         &self,
         add: &Add,
         outcome: &Outcome,
+        needed: &[Cidr],
         keys: &Keys,
         segment: Segment,
         port: &Link,
     ) -> Result<()> {
         let node = add.node;
-        let needed = gateways_of(outcome);
-        let evidence = self.evidence(add, outcome, &needed);
-        if self.has_converged(&needed, &evidence, keys) {
+        let evidence = self.evidence(add, outcome, &gateways_of(outcome));
+        if self.has_converged(needed, &evidence, keys) {
             return Ok(());
         }
         // After the mask has changed, a running pod may have the address of the new gateway.
         let refuse_if_claimed =
             |gateway: Cidr| segment.await_free(node, gateway.ip(), port, "choose another gateway");
-        for &gateway in &needed {
+        for &gateway in needed {
             if !evidence.held.contains(&gateway) || !self.ledger.current.contains(&gateway) {
                 refuse_if_claimed(gateway)?;
                 rivals::make_way_for_gateway(node, &self.link, gateway)?;
@@ -82,13 +133,14 @@ impl Gateways {
             current: evidence.wanted.clone(),
             ours: Vec::new(),
             mtu: ledger_before.mtu,
+            routers: ledger_before.routers.clone(),
         };
         for address in &present {
             if evidence.makes_ours(address, &ledger_before, &ports) {
                 ledger.ours.push(Cidr(address.network));
             }
         }
-        for &gateway in &needed {
+        for &gateway in needed {
             if !addresses::include(&present, gateway) {
                 refuse_if_claimed(gateway)?;
                 ledger.ours.push(gateway);
@@ -98,11 +150,11 @@ impl Gateways {
             ledger.save(node, &self.link)?;
         }
 
-        for &gateway in &needed {
+        for &gateway in needed {
             addresses::add(node, &self.link, gateway)?;
         }
         if keys.force_address {
-            for address in forced_out(&present, &needed, &ledger, &ports) {
+            for address in forced_out(&present, needed, &ledger, &ports) {
                 let why = "forceAddress is set";
                 addresses::remove(node, &self.link, address, &ledger.current, why)?;
             }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cleat_cni::{Cidr, Error, Result};
-use cleat_engine::attach::gateway::{Ledger, Port, addresses, is_in_use, rivals};
+use cleat_engine::attach::gateway::{Holder, Lan, Ledger, Port, addresses, is_in_use, rivals};
 use cleat_engine::node::{Access, Node};
 use cleat_engine::record::names;
 use cleat_net::rtnl::Link;
@@ -79,8 +79,39 @@ impl Upkeep<'_> {
         gateways::retire(node, self.link, gateway, &ledger)
     }
 
-    /// Puts back a gateway that running pods use, unless a pod or another link has taken its place.
+    /// Whether a gateway that the link lacks is the address of a router on the bridge.
+    pub fn is_a_routers(&self, node: &Node, gateway: Cidr) -> Result<bool> {
+        Ok(self.lan().holder_of(node, gateway.ip())? == Holder::Router)
+    }
+
+    fn lan(&self) -> Lan<'_> {
+        Lan {
+            bridge: self.bridge,
+            link: self.link,
+        }
+    }
+
+    /// An operator's repair has no config to go by, so it takes only what is sure to be free.
+    fn refuse_if_a_router_may_have(&self, node: &Node, gateway: Cidr) -> Result<()> {
+        let may_be_a_routers = match self.lan().holder_of(node, gateway.ip())? {
+            Holder::Router => true,
+            Holder::Unknown { .. } => !self.lan().addresses_beside(node, gateway)?.is_empty(),
+            Holder::NoRouter => false,
+        };
+        if !may_be_a_routers {
+            return Ok(());
+        }
+        let name = &self.link.name;
+        Err(Error::conflict(format!(
+            "{gateway} may be a router's, beyond the uplink of {name}; if it is not, add it with \
+             `ip address add`"
+        )))
+    }
+
+    /// Puts back a gateway that running pods use, unless a router, a pod or another link has taken
+    /// its place.
     pub fn restore(&self, node: &Node, gateway: Cidr) -> Result<()> {
+        self.refuse_if_a_router_may_have(node, gateway)?;
         rivals::make_way_for_gateway(node, self.link, gateway)?;
         let _lock = node.lock_ports_of(&self.bridge.name, Access::Exclusive)?;
         let ip = gateway.ip();
