@@ -3,17 +3,24 @@
 
 mod boot_ids;
 mod empty_gc;
+mod flavours;
 mod full_run;
 mod full_status;
 mod in_flight;
+mod lan_router;
 mod later_plugins;
 mod local_routes;
+mod loopback_guard;
 mod lost_bridge;
 mod moved_stores;
 mod other_builds;
 mod other_vendors;
 mod own_namespace;
+mod private_ports;
+mod queues;
+mod refused_repairs;
 mod released;
 mod rewritten_leases;
 mod rootless;
 mod second_add;
+mod strict_firewalls;
