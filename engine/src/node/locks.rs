@@ -20,7 +20,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
-use super::directory::StateDirectory;
+use super::directory::{StateDirectory, is_out_of_space};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -34,7 +34,9 @@ const LONGEST_RANGE: u64 = 1 << 16;
 /// Held until it is dropped, or the process ends.
 #[must_use]
 pub struct Lock {
-    _range: Arc<Range>,
+    /// `None` if the file is missing and there is no room to make it. Then no other call holds a
+    /// lock or can save a record, and a DEL must still go through.
+    _range: Option<Arc<Range>>,
 }
 
 /// The part of the file that stands for one name.
@@ -47,7 +49,9 @@ struct Range {
 impl Lock {
     /// Waits for the lock called `name`, unless its holder is stuck.
     pub(super) fn take(directory: &StateDirectory, name: &str, access: Access) -> Result<Lock> {
-        let range = Range::open(directory, name, access)?;
+        let Some(range) = Range::open(directory, name, access)? else {
+            return Ok(Lock { _range: None });
+        };
         let path = path(directory);
         if !range.try_lock(new_turn()).on("lock", &path)? {
             let waiting = Arc::clone(&range);
@@ -58,7 +62,9 @@ impl Lock {
 
     /// Takes the lock called `name` exclusively. `None` means that another call has it.
     pub(super) fn try_take(directory: &StateDirectory, name: &str) -> Result<Option<Lock>> {
-        let range = Range::open(directory, name, Access::Exclusive)?;
+        let Some(range) = Range::open(directory, name, Access::Exclusive)? else {
+            return Ok(Some(Lock { _range: None }));
+        };
         if range.try_lock(new_turn()).on("lock", &path(directory))? {
             Ok(Some(Lock::holding(range)))
         } else {
@@ -70,17 +76,22 @@ impl Lock {
         // Getting one more lock shows that the holder of the earlier ones is not stuck.
         lock::show_progress(new_turn());
         lock::register(&range);
-        Lock { _range: range }
+        Lock {
+            _range: Some(range),
+        }
     }
 }
 
 impl Range {
-    fn open(directory: &StateDirectory, name: &str, access: Access) -> Result<Arc<Range>> {
-        Ok(Arc::new(Range {
-            file: open(directory)?,
+    fn open(directory: &StateDirectory, name: &str, access: Access) -> Result<Option<Arc<Range>>> {
+        let Some(file) = open(directory)? else {
+            return Ok(None);
+        };
+        Ok(Some(Arc::new(Range {
+            file,
             start: start_of(name),
             access,
-        }))
+        })))
     }
 
     /// Returns whether the lock was free.
@@ -147,10 +158,14 @@ fn path(directory: &StateDirectory) -> PathBuf {
     directory.path().join("lock")
 }
 
-fn open(directory: &StateDirectory) -> Result<File> {
+fn open(directory: &StateDirectory) -> Result<Option<File>> {
     let mut options = OpenOptions::new();
     options.read(true).append(true).create(true).mode(0o600);
-    directory.create(&path(directory), |path| options.open(path))
+    let path = path(directory);
+    match directory.try_create(&path, |path| options.open(path)) {
+        Err(error) if is_out_of_space(&error) => Ok(None),
+        opened => Ok(Some(opened.on("write", &path)?)),
+    }
 }
 
 /// The byte that stands for a name. Every release must pick the same one.

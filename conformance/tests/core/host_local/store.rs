@@ -77,7 +77,7 @@ fn a_lease_appears_whole_or_not_at_all() {
     // The kernel kills a process whose file would outgrow this limit, in the middle of the write.
     let cut_short = allocator
         .network
-        .with_wrapper(&["prlimit", "--core=0", "--fsize=20"]);
+        .with_wrapper(&["prlimit", "--core=0", "--fsize=60"]);
     let long_id = allocator.pod.with_id(&"c".repeat(64));
     let call = cut_short.step("ADD", 0, &long_id, None).unwrap();
     let reply = call.run();

@@ -13,8 +13,8 @@ mod writing;
 
 pub(super) use assigned::{assign, assigned_parts};
 pub(super) use backend::IptablesBackend;
-pub(super) use chains::{HOST_PORTS, MASQUERADE_MARKED, SET_MARK};
 pub use chains::check_chain_name;
+pub(super) use chains::{HOST_PORTS, MASQUERADE_MARKED, SET_MARK};
 pub(super) use checking::missing;
 pub use programs::{is_installed, program};
 pub(super) use removing::remove;
