@@ -2,6 +2,7 @@
 //! failing, and what works with the reference works.
 
 mod boot_ids;
+mod bursts;
 mod empty_gc;
 mod flavours;
 mod full_run;

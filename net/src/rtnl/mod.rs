@@ -21,4 +21,5 @@ pub use connection::Rtnl;
 pub use link::Link;
 pub use link_change::LinkChange;
 pub use route::Route;
+pub use tc::Bucket;
 pub use veth::Veth;

@@ -36,8 +36,6 @@ const TBF_RATE: usize = 8;
 const TBF_LIMIT: usize = 24;
 const TBF_BUFFER: usize = 28;
 const TBF_LENGTH: usize = 36;
-/// The scheduler's clock ticks every 64 ns.
-const TICKS_PER_SECOND: u64 = 15_625_000;
 /// The queue holds the burst, and 25 ms of traffic.
 const QUEUE_PARTS_OF_A_SECOND: u64 = 40;
 
@@ -62,6 +60,29 @@ const MIRRED_VERDICT: usize = 8;
 const MIRRED_ACTION: usize = 20;
 const MIRRED_TARGET: usize = 24;
 const MIRRED_LENGTH: usize = 28;
+
+/// A token bucket filter, as the kernel reports it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bucket {
+    /// In bytes a second.
+    pub rate: u64,
+    /// The time that the burst takes at that rate. It ends at about 275 seconds.
+    pub burst_ticks: u32,
+}
+
+impl Bucket {
+    /// The scheduler's clock ticks every 64 ns.
+    pub const TICKS_PER_SECOND: u64 = 15_625_000;
+
+    /// What [`Rtnl::limit_rate`] makes of a rate and a burst in bytes.
+    pub fn new(rate: u64, burst: u32) -> Bucket {
+        let ticks = u64::from(burst) * Bucket::TICKS_PER_SECOND / rate.max(1);
+        Bucket {
+            rate,
+            burst_ticks: cap_to_u32(ticks),
+        }
+    }
+}
 
 fn link_message(link: &Link) -> TcMessage {
     TcMessage::with_index(link.index.cast_signed())
@@ -101,14 +122,13 @@ fn cap_to_u32(value: u64) -> u32 {
 
 /// A struct tc_tbf_qopt for an Ethernet link, with no peak rate and no MTU.
 fn tbf_parameters(rate: u64, burst: u32) -> [u8; TBF_LENGTH] {
-    let burst = u64::from(burst);
-    let queue_bytes = rate / QUEUE_PARTS_OF_A_SECOND + burst;
-    let burst_ticks = burst * TICKS_PER_SECOND / rate.max(1);
+    let queue_bytes = rate / QUEUE_PARTS_OF_A_SECOND + u64::from(burst);
+    let burst_ticks = Bucket::new(rate, burst).burst_ticks;
     let mut parameters = [0; TBF_LENGTH];
     parameters[TBF_LINK_LAYER] = TC_LINKLAYER_ETHERNET;
     set_field(&mut parameters, TBF_RATE, cap_to_u32(rate));
     set_field(&mut parameters, TBF_LIMIT, cap_to_u32(queue_bytes));
-    set_field(&mut parameters, TBF_BUFFER, cap_to_u32(burst_ticks));
+    set_field(&mut parameters, TBF_BUFFER, burst_ticks);
     parameters
 }
 
@@ -151,14 +171,16 @@ fn parse_options<'a>(link: &Link, kind: &str, payload: &'a [u8]) -> Option<Reade
     attributes.get(TCA_OPTIONS)
 }
 
-fn parse_rate(link: &Link, payload: &[u8]) -> Option<u64> {
+fn parse_bucket(link: &Link, payload: &[u8]) -> Option<Bucket> {
     let options = parse_options(link, "tbf", payload)?;
     let parameters = options.get(TCA_TBF_PARMS)?;
     // The kernel reports the 64-bit rate only if the 32-bit one cannot hold it.
-    if let Some(rate) = options.get(TCA_TBF_RATE64).and_then(Reader::u64) {
-        return Some(rate);
-    }
-    Reader::after(TBF_RATE, parameters.0).u32().map(u64::from)
+    let rate = match options.get(TCA_TBF_RATE64).and_then(Reader::u64) {
+        Some(rate) => rate,
+        None => Reader::after(TBF_RATE, parameters.0).u32()?.into(),
+    };
+    let burst_ticks = Reader::after(TBF_BUFFER, parameters.0).u32()?;
+    Some(Bucket { rate, burst_ticks })
 }
 
 fn parse_redirect_target(link: &Link, payload: &[u8]) -> Option<u32> {
@@ -182,12 +204,17 @@ impl Rtnl {
 
     /// The rate that a link is limited to, in bytes a second.
     pub fn rate_limit(&self, link: &Link) -> io::Result<Option<u64>> {
+        Ok(self.bucket(link)?.map(|bucket| bucket.rate))
+    }
+
+    /// The token bucket filter of a link.
+    pub fn bucket(&self, link: &Link) -> io::Result<Option<Bucket>> {
         let query = encode(&link_message(link));
-        let rates = self
+        let buckets = self
             .socket
-            .dump(RTM_GETQDISC, &query, |payload| parse_rate(link, payload))
+            .dump(RTM_GETQDISC, &query, |payload| parse_bucket(link, payload))
             .doing(format_args!("list the qdiscs of {}", link.name))?;
-        Ok(rates.first().copied())
+        Ok(buckets.first().copied())
     }
 
     /// Sends all that `link` receives through the qdisc of `ifb`.

@@ -3,6 +3,8 @@
 //! A qdisc shapes only what a link sends. So traffic into the pod is shaped on the host link, and
 //! traffic out of it is redirected to an ifb link and shaped there.
 
+mod limit;
+
 use cleat_cni::{Attachment, Call, Error, Outcome, Result, json};
 use cleat_engine::attach::{chained, interface};
 use cleat_engine::node::{Node, Pod};
@@ -11,6 +13,8 @@ use cleat_engine::record::{Record, Tag, names};
 use cleat_engine::teardown::ifb;
 use cleat_net::rtnl::Link;
 use serde::Deserialize;
+
+use limit::Limit;
 
 pub static PLUGIN: Plugin = Plugin {
     name: "bandwidth",
@@ -32,45 +36,6 @@ pub struct Keys {
     ingress_burst: Option<u64>,
     egress_rate: Option<u64>,
     egress_burst: Option<u64>,
-}
-
-#[derive(Clone, Copy)]
-struct Limit {
-    /// In bytes a second.
-    rate: u64,
-    /// In bytes.
-    burst: u32,
-}
-
-impl Limit {
-    /// `direction` is how the names of the two keys begin.
-    fn new(direction: &str, rate: Option<u64>, burst: Option<u64>) -> Result<Option<Limit>> {
-        let rate = rate.unwrap_or(0);
-        let burst = burst.unwrap_or(0);
-        if rate == 0 && burst == 0 {
-            return Ok(None);
-        }
-        if rate < 8 {
-            let problem =
-                "must be at least 8 bits a second when a burst is set; set it, or remove both";
-            return Err(Error::config(&format!("{direction}Rate"), problem));
-        }
-        let burst_key = format!("{direction}Burst");
-        if burst < 8 {
-            let problem = "must be at least 8 bits when a rate is set; set it, or remove both";
-            return Err(Error::config(&burst_key, problem));
-        }
-        match u32::try_from(burst / 8) {
-            Ok(burst) if burst < u32::MAX => Ok(Some(Limit {
-                rate: rate / 8,
-                burst,
-            })),
-            _ => Err(Error::config(
-                &burst_key,
-                "cannot be more than 4 GB; lower it",
-            )),
-        }
-    }
 }
 
 struct Limits {
@@ -142,7 +107,7 @@ fn shape(node: &Node, record: &mut Record, link: &Link, limits: &Limits) -> Resu
 
     let rtnl = node.rtnl()?;
     if let Some(limit) = limits.ingress {
-        rtnl.limit_rate(link, limit.rate, limit.burst)?;
+        rtnl.limit_rate(link, limit.rate, limit.burst())?;
     }
     let Some(limit) = limits.egress else {
         return Ok(None);
@@ -152,7 +117,7 @@ fn shape(node: &Node, record: &mut Record, link: &Link, limits: &Limits) -> Resu
         rtnl.add_ifb(&name, link.mtu)?;
     }
     let ifb = interface::find_new_link(rtnl, &name)?;
-    rtnl.limit_rate(&ifb, limit.rate, limit.burst)?;
+    rtnl.limit_rate(&ifb, limit.rate, limit.burst())?;
     if rtnl.redirection(link)? != Some(ifb.index) {
         rtnl.redirect_incoming(link, &ifb)?;
     }
@@ -219,14 +184,14 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
     let link = host_link(node, call)?;
     let rtnl = node.rtnl()?;
     if let Some(limit) = limits.ingress
-        && rtnl.rate_limit(&link)? != Some(limit.rate)
+        && !limit.is_kept_by(rtnl.bucket(&link)?)
     {
         return Err(wrong_limit("ingress", &link));
     }
     if let Some(limit) = limits.egress {
         let ifb_index = rtnl.redirection(&link)?.unwrap_or(0);
         match rtnl.link_at(ifb_index)? {
-            Some(ifb) if ifb.up && rtnl.rate_limit(&ifb)? == Some(limit.rate) => {}
+            Some(ifb) if ifb.up && limit.is_kept_by(rtnl.bucket(&ifb)?) => {}
             _ => return Err(wrong_limit("egress", &link)),
         }
     }
@@ -235,7 +200,7 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
 
 fn wrong_limit(direction: &str, link: &Link) -> Error {
     Error::mismatch(format!(
-        "the {direction} limit on {} is missing, or has another rate",
+        "the {direction} limit on {} is missing, or has another rate or burst",
         link.name
     ))
 }
