@@ -201,13 +201,31 @@ impl Outcome {
         }
     }
 
-    /// The addresses of the pod's interface `ifname`, and those that name no interface.
+    /// The pod's interface `ifname`. Some plugins give it no sandbox. Of two with that name, the one
+    /// without a sandbox is the node's.
+    pub fn pod_interface_mut(&mut self, ifname: &str) -> Option<&mut Interface> {
+        let named = self.interfaces.iter_mut();
+        named
+            .filter(|listed| listed.name == ifname)
+            .max_by_key(|listed| listed.sandbox.is_some())
+    }
+
+    /// The addresses of the pod's interface `ifname`, and those that name no interface. If the
+    /// result lists neither that name nor any sandbox, all of its addresses are the pod's.
     pub fn addresses_of(&self, ifname: &str) -> Vec<Cidr> {
+        let is_named = |listed: &Interface| listed.name == ifname;
+        let has_sandbox = |listed: &Interface| listed.sandbox.is_some();
+        let mut named = self.interfaces.iter().filter(|listed| is_named(listed));
+        let needs_sandbox = named.any(has_sandbox);
+        let mut listed = self.interfaces.iter();
+        let lists_pods_side = listed.any(|listed| is_named(listed) || has_sandbox(listed));
+
         let mut addresses = Vec::new();
         for ip in &self.ips {
             let belongs = match self.interface_of(ip) {
-                Some(interface) => interface.name == ifname && interface.sandbox.is_some(),
-                None => true,
+                Some(interface) if needs_sandbox => is_named(interface) && has_sandbox(interface),
+                Some(interface) if lists_pods_side => is_named(interface),
+                _ => true,
             };
             if belongs {
                 addresses.push(ip.address);

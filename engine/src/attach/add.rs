@@ -1,6 +1,6 @@
 //! The ADD of every interface plugin.
 
-use cleat_cni::{Call, Dns, Error, IfName, Mac, Outcome, Result};
+use cleat_cni::{Call, Error, IfName, Mac, Outcome, Result};
 use cleat_net::rtnl::{Link, LinkChange};
 
 use super::addresses;
@@ -45,7 +45,7 @@ fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Resul
 }
 
 fn complete_result(call: &Call, plan: &Plan, outcome: &mut Outcome) -> Result<()> {
-    if plan.dns != Dns::default() {
+    if plan.replaces_dns(call) {
         outcome.dns = plan.dns.clone();
     }
     // Old versions cannot express a result without an address. That must fail now, while the ADD

@@ -1,13 +1,13 @@
 //! What an interface plugin's config asks of the engine, beyond the device.
 
-use cleat_cni::{Cidr, Dns, Result};
+use cleat_cni::{Call, Cidr, Dns, Result, json};
 
 use crate::health::LinkState;
 use crate::node::{Backend, Node};
 use crate::rules::choice::{self, Purpose};
 
 pub struct Plan {
-    /// Replaces the IPAM's DNS in the result, unless it is empty.
+    /// The config's `dns`.
     pub dns: Dns,
     /// Whether traffic that leaves the pod's subnet gets the node's address.
     pub masquerade: bool,
@@ -31,6 +31,19 @@ impl Default for Plan {
 }
 
 impl Plan {
+    /// Whether `dns` takes the place of the IPAM's DNS in the result. It does if it has a domain or
+    /// any list, even an empty one.
+    pub(super) fn replaces_dns(&self, call: &Call) -> bool {
+        if self.dns != Dns::default() {
+            return true;
+        }
+        let Some(dns) = json::get(&call.config, "dns") else {
+            return false;
+        };
+        let lists = ["nameservers", "search", "options"];
+        lists.iter().any(|list| json::get(dns, list).is_some())
+    }
+
     /// The backend that is to masquerade the pod, if it is to be masqueraded.
     pub fn masquerade_in(&self, node: &Node) -> Option<Backend> {
         if !self.masquerade {

@@ -10,7 +10,7 @@ use cleat_net::rtnl::LinkChange;
 use cleat_net::sysctl;
 use serde::{Deserialize, Serialize};
 
-use super::sysctls;
+use super::{host_end, sysctls};
 
 /// A backup has this shape too. The reference's backups lack `sysctl`, and it ignores that in ours.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Keys {
     pub(super) sysctl: BTreeMap<String, String>,
     pub(super) mac: Option<Mac>,
     promisc: Option<bool>,
-    mtu: Option<u32>,
+    pub(super) mtu: Option<u32>,
     allmulti: Option<bool>,
     #[serde(rename = "txQLen")]
     queue_length: Option<u32>,
@@ -94,7 +94,12 @@ impl Keys {
         if self.changes_link()
             && let Some(link) = errors.note(pod.interface())
         {
-            errors.note(pod.rtnl.change_link(&link, &self.link_change()));
+            // The MTU goes by itself, so that a refusal can name its key.
+            let mut change = self.link_change();
+            if let Some(mtu) = change.mtu.take() {
+                errors.note(host_end::set_mtu(&pod.rtnl, &link, mtu));
+            }
+            errors.note(pod.rtnl.change_link(&link, &change));
         }
         errors.finish()
     }

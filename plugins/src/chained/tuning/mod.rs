@@ -2,14 +2,17 @@
 
 mod backup;
 mod config;
+mod host_end;
 mod sysctls;
 
-use cleat_cni::{Call, Error, Mac, Outcome, Result, json};
+use cleat_cni::{Call, Error, Errors, Outcome, Result, json};
 use cleat_engine::attach::chained;
 use cleat_engine::node::{Node, Pod};
 use cleat_engine::plugin::{Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
+use cleat_net::rtnl::Link;
 
+use backup::Backup;
 pub use config::Keys;
 
 pub static PLUGIN: Plugin = Plugin {
@@ -34,7 +37,14 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     }
     sysctls::check_allowed(&wanted.sysctl)?;
     let pod = Pod::open(call)?;
-    let before = wanted.present_in(&pod)?;
+    let host_link = match wanted.mtu {
+        Some(_) => pod.host_link(node)?,
+        None => None,
+    };
+    let before = Backup {
+        pod: wanted.present_in(&pod)?,
+        host_mtu: host_link.as_ref().map(|link| link.mtu),
+    };
     let (_lock, mut record) = chained::begin(engine, call, &outcome.addresses_of(&pod.ifname))?;
 
     // After a repeated ADD, the backup of the first is the one to restore.
@@ -43,27 +53,38 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     if !is_repeated {
         tuned = backup::save(node, &mut record, &file, &before);
     }
-    if let Err(error) = tuned.and_then(|()| wanted.apply(&pod)) {
+    if let Err(error) = tuned.and_then(|()| tune(node, &pod, host_link.as_ref(), &wanted)) {
         // The first error is the one to report.
-        let _ = before.apply(&pod);
+        let _ = put_back(node, &pod, &before);
         if !is_repeated {
             node.warn_on_error(backup::remove(node, &record.tag(), &file));
         }
         return Err(error);
     }
 
-    if let Some(mac) = wanted.mac {
-        report_new_mac(&mut outcome, &pod, mac);
+    if let Some(mac) = wanted.mac
+        && let Some(interface) = outcome.pod_interface_mut(&pod.ifname)
+    {
+        interface.mac = Some(mac.to_string());
     }
     Ok(outcome)
 }
 
-fn report_new_mac(outcome: &mut Outcome, pod: &Pod, mac: Mac) {
-    for interface in &mut outcome.interfaces {
-        if interface.name == *pod.ifname && interface.sandbox.is_some() {
-            interface.mac = Some(mac.to_string());
-        }
+fn tune(node: &Node, pod: &Pod, host_link: Option<&Link>, wanted: &Keys) -> Result<()> {
+    wanted.apply(pod)?;
+    if let Some(link) = host_link
+        && let Some(mtu) = wanted.mtu
+    {
+        host_end::tune(node, link, mtu)?;
     }
+    Ok(())
+}
+
+fn put_back(node: &Node, pod: &Pod, before: &Backup) -> Result<()> {
+    let mut errors = Errors::default();
+    errors.note(before.pod.apply(pod));
+    errors.note(host_end::put_back(node, pod, before.host_mtu));
+    errors.finish()
 }
 
 fn del(engine: Engine, call: &Call) -> Result<()> {
@@ -79,7 +100,7 @@ fn del(engine: Engine, call: &Call) -> Result<()> {
         && is_the_recorded_pod(node, &tag, &pod)?
     {
         // A setting that cannot be put back must not keep the pod from being deleted.
-        node.warn_on_error(before.apply(&pod));
+        node.warn_on_error(put_back(node, &pod, &before));
     }
     backup::remove(node, &tag, &file)
 }
@@ -92,10 +113,11 @@ fn is_the_recorded_pod(node: &Node, tag: &Tag, pod: &Pod) -> Result<bool> {
     }
 }
 
-fn check(_: Engine, call: &Call) -> Result<()> {
+fn check(engine: Engine, call: &Call) -> Result<()> {
     call.required_previous()?;
     let wanted = Keys::read(call)?;
-    let present = wanted.present_in(&Pod::open(call)?)?;
+    let pod = Pod::open(call)?;
+    let present = wanted.present_in(&pod)?;
     for (key, value) in &wanted.sysctl {
         // The kernel separates the numbers of one sysctl with tabs.
         if let Some(now) = present.sysctl.get(key)
@@ -110,6 +132,13 @@ fn check(_: Engine, call: &Call) -> Result<()> {
             "the mac, mtu, promisc, allmulti or txQLen of the pod's interface differs from the \
              config",
         ));
+    }
+    // The reference and earlier releases leave the host link alone, and their backups say so.
+    if let Some(mtu) = wanted.mtu
+        && let Some(before) = backup::read(&backup::path(call)?)
+        && before.host_mtu.is_some()
+    {
+        host_end::check(engine.node, &pod, mtu)?;
     }
     Ok(())
 }
