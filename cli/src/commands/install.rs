@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use cleat_cni::{IoContext, Result, json};
+use cleat_cni::{Code, Error, IoContext, Result, json};
 use cleat_engine::node::{Settings, settings};
 use cleat_engine::rules::choice;
 use cleat_plugins::{TABLE, files};
 use nix::sys::signal::{SigSet, Signal};
 use serde_json::Value;
 
+use super::kernel_trial::{self, Feature, Stop};
 use crate::output::say;
 
 #[derive(clap::Args)]
@@ -26,6 +27,7 @@ impl Install {
         // Plugins that cannot read the settings would fail every ADD.
         let settings =
             Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
+        let untried = try_kernel().map_err(|error| error.within("nothing is installed"))?;
         // The backend is chosen first, so that the first pod already gets it.
         let backend_message = choose_backend(&settings)
             .unwrap_or_else(|error| format!("Firewall backend: chosen at each ADD ({error})."));
@@ -42,10 +44,32 @@ impl Install {
             )),
         }
         say(backend_message);
+        if let Some(untried) = untried {
+            say(untried);
+        }
         if self.wait {
             wait_for_signal_to_stop()?;
         }
         Ok(())
+    }
+}
+
+/// Fails if the kernel lacks a feature. Returns a line that names those which could not be tried.
+fn try_kernel() -> Result<Option<String>> {
+    match kernel_trial::run() {
+        Ok(()) => Ok(None),
+        Err(Stop::Lacks { feature, cause }) => {
+            let name = feature.name();
+            let problem = format!("the kernel lacks {name} ({cause}); {}", feature.remedy());
+            Err(Error::new(Code::IO, problem))
+        }
+        Err(Stop::CannotTry { feature, cause }) => {
+            let names: Vec<&str> = feature.onwards().map(Feature::name).collect();
+            Ok(Some(format!(
+                "Could not try the kernel's {} ({cause}). Linux 5.10 and later have them.",
+                names.join(", ")
+            )))
+        }
     }
 }
 

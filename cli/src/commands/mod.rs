@@ -3,6 +3,7 @@
 mod doctor;
 mod gc;
 mod install;
+mod kernel_trial;
 mod log;
 mod logged;
 mod ls;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use cleat_cni::Result;
 
-use crate::output::complain;
+use crate::output::{self, complain};
 use crate::survey::Places;
 
 /// CNI plugins that never leak an address, and the commands to operate them.
@@ -90,13 +91,26 @@ Examples:
 }
 
 pub fn run() -> ExitCode {
-    match Command::parse().run() {
-        Ok(code) => code,
-        Err(error) => {
-            complain(error);
-            ExitCode::FAILURE
+    let result = match Command::try_parse() {
+        Ok(command) => command.run(),
+        Err(misuse) if misuse.use_stderr() => misuse.exit(),
+        // This is the help or the version. clap would not report a failure to print it.
+        Err(text) => {
+            output::print(text.to_string().as_bytes());
+            Ok(ExitCode::SUCCESS)
         }
+    };
+    let code = result.unwrap_or_else(|error| {
+        complain(error);
+        ExitCode::FAILURE
+    });
+    if let Some(error) = output::failure() {
+        complain(format_args!(
+            "cannot write the output: {error}; send it elsewhere, or make room for it"
+        ));
+        return ExitCode::FAILURE;
     }
+    code
 }
 
 impl Command {

@@ -9,5 +9,5 @@ mod wording;
 pub use document::{document, json};
 pub use style::Style;
 pub use table::Table;
-pub use terminal::{announce, complain, print, say};
+pub use terminal::{announce, complain, failure, print, say};
 pub use wording::{counted, listed, shell_word};

@@ -1,15 +1,33 @@
 //! Writing to standard output and standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
+use std::sync::OnceLock;
 
 use cleat_cni::text;
 
 use super::style::Style;
 
-/// Prints the bytes as they are. A failure, such as a closed pipe, is ignored.
+/// The first failure to write to standard output.
+static FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+/// Prints the bytes as they are. A failure does not stop a command in the middle of its work; it is
+/// kept for [`failure`]. A closed pipe is none: the reader has seen enough.
 pub fn print(bytes: &[u8]) {
-    let _ = io::stdout().write_all(bytes);
+    if failure().is_some() {
+        return;
+    }
+    let mut stdout = io::stdout();
+    if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        let _ = FAILURE.set(error);
+    }
+}
+
+/// Why the output is incomplete, if it is.
+pub fn failure() -> Option<&'static io::Error> {
+    FAILURE.get()
 }
 
 /// Prints one line, and escapes whatever in it could steer a terminal.

@@ -64,7 +64,8 @@ impl Chooser {
         let is_podmans = strings_under(list, "bridge").any(|name| name.starts_with("cni-podman"));
         let is_nerdctls = json::get(config, "nerdctlID").is_some();
         let is_nomads = file.starts_with(NOMAD_LISTS);
-        let is_only_loopback = strings_under(list, "type").all(|name| name == "loopback");
+        let mut types = strings_under(list, "type");
+        let is_only_loopback = types.all(|name| name.ends_with("loopback"));
         if is_podmans {
             Chooser::Podman
         } else if is_nerdctls || is_nomads || is_only_loopback {
@@ -131,8 +132,9 @@ fn other_list_directories() -> Vec<PathBuf> {
     directories.push(NOMAD_LISTS.into());
     // A directory that cannot be examined is kept, so that it is reported as unseen.
     directories.retain(|directory| directory.try_exists().unwrap_or(true));
-    if let Some(home) = std::env::home_dir() {
-        let rootless = home.join(ROOTLESS_LISTS);
+    // `home_dir` would look the user up, and static glibc crashes when that loads an NSS module.
+    if let Some(home) = std::env::var_os("HOME").filter(|home| !home.is_empty()) {
+        let rootless = Path::new(&home).join(ROOTLESS_LISTS);
         if rootless.exists() {
             directories.push(rootless);
         }

@@ -3,11 +3,13 @@
 
 mod boot_ids;
 mod bursts;
+mod command_output;
 mod empty_gc;
 mod flavours;
 mod full_run;
 mod full_status;
 mod in_flight;
+mod kernel_trial;
 mod lan_router;
 mod later_plugins;
 mod local_routes;
