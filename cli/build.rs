@@ -5,6 +5,7 @@
 //! libraries that rustc asks for are answered with linker scripts that name the static ones.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs, io};
 
 /// The shared libraries that rustc asks the linker for.
@@ -13,13 +14,53 @@ const SHARED_LIBRARIES: [&str; 7] = ["c", "m", "dl", "pthread", "rt", "util", "g
 const ARCHIVES: &str =
     "-l:libc.a -l:libm.a -l:libdl.a -l:libpthread.a -l:librt.a -l:libutil.a -lgcc_eh -lgcc";
 
+/// The functions through which Rust's library and nix look up users, groups and hosts. They load NSS
+/// modules, and some of those crash a static program.
+const NSS_FUNCTIONS: [&str; 8] = [
+    "getaddrinfo",
+    "getnameinfo",
+    "getpwuid_r",
+    "getpwnam_r",
+    "getgrgid_r",
+    "getgrnam_r",
+    "getgrouplist",
+    "initgroups",
+];
+
+const NO_STATIC_GLIBC: &str = "Cleat is linked statically, and the linker finds no libc.a. Install \
+    glibc-static (Fedora, RHEL), glibc-devel-static (SUSE) or libc6-dev (Debian, Ubuntu; \
+    libc6-dev-arm64-cross to build for arm64)";
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+/// Whether the linker is known to find no libc.a. In doubt, the build goes on.
+fn lacks_static_glibc() -> bool {
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    // Flags can add directories that the linker does not know of by itself, and so can Nix.
+    if flags.contains("-L") || flags.contains("sysroot") || !variable("NIX_LDFLAGS").is_empty() {
+        return false;
+    }
+    let linker = match flags.rsplit_once("linker=") {
+        Some((_, rest)) => rest.split('\x1f').next().unwrap_or_default().into(),
+        None => env::var("RUSTC_LINKER").unwrap_or("cc".into()),
+    };
+    // It prints the file's path, or only the name if it finds none.
+    let answer = Command::new(linker).arg("-print-file-name=libc.a").output();
+    answer.is_ok_and(|answer| answer.stdout.trim_ascii() == b"libc.a")
+}
+
 fn main() -> io::Result<()> {
     // A plugin knows its own copies by the build id.
     println!("cargo::rustc-link-arg-bins=-Wl,--build-id");
     println!("cargo::rerun-if-changed=build.rs");
-    let variable = |name| env::var(name).unwrap_or_default();
     let uses_glibc = variable("CARGO_CFG_TARGET_ENV") == "gnu";
     let is_static_already = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    if uses_glibc && lacks_static_glibc() {
+        println!("cargo::error={NO_STATIC_GLIBC}");
+        return Ok(());
+    }
     if !uses_glibc || is_static_already {
         return Ok(());
     }
@@ -29,6 +70,10 @@ fn main() -> io::Result<()> {
         fs::write(script, format!("GROUP({ARCHIVES})\n"))?;
     }
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
+    // Code that can reach one of them then fails to link, for want of `__wrap_` and its name.
+    for function in NSS_FUNCTIONS {
+        println!("cargo::rustc-link-arg-bins=-Wl,--wrap={function}");
+    }
     println!("cargo::rustc-link-arg-bins=-no-pie");
     println!("cargo::rustc-link-arg-bins=-static");
     Ok(())

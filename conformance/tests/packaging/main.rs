@@ -1,5 +1,6 @@
 //! What a user is given: the packages, `cargo install`, the demo and the examples.
 
+mod build_script;
 mod cargo_install;
 mod demo;
 mod examples;

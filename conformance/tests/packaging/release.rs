@@ -1,12 +1,14 @@
 //! scripts/release: the tarball and the .deb, packed around the binary under test.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use cleat_conformance::{Node, file_names, paths};
 
 use crate::{WORKSPACE, main_job};
+
+const NOTICES: &str = "THIRD-PARTY-NOTICES";
 
 struct Release {
     dist: PathBuf,
@@ -18,8 +20,14 @@ impl Release {
     fn pack(node: &Node, name: &str, umask: &str) -> Self {
         let dist = node.directory(name);
         let line = format!("umask {umask} && {WORKSPACE}/scripts/release");
-        node.command("sh")
-            .args(["-c", &line])
+        let mut script = node.command("sh").args(["-c", &line]);
+        // The notices come from Cargo, which finds its files by these.
+        for name in ["PATH", "HOME", "CARGO_HOME", "RUSTUP_HOME"] {
+            if let Some(value) = env::var_os(name) {
+                script = script.env(name, value);
+            }
+        }
+        script
             .env("CLEAT_BIN", paths::cleat())
             .env("CLEAT_DIST", &dist)
             .env("SOURCE_DATE_EPOCH", "1700000000")
@@ -101,7 +109,7 @@ fn tarball_unpacks_into_a_working_plugin_directory() {
     let installed = node.directory("installed");
     node.cleat(["install"]).arg(&installed).run().success();
     let mut expected = file_names(&installed);
-    expected.extend(["cleat".into(), "LICENSE".into()]);
+    expected.extend(["cleat".into(), "LICENSE".into(), NOTICES.into()]);
     assert_eq!(file_names(&plugins), expected);
     let bridge = fs::symlink_metadata(plugins.join("bridge")).unwrap();
     assert!(
@@ -138,4 +146,28 @@ fn deb_installs_beside_kubernetes_cni_and_debians_plugins() {
         .run()
         .success();
     main_job::run_with_command(&node, Path::new("/usr/bin/cleat"));
+}
+
+#[test]
+fn tarball_and_deb_carry_the_notices_of_what_is_linked() {
+    let node = Node::boot();
+    let release = Release::pack(&node, "dist", "022");
+    let notices = node.run(&format!("tar -xzOf {} ./{NOTICES}", release.tarball));
+    for text in [
+        "The GNU C Library",
+        "GNU LESSER GENERAL PUBLIC LICENSE",
+        "\nserde_json v",
+        "\nrtnetlink v",
+        "Permission is hereby granted",
+    ] {
+        assert!(notices.contains(text), "no {text:?}");
+    }
+    for not_linked in ["\nserde_derive v", "\nproptest v", "\ncni-plugin v"] {
+        assert!(!notices.contains(not_linked), "{not_linked:?}");
+    }
+
+    let root = node.directory("deb");
+    node.run(&format!("dpkg-deb -x {} {}", release.deb, root.display()));
+    let in_deb = fs::read(root.join("usr/share/doc/cleat").join(NOTICES)).unwrap();
+    assert!(String::from_utf8_lossy(&in_deb) == notices);
 }

@@ -16,6 +16,9 @@ const IMAGE: &str = concat!("localhost/cleat:", env!("CARGO_PKG_VERSION"));
 fn publish(machine: &Machine, image: &str, binary: &[u8]) {
     let context = machine.directory("context").display().to_string();
     fs::write(format!("{context}/cleat"), binary).unwrap();
+    machine.run(&format!(
+        "touch {context}/LICENSE {context}/THIRD-PARTY-NOTICES"
+    ));
     machine.run(&format!("chmod 755 {context}/cleat"));
     machine.run(&format!(
         "podman build --pull-never --file {CONTAINERFILE} --tag {image} {context}"
