@@ -1,4 +1,5 @@
-//! The one binary. Under a plugin's file name it is that plugin; under any other it is the `cleat` command.
+//! The one binary. Under a file name that ends in a plugin's it is that plugin; under any other it
+//! is the `cleat` command.
 #![cfg_attr(
     not(test),
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
@@ -11,14 +12,25 @@ mod probe;
 mod runtime;
 mod survey;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, io};
 
+use cleat_engine::plugin::Plugin;
+
+/// The plugin that this run is to be.
+fn plugin() -> Option<&'static Plugin> {
+    let program = cleat_plugins::files::started_as();
+    let name = program.file_name()?.to_str()?;
+    // Runtimes give a plugin no arguments. With some, a file such as `cleat-static` is the command.
+    if env::args_os().len() > 1 {
+        cleat_plugins::find(name)
+    } else {
+        cleat_plugins::for_file_name(name)
+    }
+}
+
 fn main() -> ExitCode {
-    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
-    let name = program.file_name().and_then(|name| name.to_str());
-    let Some(plugin) = name.and_then(cleat_plugins::find) else {
+    let Some(plugin) = plugin() else {
         return commands::run();
     };
     let succeeded = cleat_plugins::dispatch::serve_call(

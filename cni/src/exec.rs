@@ -1,9 +1,11 @@
 //! Finding another plugin on `CNI_PATH`, and running it.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,6 +15,9 @@ use crate::error::{Code, Error, IoContext, Result};
 use crate::json;
 use crate::text::{self, quoted};
 use crate::verb::Verb;
+
+const UNTIL_BANNER: Duration = Duration::from_secs(5);
+const MAX_BANNER_BYTES: u64 = 4096;
 
 /// The first file called `name` in `path`. A name that holds a `/` is never found.
 pub fn find(name: &str, path: &[PathBuf]) -> Option<PathBuf> {
@@ -34,7 +39,19 @@ pub fn missing(key: &str, name: &str, path: &[PathBuf]) -> Error {
 /// Runs a plugin, and returns its reply if the verb has one. If the plugin fails, its error passes
 /// through with its code.
 pub fn run(file: &Path, env: &Environment, config: &Value) -> Result<Option<Value>> {
-    let mut child = command(file, env).spawn().on("run", file)?;
+    run_with(file, env, config, &[])
+}
+
+/// Like [`run`], with further environment variables.
+pub fn run_with(
+    file: &Path,
+    env: &Environment,
+    config: &Value,
+    variables: &[(&str, String)],
+) -> Result<Option<Value>> {
+    let mut command = command(file, env);
+    command.envs(variables.iter().cloned());
+    let mut child = command.spawn().on("run", file)?;
     // The child is waited for even if its output cannot be read.
     let output = exchange(&mut child, &config.to_string());
     let status = child.wait().on("wait for", file)?;
@@ -47,6 +64,28 @@ pub fn run(file: &Path, env: &Environment, config: &Value) -> Result<Option<Valu
     }
     let reply = json::parse(&output).map_err(|error| bad_reply(file, error))?;
     Ok(Some(reply))
+}
+
+/// The first line that a plugin prints when it is run with no command. One that hangs is killed.
+pub fn banner(file: &Path) -> Option<String> {
+    let mut command = Command::new(file);
+    command.env_remove("CNI_COMMAND");
+    command.stdin(Stdio::null());
+    command.stdout(Stdio::null());
+    command.stderr(Stdio::piped());
+    let mut child = command.spawn().ok()?;
+    let line = child.stderr.take().and_then(first_line_in_time);
+    let _ = child.kill();
+    let _ = child.wait();
+    line
+}
+
+fn first_line_in_time(source: impl Read + Send + 'static) -> Option<String> {
+    let (sender, receiver) = mpsc::channel();
+    let reader = BufReader::new(source.take(MAX_BANNER_BYTES));
+    let read = move || sender.send(reader.lines().next());
+    thread::Builder::new().spawn(read).ok()?;
+    receiver.recv_timeout(UNTIL_BANNER).ok()??.ok()
 }
 
 fn command(file: &Path, env: &Environment) -> Command {

@@ -1,13 +1,18 @@
 //! A row of the table of plugins, and calling a plugin: in this process, or as a program.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cleat_cni::{Call, Code, Error, Outcome, Result, Verb, exec};
 use cleat_net::Namespace;
+use serde_json::Value;
 
 use crate::driver::Driver;
 use crate::node::{Node, this_build};
 use crate::record::Device;
+
+/// An IPAM that is run as a program gets this variable, with [`subject_of`] the call. If the program
+/// leads back to a plugin of ours that is no IPAM, that plugin refuses the call.
+pub const IPAM_FOR: &str = "CLEAT_IPAM_FOR";
 
 pub struct Plugin {
     pub name: &'static str,
@@ -31,8 +36,63 @@ pub enum Role {
     /// An IPAM that keeps its leases in a store of `cleat-ipam`. When an interface plugin names it,
     /// the engine allocates from that store itself.
     LeaseStore,
+    /// Any other IPAM.
+    Ipam,
     /// The engine only calls its verbs.
     Other,
+}
+
+impl Plugin {
+    /// Fails unless the plugin can be named in `ipam.type`. A delegate gets its caller's config, so
+    /// a plugin that has an IPAM of its own would call itself without end.
+    pub fn require_ipam(&self) -> Result<()> {
+        if matches!(self.role, Role::LeaseStore | Role::Ipam) {
+            return Ok(());
+        }
+        let problem = format!(
+            "leads to the plugin {}, which is no IPAM; name one that is, such as \"host-local\"",
+            self.name
+        );
+        Err(Error::config("ipam.type", problem))
+    }
+}
+
+/// The plugin that this build is under a file name: the one that the name ends in. Some
+/// distributions put a prefix before the names, as in `buildkit-cni-bridge`.
+pub fn for_file_name(plugins: &[&'static Plugin], name: &str) -> Option<&'static Plugin> {
+    let plugins = plugins.iter().copied();
+    plugins
+        .filter(|plugin| name.ends_with(plugin.name))
+        .max_by_key(|plugin| plugin.name.len())
+}
+
+/// The plugin that a config's `type` stands for, from whichever vendor or build. A longer name may
+/// be an unrelated plugin's, so the file is asked.
+pub fn identify(
+    plugins: &[&'static Plugin],
+    name: &str,
+    path: &[PathBuf],
+) -> Option<&'static Plugin> {
+    let plugin = for_file_name(plugins, name)?;
+    if plugin.name == name {
+        return Some(plugin);
+    }
+    let file = exec::find(name, path)?;
+    if this_build::is_copy(&file) {
+        return Some(plugin);
+    }
+    let banner = exec::banner(&file)?;
+    let mut words = banner.split_whitespace();
+    let is_that_plugin = words.next() == Some("CNI") && words.any(|word| word == plugin.name);
+    is_that_plugin.then_some(plugin)
+}
+
+/// The network and the attachment that a call is about, as one text.
+pub fn subject_of(call: &Call) -> String {
+    match &call.env.interface {
+        Some((container, ifname)) => format!("{}/{container}/{ifname}", call.network),
+        None => call.network.to_string(),
+    }
 }
 
 /// The verb of a plugin that has nothing to do for it.
@@ -112,16 +172,16 @@ pub enum Delegate {
 }
 
 impl Delegate {
-    /// A plugin of the table is built in, unless `path` holds a different file of its name. `key`
-    /// is where the config names it.
+    /// A plugin of the table is built in, unless `path` holds a different file of its name. So is a
+    /// renamed copy of this build. `key` is where the config names it.
     pub fn find(engine: Engine, key: &str, name: &str, path: &[PathBuf]) -> Result<Delegate> {
-        match (engine.plugin(name), exec::find(name, path)) {
-            (Some(plugin), None) => Ok(Delegate::BuiltIn(plugin)),
+        match (for_file_name(engine.plugins, name), exec::find(name, path)) {
+            (Some(plugin), None) if plugin.name == name => Ok(Delegate::BuiltIn(plugin)),
             (Some(plugin), Some(file)) if this_build::is_copy(&file) => {
                 Ok(Delegate::BuiltIn(plugin))
             }
             (_, Some(file)) => Ok(Delegate::Program(file)),
-            (None, None) => Err(exec::missing(key, name, path)),
+            (_, None) => Err(exec::missing(key, name, path)),
         }
     }
 
@@ -132,7 +192,7 @@ impl Delegate {
         match self {
             Delegate::BuiltIn(plugin) => Ok(engine.run(plugin, &call)?.unwrap_or_default()),
             Delegate::Program(file) => {
-                let Some(reply) = exec::run(file, &call.env, &call.config)? else {
+                let Some(reply) = run_program(file, &call)? else {
                     return Ok(Outcome::default());
                 };
                 Outcome::from_json(&reply)
@@ -140,4 +200,14 @@ impl Delegate {
             }
         }
     }
+}
+
+fn run_program(file: &Path, call: &Call) -> Result<Option<Value>> {
+    let mut variables = Vec::new();
+    if let Ok(Some(ipam)) = call.nested::<String>(&["ipam", "type"])
+        && file.ends_with(ipam)
+    {
+        variables.push((IPAM_FOR, subject_of(call)));
+    }
+    exec::run_with(file, &call.env, &call.config, &variables)
 }

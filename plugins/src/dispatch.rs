@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use cleat_cni::{Call, Code, Environment, Error, Outcome, Result, Verb, Version, json, text};
 use cleat_engine::node::{Node, Settings, journal};
-use cleat_engine::plugin::Plugin;
+use cleat_engine::plugin::{IPAM_FOR, Plugin, subject_of};
 use serde_json::{Value, json};
 
 use crate::{REFERENCE_LEVEL, files};
@@ -26,7 +26,7 @@ pub fn serve_call(
         return introduce(plugin).is_ok();
     }
     let started = Instant::now();
-    let call = match Environment::read(variable) {
+    let call = match Environment::read(&variable) {
         Ok(env) if env.verb == Verb::Version => return answer_version(&env, output).is_ok(),
         Ok(env) => read_call(env, input),
         Err(error) => Err(error),
@@ -34,7 +34,8 @@ pub fn serve_call(
     let (node, settings_error) = open_node(call.as_ref().ok());
 
     let mut result = match &call {
-        Ok(call) => run(plugin, &node, call, settings_error),
+        Ok(call) => refuse_circle(plugin, call, variable(IPAM_FOR))
+            .and_then(|()| run(plugin, &node, call, settings_error)),
         Err(error) => Err(error.clone()),
     };
     let version = call.as_ref().map_or(Version::NEWEST, |call| call.version);
@@ -70,7 +71,7 @@ fn introduce(plugin: &Plugin) -> io::Result<()> {
 
 fn answer_version(env: &Environment, output: impl Write) -> io::Result<()> {
     let (node, _) = open_node(None);
-    files::restore_missing(&node, &env.path);
+    files::restore_for_version(&node, &env.path);
     let reply = json!({
         "cniVersion": Version::NEWEST.as_str(),
         "supportedVersions": Version::ALL.map(Version::as_str),
@@ -92,6 +93,15 @@ fn open_node(call: Option<&Call>) -> (Node, Option<Error>) {
     match settings {
         Ok(settings) => (Node::new(settings), None),
         Err(error) => (Node::new(Settings::cautious()), Some(error)),
+    }
+}
+
+/// A plugin that has been called as an IPAM, and is none, would wait for its caller's lock or call
+/// itself again.
+fn refuse_circle(plugin: &Plugin, call: &Call, ipam_for: Option<OsString>) -> Result<()> {
+    match ipam_for {
+        Some(subject) if subject == *subject_of(call) => plugin.require_ipam(),
+        _ => Ok(()),
     }
 }
 

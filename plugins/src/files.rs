@@ -13,6 +13,7 @@ use cleat_cni::{IoContext, Result, exec};
 use cleat_engine::Node;
 use cleat_engine::node::this_build::RUNNING;
 use cleat_ipam::{files, lock};
+use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 
@@ -22,10 +23,12 @@ use crate::TABLE;
 const UNFINISHED: &str = ".cleat-new-";
 const EXECUTABLE: u32 = 0o755;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
+/// The `CNI_PATH` that libcni sends with VERSION.
+const NO_PATH: &str = "dummy";
 
 /// Puts back, beside the running plugin, the chained plugins that no directory of `path` holds.
 pub fn restore_missing(node: &Node, path: &[PathBuf]) {
-    if !node.settings.restore_plugins {
+    if !node.settings.restore_plugins || runs_under_another_name() {
         return;
     }
     let mut missing = Vec::new();
@@ -48,15 +51,68 @@ pub fn restore_missing(node: &Node, path: &[PathBuf]) {
     }
 }
 
-/// Puts this build under a name, unless that has a file.
+/// Restores on VERSION. CRI-O and podman send that to each plugin of a list, with no real path, and
+/// reject the list if one is missing. So the directory in which they found this plugin stands in.
+pub fn restore_for_version(node: &Node, path: &[PathBuf]) {
+    if path != [Path::new(NO_PATH)] {
+        restore_missing(node, path);
+    } else if let Some(directory) = started_as().parent() {
+        restore_missing(node, &[directory.into()]);
+    }
+}
+
+/// The path by which the caller started this program. It may be that of a link.
+pub fn started_as() -> PathBuf {
+    std::env::args_os().next().unwrap_or_default().into()
+}
+
+/// A renamed plugin lies among other programs, as `buildkit-cni-bridge` does in /usr/bin, and its
+/// lists do not use the usual names.
+fn runs_under_another_name() -> bool {
+    let program = started_as();
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    crate::for_file_name(&name).is_some_and(|plugin| plugin.name != name)
+}
+
+/// Puts this build under a name, unless that leads to a file.
 pub fn restore(node: &Node, directory: &Path, name: &str) -> Result<()> {
     let target = directory.join(name);
-    match copy_self(directory, &target) {
-        Ok(()) => node.report_repair(format!("restored the missing plugin {}", target.display())),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error).on("restore the missing plugin", &target),
+    if is_dangling_link(&target) {
+        // Under the lock, no other call or install has put a plugin there since the second look.
+        let _locked = lock_directory(directory)?;
+        if !is_dangling_link(&target) {
+            return Ok(());
+        }
+        replace(directory, name)?;
+    } else if let Err(error) = copy_self(directory, &target) {
+        if error.kind() == ErrorKind::AlreadyExists {
+            return Ok(());
+        }
+        return Err(error).on("restore the missing plugin", &target);
     }
+    node.report_repair(format!("restored the missing plugin {}", target.display()));
     Ok(())
+}
+
+/// Whether `path` is a symbolic link that leads nowhere, or in a circle.
+pub fn is_dangling_link(path: &Path) -> bool {
+    let nowhere = [Errno::ENOENT, Errno::ENOTDIR, Errno::ELOOP];
+    match nix::sys::stat::stat(path) {
+        Err(errno) => nowhere.contains(&errno) && path.is_symlink(),
+        Ok(_) => false,
+    }
+}
+
+/// Whoever replaces a file holds this lock. It also removes what a killed holder left.
+fn lock_directory(directory: &Path) -> Result<File> {
+    let opened = File::open(directory).on("open", directory)?;
+    let locked = lock::wait(opened, directory, File::lock)?;
+    for name in files::names(directory)? {
+        if name.starts_with(UNFINISHED) {
+            files::remove(&directory.join(name))?;
+        }
+    }
+    Ok(locked)
 }
 
 /// The running plugin's directory, if it is on `path` and only its owner can write to it.
@@ -121,13 +177,7 @@ fn path_of(file: &File) -> PathBuf {
 /// each name leads to a whole plugin, old or new.
 pub fn install(directory: &Path) -> Result<Vec<&'static str>> {
     fs::create_dir_all(directory).on("create", directory)?;
-    let opened = File::open(directory).on("open", directory)?;
-    let locked = lock::wait(opened, directory, File::lock)?;
-    for name in files::names(directory)? {
-        if name.starts_with(UNFINISHED) {
-            files::remove(&directory.join(name))?;
-        }
-    }
+    let locked = lock_directory(directory)?;
 
     // Chained plugins go first. Ours understand what the reference's interface plugins made, but
     // not the other way round.

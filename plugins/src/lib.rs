@@ -44,6 +44,11 @@ pub fn find(name: &str) -> Option<&'static row::Plugin> {
     TABLE.iter().copied().find(|plugin| plugin.name == name)
 }
 
+/// The plugin that this build is under a file name: the one that the name ends in.
+pub fn for_file_name(name: &str) -> Option<&'static row::Plugin> {
+    row::for_file_name(TABLE, name)
+}
+
 /// The engine for a node, with the drivers of all the plugins.
 pub fn engine(node: &cleat_engine::Node) -> Engine<'_> {
     Engine {

@@ -24,10 +24,14 @@ pub fn fingerprint(survey: &Survey) -> String {
     let mut configs = Vec::new();
     for network in survey.in_effect() {
         configs.push(canonical(&network.config));
+        for (_, plugin) in network.list.plugins_in_files() {
+            configs.push(canonical(&plugin.clone().into()));
+        }
     }
     for network in survey.in_effect() {
         for stage in &network.stages {
-            if stage.caller.as_deref() == Some("flannel") {
+            let caller = network.caller_of(stage);
+            if caller.is_some_and(|caller| caller.plugin_name() == "flannel") {
                 configs.push(canonical(&stage.call.config));
             }
         }

@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use cleat_cni::{Code, IoContext, Result, json};
+use cleat_cni::{Code, Error, IoContext, Result, json};
 use cleat_engine::Node;
+use cleat_engine::attach::Ipam;
 use cleat_engine::node::{Settings, settings};
 use cleat_engine::plugin::Role;
 use cleat_ipam::HostLocal;
@@ -17,12 +18,13 @@ use crate::output::{listed, shell_word};
 use crate::survey::{Network, Stage, Survey};
 
 /// libcni reads these keys of a list only in this exact case, and refuses a null in them.
-const STRICT_KEYS: [&str; 5] = [
+const STRICT_KEYS: [&str; 6] = [
     "name",
     "plugins",
     "cniVersion",
     "cniVersions",
     "disableCheck",
+    "loadOnlyInlinedPlugins",
 ];
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
@@ -36,9 +38,15 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
         findings.push(finding);
     }
     for network in &survey.networks {
-        let contents = fs::read(&network.file).on("read", &network.file)?;
-        if let Some(objection) = libcni_objection(network, &contents) {
+        if let Some(objection) = encoding_objection(&network.file)? {
             findings.push(unparsable(&network.file, objection));
+        } else if let Some(objection) = libcni_objection(network) {
+            findings.push(unparsable(&network.file, objection));
+        }
+        for file in &network.list.plugin_files {
+            if let Some(objection) = encoding_objection(file)? {
+                findings.push(unparsable(file, objection));
+            }
         }
         if let Some(first) = survey.shadowing(network) {
             findings.push(shadowed(network, first));
@@ -102,16 +110,21 @@ fn unusable_settings() -> Option<Finding<'static>> {
     })
 }
 
-/// Why libcni refuses a file that `cleat add` and the plugins would accept.
-fn libcni_objection(network: &Network, contents: &[u8]) -> Option<String> {
-    if !contents.trim_ascii_start().starts_with(b"{") {
-        return Some(
-            "a byte order mark at line 1 column 1; save the file as UTF-8 without one".into(),
-        );
+/// libcni reads only UTF-8, with no byte order mark.
+fn encoding_objection(file: &Path) -> Result<Option<String>> {
+    let contents = fs::read(file).on("read", file)?;
+    if contents.trim_ascii_start().starts_with(b"{") {
+        return Ok(None);
     }
+    let objection = "a byte order mark at line 1 column 1; save the file as UTF-8 without one";
+    Ok(Some(objection.into()))
+}
+
+/// Why libcni refuses a list that `cleat add` and the plugins would accept.
+fn libcni_objection(network: &Network) -> Option<String> {
     let is_conflist = network.file.extension()? == "conflist";
     let has_plugins = json::get(&network.config, "plugins").is_some();
-    if is_conflist && !has_plugins {
+    if is_conflist && !has_plugins && network.list.plugin_files.is_empty() {
         return Some(
             "it has no \"plugins\"; wrap the plugin in that list, or name the file .conf".into(),
         );
@@ -169,9 +182,9 @@ fn shadowed(network: &Network, first: &Network) -> Finding<'static> {
 
 /// Reports the first plugin of the list that is not ready, or that refuses its config.
 fn first_refusal(survey: &Survey, network: &Network) -> Option<Finding<'static>> {
-    let file = network.file.display();
     for stage in &network.stages {
-        let Err(error) = ask_status(&survey.node, stage) else {
+        let file = stage.file.display();
+        let Err(error) = ask_status(&survey.node, network, stage) else {
             continue;
         };
         match error.code {
@@ -205,13 +218,13 @@ fn first_refusal(survey: &Survey, network: &Network) -> Option<Finding<'static>>
 
 /// Does what STATUS would for one plugin of the suite. Its delegates are left out, because they
 /// have stages of their own.
-fn ask_status(node: &Node, stage: &Stage) -> Result<()> {
-    let Some(plugin) = cleat_plugins::find(&stage.name) else {
+fn ask_status(node: &Node, network: &Network, stage: &Stage) -> Result<()> {
+    let Some(plugin) = stage.plugin else {
         return Ok(());
     };
     // Another vendor's plugin may change the config before it calls one of ours.
-    if let Some(caller) = &stage.caller
-        && cleat_plugins::find(caller).is_none()
+    if let Some(caller) = network.caller_of(stage)
+        && caller.plugin.is_none()
     {
         return Ok(());
     }
@@ -221,7 +234,13 @@ fn ask_status(node: &Node, stage: &Stage) -> Result<()> {
         overridden.map_err(|error| error.within(settings::CONFIG_KEY))?;
     }
     let engine = cleat_plugins::engine(node);
+    let caller = network.caller_of(stage);
+    let is_run_by_flannel = caller.is_some_and(|caller| caller.plugin_name() == "flannel");
     match plugin.name {
+        "flannel" if is_run_by_flannel => {
+            let problem = "flannel cannot be its own delegate; name another, such as \"bridge\"";
+            return Err(Error::config("delegate.type", problem));
+        }
         "flannel" => {
             flannel::delegated_config(&call)?;
         }
@@ -229,6 +248,7 @@ fn ask_status(node: &Node, stage: &Stage) -> Result<()> {
             HostLocal::read_ahead(&call)?;
         }
         _ if matches!(plugin.role, Role::Interface(_)) => {
+            Ipam::check_type(engine, &call)?;
             if let Some(config) = call.config.as_object_mut() {
                 json::set(config, "ipam", Value::Null);
             }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
-use cleat_cni::{Version, json, text};
+use cleat_cni::{Version, exec, json, text};
 use cleat_engine::node::this_build;
 use wait_timeout::ChildExt;
 
@@ -13,39 +13,29 @@ pub const THIS_RELEASE: &str = env!("CARGO_PKG_VERSION");
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The first line that the plugin prints when it is run with no command.
-pub fn banner(file: &Path) -> Option<String> {
-    let output = run(file, None)?;
-    let stderr = text::decode(&output.stderr);
-    stderr.lines().next().map(String::from)
-}
-
 /// The release of Cleat that the file is from. It is `None` for another vendor's plugin.
 pub fn cleat_release(file: &Path) -> Option<String> {
     if this_build::is_copy(file) {
         return Some(THIS_RELEASE.into());
     }
-    let banner = banner(file)?;
+    let banner = exec::banner(file)?;
     let (_, release) = banner.split_once("+cleat.")?;
     Some(release.into())
 }
 
 /// The CNI versions in the plugin's answer to VERSION.
 pub fn supported_versions(file: &Path) -> Option<Vec<String>> {
-    let output = run(file, Some("VERSION"))?;
+    let output = ask_version(file)?;
     let answer = json::parse(&text::decode(&output.stdout)).ok()?;
     let versions = json::get(&answer, "supportedVersions")?;
     json::typed(versions).ok()
 }
 
-/// Runs a plugin, and kills it if it hangs. It gets no `CNI_PATH`, so that it restores no files.
-fn run(file: &Path, verb: Option<&str>) -> Option<Output> {
+/// Sends VERSION, and kills the plugin if it hangs. With no `CNI_PATH`, it restores no files.
+fn ask_version(file: &Path) -> Option<Output> {
     let mut command = Command::new(file);
     command.env_remove("CNI_PATH");
-    match verb {
-        Some(verb) => command.env("CNI_COMMAND", verb),
-        None => command.env_remove("CNI_COMMAND"),
-    };
+    command.env("CNI_COMMAND", "VERSION");
     command.stdin(Stdio::piped());
     command.stdout(Stdio::piped());
     command.stderr(Stdio::piped());

@@ -31,7 +31,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
             };
             if let Some(finding) = unfit(network, stage, &file)? {
                 findings.push(finding);
-            } else if is_in_suite(&stage.name) && plugin_file::cleat_release(&file).is_none() {
+            } else if stage.plugin.is_some() && plugin_file::cleat_release(&file).is_none() {
                 foreign_files.push(file);
             }
         }
@@ -49,13 +49,13 @@ fn is_in_suite(name: &str) -> bool {
 
 /// Whether the stage needs no file, because one of Cleat's plugins runs it in its own process.
 fn runs_inside_caller(network: &Network, stage: &Stage) -> bool {
-    let Some(caller) = &stage.caller else {
+    let Some(caller) = network.caller_of(stage) else {
         return false;
     };
-    if !is_in_suite(&stage.name) || !is_in_suite(caller) {
+    if !is_in_suite(&stage.name) || caller.plugin.is_none() {
         return false;
     }
-    match exec::find(caller, &network.plugin_path) {
+    match exec::find(&caller.name, &network.plugin_path) {
         Some(file) => plugin_file::cleat_release(&file).is_some(),
         // The caller's own stage answers for its missing file.
         None => true,
@@ -67,10 +67,20 @@ fn install_command(directory: Option<&Path>) -> String {
     format!("cleat install {}", shell_word(directory))
 }
 
+/// The command that puts this build in place of a plugin's file. `cleat install` writes only the
+/// usual names.
+fn replace_command(file: &Path) -> String {
+    if is_in_suite(&file.file_name().unwrap_or_default().to_string_lossy()) {
+        install_command(file.parent())
+    } else {
+        format!("install \"$(command -v cleat)\" {}", shell_word(file))
+    }
+}
+
 /// Reports the files that have the name of a plugin of the suite, and are another vendor's.
 fn foreign(network: &Network, files: &[PathBuf]) -> Option<Finding<'static>> {
     let first = files.first()?;
-    let banner = plugin_file::banner(first).unwrap_or_default();
+    let banner = exec::banner(first).unwrap_or_default();
     let paths = listed(files.iter().map(|file| file.display()));
     Some(Finding {
         check: "foreign-plugin",
@@ -80,7 +90,7 @@ fn foreign(network: &Network, files: &[PathBuf]) -> Option<Finding<'static>> {
             "{}, for which Cleat's guarantees do not hold",
             new_pods(network)
         ),
-        remedy: install_command(first.parent()),
+        remedy: replace_command(first),
         ..Finding::default()
     })
 }
@@ -95,6 +105,14 @@ fn missing<'a>(survey: &'a Survey, network: &Network, stage: &'a Stage) -> Resul
     let directory = directory_for_plugins(network);
     let remedy = if is_in_suite(name) {
         install_command(directory.as_deref())
+    } else if let Some(plugin) = cleat_plugins::for_file_name(name)
+        && let Some(directory) = &directory
+    {
+        let command = replace_command(&directory.join(name));
+        format!(
+            "install it from its vendor or, if it is the {} plugin, run: {command}",
+            plugin.name
+        )
     } else if let Some(meant) = typo::meant(name, TABLE.iter().map(|plugin| plugin.name)) {
         format!("did you mean \"{meant}\"? If not, install the plugin from its vendor")
     } else {
@@ -107,12 +125,18 @@ fn missing<'a>(survey: &'a Survey, network: &Network, stage: &'a Stage) -> Resul
         evidence: format!(
             "{} of {} needs it, and it is not in {searched}",
             stage.key,
-            network.file.display()
+            stage.file.display()
         ),
         affected: format!("{}; DEL fails too", new_pods(network)),
         remedy,
         ..Finding::default()
     };
+    for directory in &network.plugin_path {
+        let file = directory.join(name);
+        if files::is_dangling_link(&file) {
+            finding.evidence += &format!("; {} is a link to nothing", file.display());
+        }
+    }
     if let Some(directory) = directory
         && directory.is_dir()
         && is_in_suite(name)
@@ -160,8 +184,8 @@ fn unfit(network: &Network, stage: &Stage, file: &Path) -> Result<Option<Finding
 /// Runs a file that is not this build, and reports it if it does not answer or is too old.
 fn needs_replacing(network: &Network, stage: &Stage, file: &Path) -> Option<Finding<'static>> {
     let path = file.display();
-    let remedy = if is_in_suite(&stage.name) {
-        install_command(file.parent())
+    let remedy = if stage.plugin.is_some() {
+        replace_command(file)
     } else {
         "install a newer release from its vendor".into()
     };
@@ -191,7 +215,7 @@ fn needs_replacing(network: &Network, stage: &Stage, file: &Path) -> Option<Find
             ..advice
         });
     }
-    if is_in_suite(&stage.name)
+    if stage.plugin.is_some()
         && let Some(release) = plugin_file::cleat_release(file)
         && release_numbers(&release) < release_numbers(THIS_RELEASE)
     {

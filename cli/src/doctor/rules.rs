@@ -113,7 +113,7 @@ fn has_chosen_iptables(survey: &Survey) -> bool {
 fn takes_default_backend(network: &Network, stage: &Stage) -> bool {
     let veth_plugin = network.veth_plugin.as_ref();
     let masquerades = veth_plugin.is_some_and(|veth_plugin| veth_plugin.keys.ip_masq);
-    let backend_key = match stage.name.as_str() {
+    let backend_key = match stage.plugin_name() {
         "portmap" => "backend",
         "bridge" | "ptp" if masquerades => "ipMasqBackend",
         _ => return false,

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::finding::{Finding, Findings};
 use super::typo;
-use crate::survey::Survey;
+use crate::survey::{Network, Stage, Survey};
 
 const LIST_KEYS: [&str; 7] = [
     "name",
@@ -48,13 +48,19 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     for network in survey.in_effect() {
         let mut checker = SpellChecker {
             file: &network.file,
+            stages: &network.stages,
             findings,
         };
-        checker.check_list(&network.config);
+        checker.check_list(network);
+        for (file, plugin) in network.list.plugins_in_files() {
+            checker.file = file;
+            checker.check_plugin("", &plugin.clone().into(), None);
+        }
     }
     if let Ok(Some(node_settings)) = Settings::file() {
         let mut checker = SpellChecker {
             file: Path::new(settings::FILE),
+            stages: &[],
             findings,
         };
         checker.check_keys("", &node_settings, &json::keys_of::<settings::Keys>());
@@ -65,17 +71,24 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
 /// Checks one file. A `prefix` is the path to an object's keys, such as `plugins[0].ipam.`.
 struct SpellChecker<'a, 'survey> {
     file: &'a Path,
+    /// They say which plugin a renamed file is.
+    stages: &'a [Stage],
     findings: &'a mut Findings<'survey>,
 }
 
 impl SpellChecker<'_, '_> {
-    fn check_list(&mut self, list: &Value) {
-        let Some(plugins) = json::get(list, "plugins") else {
+    fn check_list(&mut self, network: &Network) {
+        let list = &network.config;
+        let plugins = json::get(list, "plugins");
+        if plugins.is_none() && network.list.plugin_files.is_empty() {
             // A .conf file is the config of one plugin.
             self.check_plugin("", list, None);
             return;
-        };
+        }
         self.check_keys("", list, &LIST_KEYS);
+        let Some(plugins) = plugins else {
+            return;
+        };
         for (prefix, plugin) in items(plugins, "plugins") {
             self.check_plugin(&prefix, plugin, None);
         }
@@ -84,7 +97,9 @@ impl SpellChecker<'_, '_> {
     /// Another vendor's keys are not known, so only the suite's plugins are checked.
     fn check_plugin(&mut self, prefix: &str, config: &Value, default_type: Option<&str>) {
         let given_type = json::get(config, "type").and_then(Value::as_str);
-        let Some(plugin) = given_type.or(default_type).and_then(cleat_plugins::find) else {
+        let name = given_type.or(default_type).unwrap_or_default();
+        let stage = self.stages.iter().find(|stage| stage.name == name);
+        let Some(plugin) = cleat_plugins::find(stage.map_or(name, Stage::plugin_name)) else {
             return;
         };
         let mut known = PLUGIN_KEYS.to_vec();

@@ -15,7 +15,10 @@ pub struct List {
     pub name: NetworkName,
     pub version: Version,
     pub disable_check: bool,
+    /// Those of the list's own file, and then those of `plugin_files`.
     pub plugins: Vec<Map<String, Value>>,
+    /// The files in the directory of the network's name. Each holds one plugin.
+    pub plugin_files: Vec<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,6 +29,8 @@ struct Keys {
     cni_versions: Vec<String>,
     /// A boolean, or one in quotes.
     disable_check: Value,
+    /// The same.
+    load_only_inlined_plugins: Value,
 }
 
 impl Keys {
@@ -48,6 +53,19 @@ impl Keys {
             Value::Bool(disabled) => *disabled,
             Value::String(quoted) => quoted.eq_ignore_ascii_case("true"),
             _ => false,
+        }
+    }
+
+    fn loads_only_inlined_plugins(&self) -> Result<bool> {
+        match &self.load_only_inlined_plugins {
+            Value::Null => Ok(false),
+            Value::Bool(only) => Ok(*only),
+            Value::String(quoted) if quoted.eq_ignore_ascii_case("true") => Ok(true),
+            Value::String(quoted) if quoted.eq_ignore_ascii_case("false") => Ok(false),
+            _ => Err(Error::config(
+                "loadOnlyInlinedPlugins",
+                "expected true or false",
+            )),
         }
     }
 }
@@ -93,7 +111,7 @@ impl List {
 
     fn load(file: &Path) -> Result<List> {
         List::read(file)
-            .and_then(|config| List::from_json(&config))
+            .and_then(|config| List::of_file(file, &config))
             .map_err(|error| error.within(file.display()))
     }
 
@@ -101,30 +119,49 @@ impl List {
         json::parse(&text::read_file(file)?.unwrap_or_default())
     }
 
-    /// A list, or a single plugin's config as a list of one.
-    pub fn from_json(config: &Value) -> Result<List> {
+    /// The list in `file`, whose contents are `config`. A single plugin's config is a list of one.
+    pub fn of_file(file: &Path, config: &Value) -> Result<List> {
         let keys: Keys = json::typed(config)?;
-        let plugins = match json::get(config, "plugins") {
-            None => std::slice::from_ref(config),
-            Some(Value::Array(plugins)) if !plugins.is_empty() => plugins,
-            Some(_) => {
-                return Err(Error::config(
-                    "plugins",
-                    "expected a list of at least one plugin",
-                ));
-            }
-        };
         let version = keys.version()?;
-        let disable_check = keys.disables_check();
-        let Some(name) = keys.name else {
+        let Some(name) = keys.name.clone() else {
             return Err(Error::config("name", "missing; give the network one"));
         };
+        let mut plugin_files = Vec::new();
+        if has_extension(file, "conflist") && !keys.loads_only_inlined_plugins()? {
+            plugin_files = plugin_files_in(&file.with_file_name(&*name))?;
+        }
+        let mut plugins = match json::get(config, "plugins") {
+            Some(Value::Array(inlined)) if !inlined.is_empty() => inlined_configs(inlined)?,
+            None if !plugin_files.is_empty() => Vec::new(),
+            None if !has_extension(file, "conflist") || json::get(config, "type").is_some() => {
+                vec![plugin_config("type", config)?]
+            }
+            _ => {
+                let problem = "expected a list of at least one plugin";
+                return Err(Error::config("plugins", problem));
+            }
+        };
+        for file in &plugin_files {
+            plugins.push(read_plugin(file)?);
+        }
         Ok(List {
             name,
             version,
-            disable_check,
-            plugins: plugin_configs(plugins)?,
+            disable_check: keys.disables_check(),
+            plugins,
+            plugin_files,
         })
+    }
+
+    /// The plugins that have files of their own, each after its file.
+    pub fn plugins_in_files(&self) -> impl Iterator<Item = (&PathBuf, &Map<String, Value>)> {
+        let configs = self.plugins.iter().skip(self.inlined_count());
+        self.plugin_files.iter().zip(configs)
+    }
+
+    /// How many of the plugins stand in the list's own file.
+    pub fn inlined_count(&self) -> usize {
+        self.plugins.len() - self.plugin_files.len()
     }
 
     /// One plugin's input: its config with the list's name and version, and the capability arguments that it asks for.
@@ -152,20 +189,44 @@ fn has_extension(file: &Path, extension: &str) -> bool {
     file.extension().is_some_and(|found| found == extension)
 }
 
-/// Checks that each plugin's config is an object that names its type.
-fn plugin_configs(plugins: &[Value]) -> Result<Vec<Map<String, Value>>> {
-    let mut configs = Vec::new();
-    for (index, plugin) in plugins.iter().enumerate() {
-        let has_type = json::get(plugin, "type").is_some_and(Value::is_string);
-        match plugin.as_object() {
-            Some(config) if has_type => configs.push(config.clone()),
-            _ => {
-                let key = format!("plugins[{index}].type");
-                return Err(Error::config(&key, "missing; name the plugin to run"));
-            }
+/// The `.conf` files in a network's own directory, in the order in which libcni appends them.
+fn plugin_files_in(directory: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for name in files::names(directory)? {
+        let file = directory.join(&name);
+        if name.ends_with(".conf") && !file.is_dir() {
+            files.push(file);
         }
     }
+    files.sort();
+    Ok(files)
+}
+
+fn read_plugin(file: &Path) -> Result<Map<String, Value>> {
+    let Some(contents) = text::read_file(file)? else {
+        let problem = format!("{} leads to no file; remove the link", file.display());
+        return Err(Error::new(Code::CONFIG, problem));
+    };
+    json::parse(&contents)
+        .and_then(|config| plugin_config("type", &config))
+        .map_err(|error| error.within(file.display()))
+}
+
+fn inlined_configs(plugins: &[Value]) -> Result<Vec<Map<String, Value>>> {
+    let mut configs = Vec::new();
+    for (index, plugin) in plugins.iter().enumerate() {
+        configs.push(plugin_config(&format!("plugins[{index}].type"), plugin)?);
+    }
     Ok(configs)
+}
+
+/// Checks that a plugin's config is an object that names its type.
+fn plugin_config(type_key: &str, plugin: &Value) -> Result<Map<String, Value>> {
+    let has_type = json::get(plugin, "type").is_some_and(Value::is_string);
+    match plugin.as_object() {
+        Some(config) if has_type => Ok(config.clone()),
+        _ => Err(Error::config(type_key, "missing; name the plugin to run")),
+    }
 }
 
 /// The capability arguments that a plugin's config asks for.

@@ -69,10 +69,10 @@ impl VethPlugin {
 impl Network {
     pub fn load(file: &Path, places: &Places) -> Result<Network> {
         let config = List::read(file)?;
-        let list = List::from_json(&config)?;
+        let list = List::of_file(file, &config)?;
         let chooser = Chooser::of(file, &config, &list);
         let plugin_path = places.plugin_path(file, chooser);
-        let stages = Stage::all_of(&list, &plugin_path);
+        let stages = Stage::all_of(file, &list, &plugin_path);
         let host_local = Stage::find(&stages, "host-local").map(|stage| &stage.call);
         Ok(Network {
             file: file.into(),
@@ -90,6 +90,12 @@ impl Network {
 
     pub fn stage(&self, name: &str) -> Option<&Stage> {
         Stage::find(&self.stages, name)
+    }
+
+    /// The stage that runs `stage`, if the runtime does not.
+    pub fn caller_of(&self, stage: &Stage) -> Option<&Stage> {
+        let name = stage.caller.as_ref()?;
+        self.stages.iter().find(|caller| caller.name == *name)
     }
 
     pub fn has_plugin(&self, name: &str) -> bool {

@@ -95,5 +95,8 @@ fn makes_link_before_lease(network: &Network) -> bool {
     if network.bridge().is_some() {
         return true;
     }
-    exec::find("ptp", &network.plugin_path).is_some_and(|file| this_build::is_copy(&file))
+    let Some(ptp) = network.stage("ptp") else {
+        return false;
+    };
+    exec::find(&ptp.name, &network.plugin_path).is_some_and(|file| this_build::is_copy(&file))
 }

@@ -3,6 +3,7 @@
 
 mod boot_ids;
 mod bursts;
+mod circles;
 mod command_output;
 mod empty_gc;
 mod flavours;
@@ -12,6 +13,7 @@ mod in_flight;
 mod kernel_trial;
 mod lan_router;
 mod later_plugins;
+mod list_directories;
 mod local_routes;
 mod loopback_guard;
 mod lost_bridge;
@@ -19,6 +21,7 @@ mod moved_stores;
 mod other_builds;
 mod other_vendors;
 mod own_namespace;
+mod plugin_files;
 mod private_ports;
 mod queues;
 mod refused_repairs;

@@ -124,13 +124,12 @@ fn a_file_is_never_replaced() {
     let (scene, dir) = only_bridge();
     scene.script(&dir.join("portmap"), "exit 0");
     fs::write(dir.join("tuning"), "").unwrap();
-    symlink("elsewhere", dir.join("firewall")).unwrap();
+    symlink("portmap", dir.join("firewall")).unwrap();
     add_bridge(&scene, "pod");
     let portmap = fs::read(dir.join("portmap")).unwrap();
     assert!(portmap.starts_with(b"#!/bin/sh"));
     assert!(fs::read(dir.join("tuning")).unwrap().is_empty());
     assert!(dir.join("firewall").is_symlink());
-    assert!(!dir.join("elsewhere").exists());
     assert_whole_copy(&dir, "bandwidth");
 }
 

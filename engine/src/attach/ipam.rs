@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cleat_cni::{Call, Error, Result, json};
 use cleat_ipam::{HostLocal, config};
 
-use crate::plugin::{Delegate, Engine, Plugin, Role};
+use crate::plugin::{self, Delegate, Engine, Plugin, Role};
 
 pub enum Ipam {
     /// The config names none, so the pod gets no address.
@@ -46,6 +46,21 @@ impl Ipam {
         call.nested(&["ipam", "type"])
     }
 
+    /// Fails if `ipam.type` names a plugin of the table that is no IPAM.
+    pub fn check_type(engine: Engine, call: &Call) -> Result<()> {
+        let Ok(Some(name)) = Ipam::name(call) else {
+            return Ok(());
+        };
+        // Identifying may run the file, so the name is judged first.
+        if let Some(named) = plugin::for_file_name(engine.plugins, &name)
+            && let Err(error) = named.require_ipam()
+            && plugin::identify(engine.plugins, &name, &call.env.path).is_some()
+        {
+            return Err(error);
+        }
+        Ok(())
+    }
+
     /// The plugin to call. It is `None` in three cases: the config names no IPAM; it names the
     /// built-in lease store, from which the engine allocates itself; or the name cannot be read,
     /// which must not stop a DEL.
@@ -53,6 +68,7 @@ impl Ipam {
         let Ok(Some(name)) = Ipam::name(call) else {
             return Ok(None);
         };
+        Ipam::check_type(engine, call)?;
         match Delegate::find(engine, "ipam.type", &name, &call.env.path)? {
             Delegate::BuiltIn(plugin) if keeps_a_lease_store(plugin) => Ok(None),
             delegate => Ok(Some(delegate)),
@@ -62,7 +78,7 @@ impl Ipam {
     /// The directory of the IPAM's leases, if it keeps a store that we understand.
     pub(super) fn store_of(engine: Engine, call: &Call) -> Option<PathBuf> {
         let name = Ipam::name(call).ok()??;
-        if !keeps_a_lease_store(engine.plugin(&name)?) {
+        if !keeps_a_lease_store(plugin::for_file_name(engine.plugins, &name)?) {
             return None;
         }
         config::directory(call).ok()

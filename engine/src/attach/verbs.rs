@@ -52,6 +52,7 @@ pub fn gc(engine: Engine, call: &Call, device: &Device) -> Result<()> {
 /// Asks whether the IPAM is ready. `segment` is where an ADD would claim its addresses, if the
 /// device has a host link.
 pub fn status(engine: Engine, call: &Call, segment: Option<Segment>) -> Result<()> {
+    Ipam::check_type(engine, call)?;
     let delegate = Ipam::delegate_of(engine, call);
     if let Some(delegate) = delegate.map_err(|error| error.with_code(Code::NOT_READY))? {
         delegate.run(engine, call, Verb::Status)?;
@@ -64,6 +65,7 @@ pub fn status(engine: Engine, call: &Call, segment: Option<Segment>) -> Result<(
 /// Compares the pod's interface, the device, the IPAM's books and the rules with `prevResult`.
 pub fn check(engine: Engine, call: &Call, driver: &dyn Driver, plan: &Plan) -> Result<()> {
     let node = engine.node;
+    Ipam::check_type(engine, call)?;
     let result = call.required_previous()?;
     let pod = Pod::open(call)?;
     let record = Record::load(node, &Tag::of(&call.attachment()?))?;

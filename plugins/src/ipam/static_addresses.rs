@@ -6,7 +6,7 @@ use cleat_ipam::fixed;
 
 pub static PLUGIN: Plugin = Plugin {
     name: "static",
-    role: Role::Other,
+    role: Role::Ipam,
     restored: false,
     keys: json::keys_of::<fixed::Keys>,
     add: |_, call| fixed::outcome(call),

@@ -8,7 +8,7 @@ pub mod subnet_env;
 use std::fs;
 
 use cleat_cni::{Call, Code, Error, Outcome, Result, Verb, json};
-use cleat_engine::plugin::{Delegate, Engine, Plugin, Role};
+use cleat_engine::plugin::{self, Delegate, Engine, Plugin, Role};
 use cleat_ipam::files;
 use serde_json::Value;
 
@@ -49,7 +49,8 @@ fn prepare(engine: Engine, call: &Call, mut config: Value) -> Result<(Delegate, 
         }
     }
     let name = json::get(&config, "type").and_then(Value::as_str);
-    let Some(name) = name.filter(|name| *name != PLUGIN.name) else {
+    let is_flannel = |name: &str| plugin::identify(&[&PLUGIN], name, &call.env.path).is_some();
+    let Some(name) = name.filter(|name| !is_flannel(name)) else {
         let problem = "expected the name of another plugin, such as \"bridge\"";
         return Err(Error::config("delegate.type", problem));
     };
