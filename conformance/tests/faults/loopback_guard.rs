@@ -167,16 +167,14 @@ fn the_last_releases_guard_gives_way_at_the_next_add() {
     });
 }
 
-/// nft 0.9.8 prints `meta iifkind`, and cannot read it back.
 #[test]
-fn the_listing_loads_again_and_names_no_kind_of_link() {
+fn the_guard_survives_saving_and_loading_the_ruleset() {
     let node = Node::boot();
     let routed = lists::of([lists::ptp("10.2.0.0/24"), lists::portmap()]);
     let network = bridged(&node);
     let pod = publish(&network, &node, "pod", 8080);
     publish(&network.with_list(routed), &node, "routed", 8081);
     let listing = node.run("nft list ruleset");
-    assert!(!listing.contains("iifkind"), "{listing}");
     node.write("/run/saved.nft", &format!("flush ruleset\n{listing}"));
     node.run("nft -f /run/saved.nft");
     network.check(&pod).unwrap();

@@ -19,8 +19,13 @@ pub fn is_needed_by(record: &Record) -> bool {
     ports.is_some_and(|ports| ports.target(Family::V4).is_some())
 }
 
-/// Guards exactly the links that need it.
 pub fn write(node: &Node, living: &[Record]) -> Result<()> {
+    program(Family::V4, None)?.apply(&[edit(node, living)?])?;
+    Ok(())
+}
+
+/// The change after which exactly the links that need it are guarded.
+pub fn edit(node: &Node, living: &[Record]) -> Result<Edit> {
     let loopback = loopback(Family::V4);
     let mut wanted = Vec::new();
     for links in guarded_links::all(node, living)? {
@@ -29,14 +34,12 @@ pub fn write(node: &Node, living: &[Record]) -> Result<()> {
             wanted.push(format!("PREROUTING {side} {loopback} -i {links} {ENDING}"));
         }
     }
-    let program = program(Family::V4, None)?;
-    let mut mangle = program.read(TABLE)?;
+    let mut mangle = program(Family::V4, None)?.read(TABLE)?;
     delete_all_but(&mut mangle, &wanted);
     for rule in &wanted {
         mangle.ensure_first(rule);
     }
-    program.apply(&[mangle])?;
-    Ok(())
+    Ok(mangle)
 }
 
 /// Deletes the guard's rules, of this release or another, except those in `kept`.

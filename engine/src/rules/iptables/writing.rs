@@ -46,9 +46,6 @@ pub fn restore(node: &Node) -> Result<()> {
 
 /// Writes the rules of a new record, and those that `living` pods have lost from the same tables.
 fn write_new(node: &Node, record: &Record, living: &[Record]) -> Result<()> {
-    if guard::is_needed_by(record) {
-        guard::write(node, living)?;
-    }
     for writer in Writer::all(node, living) {
         if !writer.lines(record).is_empty() {
             writer.add(record)?;
@@ -113,7 +110,12 @@ impl<'a> Writer<'a> {
             );
             return Err(Error::config("externalSetMarkChain", problem));
         }
-        self.rewrite(edit, &[record])
+        let mut edits = Vec::new();
+        if self.table == Table::Nat && self.family == Family::V4 && guard::is_needed_by(record) {
+            edits.push(guard::edit(self.node, self.living)?);
+        }
+        edits.push(self.rewritten(edit, &[record]));
+        self.apply(&edits)
     }
 
     fn restore_all(&self) -> Result<()> {
@@ -130,7 +132,8 @@ impl<'a> Writer<'a> {
         let mut restored = 0;
         let mut groups = vec![records];
         while let Some(group) = groups.pop() {
-            match (self.rewrite(self.read()?, group), group) {
+            let edit = self.rewritten(self.read()?, group);
+            match (self.apply(&[edit]), group) {
                 (Ok(()), _) => restored += group.len(),
                 (Err(error), _) if error.code == Code::TRY_AGAIN => return Err(error),
                 (Err(error), [record]) => {
@@ -167,8 +170,8 @@ impl<'a> Writer<'a> {
         damaged
     }
 
-    /// Writes the records' rules in one transaction, and replaces their own chains whole.
-    fn rewrite(&self, mut edit: Edit, records: &[&Record]) -> Result<()> {
+    /// Adds the records' rules, and replaces their own chains whole.
+    fn rewritten(&self, mut edit: Edit, records: &[&Record]) -> Edit {
         let mut emptied = HashSet::new();
         for record in records {
             let lines = self.lines(record).possible_in(&edit);
@@ -180,8 +183,7 @@ impl<'a> Writer<'a> {
             }
             lines.write_to(&mut edit);
         }
-        program(self.family, None)?.apply(&[edit])?;
-        Ok(())
+        edit
     }
 
     /// A pod's chain also holds the rules of the container's other interfaces on this network.
@@ -192,6 +194,11 @@ impl<'a> Writer<'a> {
                 theirs.write_to(edit);
             }
         }
+    }
+
+    fn apply(&self, edits: &[Edit]) -> Result<()> {
+        program(self.family, None)?.apply(edits)?;
+        Ok(())
     }
 
     fn read(&self) -> Result<Edit> {
