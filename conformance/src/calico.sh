@@ -23,7 +23,8 @@ ip link add "$link" up type veth peer name "$CNI_IFNAME" netns "$CNI_NETNS"
 ip address add 169.254.1.1/32 dev "$link"
 ip address add fe80::1/64 dev "$link" nodad
 in_pod ip link set "$CNI_IFNAME" up
-in_pod ip route add default via 169.254.1.1 dev "$CNI_IFNAME" onlink
+in_pod ip route add 169.254.1.1 dev "$CNI_IFNAME"
+in_pod ip route add default via 169.254.1.1 dev "$CNI_IFNAME"
 in_pod ip route add default via fe80::1 dev "$CNI_IFNAME"
 for address in $(echo "$result" | jq -r '.ips[].address | split("/")[0]'); do
   in_pod ip address add "$address" dev "$CNI_IFNAME"

@@ -5,7 +5,7 @@ use cleat_conformance::configs::{SMALL, own_subnets, routed, sized};
 use cleat_conformance::reach::{assert_published, serving_outside};
 use cleat_conformance::scene::Scene;
 use cleat_conformance::vendor::Vendor;
-use cleat_conformance::{Backend, at_once};
+use cleat_conformance::{Backend, at_once, unique};
 use serde_json::{Value, json};
 
 fn lists_of_nothing() -> [Value; 2] {
@@ -26,7 +26,7 @@ fn assert_only_the_dead_go(starter: fn(&Scene) -> Scene, meanwhile: fn(&Scene)) 
             let outside = serving_outside(&scene);
             let starter = starter(&scene);
             let live = starter.start_on("live", 8080);
-            scene.kill(&starter.start_on("dead", 8081));
+            scene.kill(&starter.start_on(&unique("dead"), 8081));
             meanwhile(&scene);
 
             gc(&scene, &valid);

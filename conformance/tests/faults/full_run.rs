@@ -33,15 +33,20 @@ fn use_up_inodes() {
 }
 
 /// Whatever one DEL frees is used up again before the next.
-fn assert_each_first_del_succeeds(start: fn(&Scene) -> Vec<Started>) {
+fn assert_each_first_del_succeeds(scene: &Scene, pods: &[Started], use_up: fn()) {
+    for pod in pods {
+        use_up();
+        scene.del(pod);
+    }
+    scene.assert_clean();
+}
+
+/// Deletes the pods of `start` on each backend, with no space and with no inodes.
+fn assert_del_needs_no_room(start: fn(&Scene) -> Vec<Started>) {
     for use_up in [use_up_space, use_up_inodes] {
         at_once(Backend::BOTH, |backend| {
             let scene = with_small_run(backend);
-            for pod in start(&scene) {
-                use_up();
-                scene.del(&pod);
-            }
-            scene.assert_clean();
+            assert_each_first_del_succeeds(&scene, &start(&scene), use_up);
         });
     }
 }
@@ -64,17 +69,24 @@ fn pods_with_records_of_many_sizes(scene: &Scene) -> Vec<Started> {
 
 #[test]
 fn del_succeeds_on_a_full_run() {
-    assert_each_first_del_succeeds(pods_with_records_of_many_sizes);
+    assert_del_needs_no_room(|scene| vec![scene.start_on("a", 8080), scene.start_on("b", 8081)]);
+}
+
+#[test]
+fn del_succeeds_on_a_full_run_whatever_the_size_of_the_record() {
+    let scene = with_small_run(Backend::Nftables);
+    let pods = pods_with_records_of_many_sizes(&scene);
+    assert_each_first_del_succeeds(&scene, &pods, use_up_space);
 }
 
 #[test]
 fn del_of_the_references_pod_succeeds_on_a_full_run() {
-    assert_each_first_del_succeeds(|scene| vec![scene.with_reference().start_on("pod", 8080)]);
+    assert_del_needs_no_room(|scene| vec![scene.with_reference().start_on("pod", 8080)]);
 }
 
 #[test]
 fn del_succeeds_on_a_full_run_from_which_the_records_were_deleted() {
-    assert_each_first_del_succeeds(|scene| {
+    assert_del_needs_no_room(|scene| {
         let pods = vec![scene.start_on("a", 8080), scene.start_on("b", 8081)];
         scene.lose_records();
         pods

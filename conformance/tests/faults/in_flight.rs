@@ -6,7 +6,7 @@ use std::path::Path;
 use cleat_conformance::configs::{each_family, routed};
 use cleat_conformance::scene::{DAD, Scene};
 use cleat_conformance::started::Started;
-use cleat_conformance::{Pod, Running, at_once, eventually, paths};
+use cleat_conformance::{Pod, Running, at_once, eventually, paths, unique};
 use nix::sys::signal::Signal;
 
 /// The reference's ptp, held up after its host-local has answered.
@@ -26,7 +26,7 @@ impl PausedAdd {
             reference.display()
         );
         scene.script(&dir.join("host-local"), &script);
-        let pod = scene.pod("slow");
+        let pod = scene.pod(&unique("slow"));
         pod.set_sysctl(DAD, "0");
         let network = scene.network.with_path(&[dir]);
         let ptp = network.step("ADD", 0, &pod, None).unwrap().spawn();

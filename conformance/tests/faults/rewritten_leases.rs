@@ -21,8 +21,10 @@ fn rewritten(subnet: &str) -> (Scene, Pod, Pod) {
 #[test]
 fn the_new_owners_del_removes_a_rewritten_lease() {
     at_once(each_family(), |subnet| {
-        let (scene, _, new) = rewritten(&subnet);
+        let (scene, old, new) = rewritten(&subnet);
         Allocator::of_subnets(&scene, &subnet, 1).del(&new);
+        assert_eq!(scene.leased().len(), 0);
+        scene.del(&old);
         scene.assert_clean();
     });
 }
@@ -30,8 +32,10 @@ fn the_new_owners_del_removes_a_rewritten_lease() {
 #[test]
 fn the_new_owners_del_through_bridge_removes_a_rewritten_lease() {
     at_once(each_family(), |subnet| {
-        let (scene, _, new) = rewritten(&subnet);
+        let (scene, old, new) = rewritten(&subnet);
         scene.del(&new);
+        assert_eq!(scene.leased().len(), 0);
+        scene.del(&old);
         scene.assert_clean();
     });
 }

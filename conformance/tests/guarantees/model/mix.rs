@@ -42,7 +42,8 @@ pub struct Mix {
 }
 
 impl Mix {
-    /// Even seeds have the iptables backend. Each hazard is in two sequences out of three, unless
+    /// Every third seed has the iptables backend, whose calls cost far more.
+    /// Each hazard is in two sequences out of three, unless
     /// `CLEAT_MODEL_WITHOUT` names it.
     pub fn of(seed: u64) -> Self {
         let unwanted = env::var("CLEAT_MODEL_WITHOUT").unwrap_or_default();
@@ -53,7 +54,7 @@ impl Mix {
                 hazards.push(hazard);
             }
         }
-        let backend = match seed % 2 {
+        let backend = match seed % 3 {
             0 => Backend::Iptables,
             _ => Backend::Nftables,
         };

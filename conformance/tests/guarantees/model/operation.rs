@@ -39,6 +39,8 @@ pub struct NewPod {
     pub slot: usize,
     pub id: String,
     pub port: u16,
+    /// Whether it publishes the port for UDP too. Each of its calls then walks the kernel's flow table.
+    pub has_udp: bool,
     pub maker: Maker,
 }
 

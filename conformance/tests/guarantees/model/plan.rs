@@ -110,6 +110,7 @@ impl Planner {
             slot,
             id,
             port,
+            has_udp: self.one_in(4),
             maker,
         };
         Operation::Add(new, caller)

@@ -151,8 +151,10 @@ impl World {
     /// failure it sends DEL.
     fn add(&self, new: &NewPod, caller: Caller) -> Result<Tenant, Failure> {
         let scene = self.runtimes.for_add(new.maker, caller.boot_id);
-        let pod = scene.pod(&new.id).publish(Tcp, new.port, 80);
-        let pod = pod.publish(Udp, new.port, 53);
+        let mut pod = scene.pod(&new.id).publish(Tcp, new.port, 80);
+        if new.has_udp {
+            pod = pod.publish(Udp, new.port, 53);
+        }
         let failure = if let Some(step) = caller.kill_at {
             let mut tracer = Tracer::killing_at(step);
             match tracer.add(&scene.network, &pod) {
