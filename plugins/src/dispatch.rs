@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::time::Instant;
 
 use cleat_cni::{Call, Code, Environment, Error, Outcome, Result, Verb, Version, json, text};
+use cleat_engine::attach::chained;
 use cleat_engine::node::{Node, Settings, journal};
 use cleat_engine::plugin::{IPAM_FOR, Plugin, subject_of};
 use serde_json::{Value, json};
@@ -116,8 +117,20 @@ fn run(
     match (call.env.verb, settings_error) {
         (Verb::Add, Some(error)) => Err(error),
         (Verb::Status, Some(error)) => Err(error.with_code(Code::NOT_READY)),
+        (Verb::Del, _) => del(plugin, node, call),
         _ => crate::engine(node).run(plugin, call),
     }
+}
+
+fn del(plugin: &Plugin, node: &Node, call: &Call) -> Result<Option<Outcome>> {
+    let engine = crate::engine(node);
+    let result = engine.run(plugin, call);
+    if let Err(error) = &result
+        && error.code == Code::OWN_NAMESPACE
+    {
+        chained::del_whole(engine, call)?;
+    }
+    result
 }
 
 /// An ADD's outcome in the shape of the call's version. Other verbs reply only with errors.

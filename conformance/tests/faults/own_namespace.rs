@@ -70,3 +70,12 @@ fn del_in_the_nodes_own_namespace_removes_the_attachment_and_nothing_of_the_node
         });
     }
 }
+
+#[test]
+fn a_runtime_that_stops_at_the_refusal_has_still_removed_the_attachment() {
+    let scene = Scene::new(lists::bridged(DUAL));
+    let pod = scene.start_on("web", 8080);
+    let lost = pod.with_netns("/proc/self/ns/net");
+    scene.network.del(&lost).unwrap_err().assert_is(8, "CNI_NETNS");
+    scene.assert_clean();
+}

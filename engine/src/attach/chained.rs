@@ -108,6 +108,13 @@ pub fn del(engine: Engine, call: &Call, parts: Parts) -> Result<()> {
     teardown.only_rules(parts)
 }
 
+/// For a DEL that fails whatever it does, so that the runtime never reaches the rest of the list.
+pub fn del_whole(engine: Engine, call: &Call) -> Result<()> {
+    let owner = call.attachment()?;
+    let _lock = Tag::of(&owner).lock(engine.node)?;
+    Teardown::new(engine, &owner, Reason::Asked).all()
+}
+
 /// GC: an attachment that the runtime does not list goes whole.
 pub fn gc(engine: Engine, call: &Call) -> Result<()> {
     teardown::gc::remove_unlisted(engine, call, None, None)

@@ -32,16 +32,21 @@ pub fn time_to_settle(lease: &Lease) -> Option<Duration> {
     USUAL_ADD.checked_sub(lease.written.elapsed().ok()?)
 }
 
-/// The containers for which some other process runs an ADD.
+/// The containers for which some other process on this node runs an ADD.
 pub(super) fn containers_being_added() -> Result<HashSet<String>> {
     let own = Path::new("/proc").join(std::process::id().to_string());
+    let namespace_of = |process: &Path| fs::read_link(process.join("ns/net")).ok();
+    let own_namespace = namespace_of(&own);
     let mut containers = HashSet::new();
     for process in namespace::processes()? {
+        if process == own || namespace_of(&process) != own_namespace {
+            continue;
+        }
         // A process that has ended has no environment.
         let environment = fs::read(process.join("environ")).unwrap_or_default();
         let environment = String::from_utf8_lossy(&environment);
         let variables: Vec<&str> = environment.split('\0').collect();
-        if process == own || !variables.contains(&"CNI_COMMAND=ADD") {
+        if !variables.contains(&"CNI_COMMAND=ADD") {
             continue;
         }
         for variable in variables {

@@ -29,4 +29,4 @@ pub use holders::Holders;
 pub use leases::{LeaseJudge, Unwitnessed};
 pub use proof::{HostLink, of_namespace, of_record, of_tag};
 pub use suspect::{Suspect, path_leads_to_pod};
-pub use witness::{Sighting, has_pod_name, is_for_our_host_link, witness_for};
+pub use witness::{Sighting, has_pod_name, is_for_our_host_link, is_for_pod_of, witness_for};

@@ -81,6 +81,21 @@ pub fn is_for_our_host_link(node: &Node, lease: &Lease) -> Result<bool> {
     Ok(namespace_here(node, lease)?.is_some_and(PodNamespace::has_host_link))
 }
 
+/// Whether the lease was written for the recorded pod, under whichever boot ID.
+pub fn is_for_pod_of(node: &Node, lease: &Lease, record: &Record) -> Result<bool> {
+    let Witness::Pod {
+        namespace: Some(namespace),
+        ..
+    } = &lease.witness
+    else {
+        return Ok(false);
+    };
+    Ok(namespace.node == node.identity()?
+        && record.nsid == Some(namespace.nsid)
+        && record.stamp.is_some()
+        && record.stamp == namespace.stamp())
+}
+
 /// Whether the lease's pod came with `K8S_POD_NAME`.
 pub fn has_pod_name(lease: &Lease) -> bool {
     let Witness::Pod {

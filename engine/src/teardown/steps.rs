@@ -14,6 +14,7 @@ use cleat_ipam::leases::{Lease, Store};
 use super::{ifb, veth};
 use crate::driver::{Clues, Removal};
 use crate::liveness;
+use crate::node::Node;
 use crate::plugin::{Delegate, Engine};
 use crate::record::{self, Device, Parts, Record, Tag};
 use crate::rules;
@@ -116,7 +117,7 @@ impl<'a> Teardown<'a> {
         errors.finish()?;
 
         // Only now does nothing hold the addresses or point at them.
-        self.release_addresses(&stores)?;
+        self.release_addresses(&stores, record.as_ref())?;
         self.remove_files(&tag, record.as_ref())
     }
 
@@ -232,7 +233,7 @@ impl<'a> Teardown<'a> {
         self.engine.driver_of(device)?.remove(&removal)
     }
 
-    fn release_addresses(&self, stores: &[&Path]) -> Result<()> {
+    fn release_addresses(&self, stores: &[&Path], record: Option<&Record>) -> Result<()> {
         let node = self.engine.node;
         if let (Some(ipam), Some(call)) = (self.ipam, self.call) {
             ipam.run(self.engine, call, Verb::Del)?;
@@ -244,7 +245,7 @@ impl<'a> Teardown<'a> {
             let mut leases = self.leases_in(&mut store)?;
             // Another pod of the same names may hold a lease that we did not write.
             if self.reason != Reason::Asked {
-                leases.retain(|lease| liveness::is_for_our_host_link(node, lease).unwrap_or(false));
+                leases.retain(|lease| ends_with_the_device(node, lease, record).unwrap_or(false));
             }
             if !leases.is_empty() {
                 node.note_change();
@@ -277,4 +278,15 @@ fn leave_firewall_to_new_holder(record: &mut Record, parts: &mut Parts) {
         record.firewall = None;
         parts.firewall = false;
     }
+}
+
+/// Whether we wrote the lease for the device that has just been removed.
+fn ends_with_the_device(node: &Node, lease: &Lease, record: Option<&Record>) -> Result<bool> {
+    if let Some(record) = record
+        && record.device.is_some()
+        && liveness::is_for_pod_of(node, lease, record)?
+    {
+        return Ok(true);
+    }
+    liveness::is_for_our_host_link(node, lease)
 }

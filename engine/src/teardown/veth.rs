@@ -34,11 +34,10 @@ fn find_inherited_link(node: &Node, clues: &Clues, bridge: Option<&str>) -> Resu
         master: None,
         leased: clues.leased,
     };
+    let mut is_bridge_gone = false;
     if let Some(name) = bridge {
-        let Some(bridge) = node.rtnl()?.link(name)? else {
-            return Ok(None);
-        };
-        search.master = Some(bridge.index);
+        search.master = node.rtnl()?.link(name)?.map(|bridge| bridge.index);
+        is_bridge_gone = search.master.is_none();
     }
     if let Some(del) = clues.del {
         let previous = del.previous().ok().flatten().unwrap_or_default();
@@ -48,6 +47,10 @@ fn find_inherited_link(node: &Node, clues: &Clues, bridge: Option<&str>) -> Resu
         if let Some(link) = search.by_namespace(del, &previous)? {
             return Ok(Some(link));
         }
+    }
+    // An address alone does not tell a pod that has lost its bridge from a routed one.
+    if is_bridge_gone {
+        return Ok(None);
     }
     search.by_leases()
 }
@@ -59,8 +62,10 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// A link that was a port of a deleted bridge has no master.
     fn could_be(&self, link: &Link) -> bool {
-        link.is_veth() && link.master == self.master && Tag::of_link(link).is_none()
+        let is_in_place = link.master == self.master || link.master.is_none();
+        link.is_veth() && is_in_place && Tag::of_link(link).is_none()
     }
 
     fn is_leased(&self, ip: IpAddr) -> bool {
@@ -120,7 +125,7 @@ impl Search<'_> {
         }
         let mut holders = Vec::new();
         for link in self.node.rtnl()?.links()? {
-            if !self.could_be(&link) {
+            if !self.could_be(&link) || link.master != self.master {
                 continue;
             }
             let held = self.addresses_behind(&link)?;
