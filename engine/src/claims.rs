@@ -129,16 +129,17 @@ fn claim_for_detached_pods(node: &Node, bridges: &[&Link]) -> Result<()> {
     let rtnl = node.rtnl()?;
     let links = rtnl.links()?;
     let exists = |index| links.iter().any(|link| link.index == index);
-    for link in links.iter().filter(|link| link.master.is_none()) {
+    for link in &links {
         for claim in names::claims_of(link) {
             if claim.bridge == Segment::ROUTED.bridge || exists(claim.bridge) {
                 continue;
             }
             // With no record, any bridge that is newer than the pod may be the one.
             let device = Record::of_link(node, link)?.and_then(|record| record.device);
-            let is_successor = |bridge: &Link| match &device {
-                Some(device) => device.bridge() == Some(&bridge.name),
-                None => bridge.index > link.index,
+            let is_successor = |bridge: &Link| match (link.master, &device) {
+                (Some(master), _) => bridge.index == master,
+                (None, Some(device)) => device.bridge() == Some(&bridge.name),
+                (None, None) => bridge.index > link.index,
             };
             for bridge in bridges.iter().filter(|bridge| is_successor(bridge)) {
                 let name = names::claim(bridge.index, claim.vlan, claim.ip);

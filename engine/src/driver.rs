@@ -103,4 +103,6 @@ pub struct Clues<'a> {
     pub del: Option<&'a Call>,
     /// The pod's leases, if the config names a lease store.
     pub leased: Option<&'a [IpAddr]>,
+    /// Those of the leased addresses that no other network has leased too.
+    pub leased_only_here: &'a [IpAddr],
 }

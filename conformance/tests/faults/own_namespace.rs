@@ -76,6 +76,10 @@ fn a_runtime_that_stops_at_the_refusal_has_still_removed_the_attachment() {
     let scene = Scene::new(lists::bridged(DUAL));
     let pod = scene.start_on("web", 8080);
     let lost = pod.with_netns("/proc/self/ns/net");
-    scene.network.del(&lost).unwrap_err().assert_is(8, "CNI_NETNS");
+    scene
+        .network
+        .del(&lost)
+        .unwrap_err()
+        .assert_is(8, "CNI_NETNS");
     scene.assert_clean();
 }

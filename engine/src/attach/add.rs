@@ -1,6 +1,7 @@
 //! The ADD of every interface plugin.
 
 use cleat_cni::{Call, Error, IfName, Mac, Outcome, Result};
+use cleat_ipam::leases::Store;
 use cleat_net::rtnl::{Link, LinkChange};
 
 use super::addresses;
@@ -64,7 +65,7 @@ pub(crate) struct Attaching<'a> {
     pub(crate) pod: Pod,
     pub(crate) record: Record,
     /// If so, undoing the ADD includes a DEL to the IPAM.
-    has_asked_ipam: bool,
+    owes_ipam_a_del: bool,
     pub(crate) _lock: Lock,
 }
 
@@ -97,7 +98,7 @@ impl<'a> Attaching<'a> {
             ipam,
             pod,
             record,
-            has_asked_ipam: false,
+            owes_ipam_a_del: false,
             _lock: lock,
         };
 
@@ -171,14 +172,27 @@ impl<'a> Attaching<'a> {
     }
 
     fn get_addresses(&mut self, host_end: Option<&HostEnd>) -> Result<Outcome> {
-        self.has_asked_ipam = true;
+        // If the IPAM refuses because a pod of the same names has a lease, a DEL would free that.
+        self.owes_ipam_a_del = !self.has_delegated_lease()?;
         let request = addresses::Request {
             engine: self.engine,
             call: self.call,
             record: &self.record,
             host_end,
         };
-        request.ask(self.ipam)
+        let outcome = request.ask(self.ipam)?;
+        self.owes_ipam_a_del = true;
+        Ok(outcome)
+    }
+
+    fn has_delegated_lease(&self) -> Result<bool> {
+        let (Some(_), Some(directory)) = (self.ipam.delegate(), self.ipam.store()) else {
+            return Ok(false);
+        };
+        match Store::open(directory, self.engine.node.boot()?)? {
+            Some(store) => Ok(!store.owned_by(&self.record.owner)?.is_empty()),
+            None => Ok(false),
+        }
     }
 
     /// Records the pod's addresses, and makes its rules.
@@ -224,7 +238,7 @@ impl<'a> Attaching<'a> {
     fn undo(&self) -> Result<()> {
         let mut teardown = Teardown::new(self.engine, &self.record.owner, Reason::Undo);
         teardown.call = Some(self.call);
-        if self.has_asked_ipam {
+        if self.owes_ipam_a_del {
             teardown.ipam = self.ipam.delegate();
         }
         teardown.all()

@@ -5,8 +5,8 @@
 
 use cleat_cni::{Attachment, Call, Cidr, Result};
 
-use crate::liveness::nsid;
-use crate::node::{Lock, Node, Pod};
+use crate::liveness::{self, nsid};
+use crate::node::{Backend, Lock, Node, Pod};
 use crate::plugin::Engine;
 use crate::record::{Parts, Record, Tag};
 use crate::teardown::{self, Reason, Teardown, reclaim};
@@ -18,7 +18,9 @@ pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, R
     let tag = Tag::of(&call.attachment()?);
     let lock = tag.lock(node)?;
     let record = match Record::load(node, &tag)? {
-        Some(mut record) if record.device.is_some() => {
+        Some(mut record)
+            if record.device.is_some() && !liveness::of_record(node, &record).is_dead() =>
+        {
             add_addresses(&mut record, addresses);
             record
         }
@@ -73,6 +75,11 @@ fn record_of_foreign_pod(
         }
         // The names have come back in a new namespace, or with new addresses. The old rules lead
         // nowhere.
+        if earlier.masquerade == Some(Backend::Iptables) {
+            // The reference gives its chain the same name, and may just have made it the new pod's.
+            earlier.masquerade = None;
+            earlier.save(node)?;
+        }
         Teardown::new(engine, &earlier.owner, Reason::Moved).only_rules(Parts::ALL)?;
         Record::remove(node, &earlier.tag(), &earlier.addresses)?;
     }
@@ -117,5 +124,6 @@ pub fn del_whole(engine: Engine, call: &Call) -> Result<()> {
 
 /// GC: an attachment that the runtime does not list goes whole.
 pub fn gc(engine: Engine, call: &Call) -> Result<()> {
-    teardown::gc::remove_unlisted(engine, call, None, None)
+    teardown::gc::remove_unlisted(engine, call, None, None)?;
+    Ok(())
 }

@@ -8,12 +8,13 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use cleat_cni::{Error, NetworkName, Result};
-use cleat_ipam::leases::Store;
-use cleat_ipam::{HostLocal, files};
+use cleat_ipam::HostLocal;
+use cleat_ipam::leases::{Lease, Store};
+use cleat_ipam::witness::Witness;
 use cleat_net::rtnl::Link;
 
 use crate::claims::Segment;
-use crate::liveness::{Holders, Sighting, Suspect};
+use crate::liveness::{Holder, Holders, Sighting, Suspect};
 use crate::node::Node;
 use crate::record::{Record, names};
 
@@ -43,19 +44,41 @@ impl Ranges<'_> {
         }
         let mut unleased = BTreeSet::new();
         for (ip, holder) in Holders::find(self.node, &links)?.0 {
-            if !self.contain(ip) || store.is_leased(ip)? {
-                continue;
-            }
-            // Networks on different bridges, or in different VLANs, may share a subnet.
-            let is_of_this_network = match self.segment {
-                Some(segment) if holder.is_bridged => segment.holder(self.node, ip)?.is_some(),
-                _ => !self.is_leased_by_another_network(ip),
-            };
-            if is_of_this_network {
+            if self.may_be_of_this_network(ip, &holder)? && !self.is_leased_to(ip, &holder)? {
                 unleased.insert(ip);
             }
         }
         Ok(unleased)
+    }
+
+    fn may_be_of_this_network(self, ip: IpAddr, holder: &Holder) -> Result<bool> {
+        // Networks on different bridges, or in different VLANs, may share a subnet.
+        if let Some(segment) = self.segment
+            && holder.is_bridged
+        {
+            return Ok(segment.holder(self.node, ip)?.is_some());
+        }
+        let mut ranges = self.config.ranges();
+        if ranges.any(|range| range.subnet.contains(ip)) {
+            return Ok(true);
+        }
+        // Another config may give this network another subnet. Only a stamped pod can be of that.
+        let stamp = self.node.rtnl()?.stamp_of(holder.nsid)?;
+        Ok(stamp.is_some() && !self.is_leased_by_another_network(ip))
+    }
+
+    /// Whether there is a lease of `ip` that is not known to be another pod's.
+    fn is_leased_to(self, ip: IpAddr, holder: &Holder) -> Result<bool> {
+        let Some(lease) = Lease::read(&self.config.directory, ip)? else {
+            return Ok(false);
+        };
+        match lease.witness {
+            Witness::Pod {
+                namespace: Some(namespace),
+                ..
+            } => Ok(namespace.nsid == holder.nsid),
+            _ => Ok(lease.holder.is_some()),
+        }
     }
 
     fn restore_leases(self, store: &mut Store, link: &Link) -> Result<()> {
@@ -97,12 +120,7 @@ impl Ranges<'_> {
     }
 
     fn is_leased_by_another_network(self, ip: IpAddr) -> bool {
-        let Some(stores) = self.config.directory.parent() else {
-            return false;
-        };
-        let names = files::names(stores).unwrap_or_default();
-        let lease_in = |name: &String| stores.join(name).join(ip.to_string());
-        names.iter().any(|name| lease_in(name).exists())
+        !Lease::in_other_networks(&self.config.directory, ip).is_empty()
     }
 }
 
@@ -145,6 +163,12 @@ impl<'a> Search<'a> {
             }
         }
         if !self.listed.contains(&ip) {
+            return Ok(false);
+        }
+        // The holder's network may be this one under a former name, or an unconnected one with the
+        // same subnet. Whoever asks for this very address is taken to know which.
+        let is_requested = self.ranges.config.requested.contains(&Some(ip));
+        if is_requested && self.ranges.is_leased_by_another_network(ip) {
             return Ok(false);
         }
         if self.holders.is_none() {

@@ -1,6 +1,7 @@
 //! DEL, GC, STATUS and CHECK of every interface plugin.
 
-use cleat_cni::{Call, Code, Errors, Mac, Result, Verb};
+use cleat_cni::{Attachment, Call, Code, Errors, Mac, Result, Verb};
+use serde_json::json;
 
 use super::ipam::Ipam;
 use super::plan::Plan;
@@ -42,11 +43,34 @@ pub fn gc(engine: Engine, call: &Call, device: &Device) -> Result<()> {
     let store = Ipam::store_of(engine, call);
     let mut errors = Errors::default();
     let removed = teardown::gc::remove_unlisted(engine, call, Some(device), store.as_deref());
-    errors.note(removed);
-    if let Some(Some(delegate)) = errors.note(Ipam::delegate_of(engine, call)) {
-        errors.note(delegate.run(engine, call, Verb::Gc));
+    let spared = errors.note(removed);
+    if let Some(Some(delegate)) = errors.note(Ipam::delegate_of(engine, call))
+        && let Some(call) = gc_for_ipam(call, spared)
+    {
+        errors.note(delegate.run(engine, &call, Verb::Gc));
     }
     errors.finish()
+}
+
+/// The IPAM must keep the addresses of the pods that an empty list has spared. `spared` is `None`
+/// after an error, and then an empty list is not passed on.
+fn gc_for_ipam(call: &Call, spared: Option<Vec<Attachment>>) -> Option<Call> {
+    let mut call = call.clone();
+    let valid = call.valid_attachments().ok()?;
+    if valid.is_none_or(|valid| !valid.is_empty()) {
+        return Some(call);
+    }
+    let mut list = Vec::new();
+    for owner in spared? {
+        list.push(json!({"containerID": owner.container, "ifname": owner.ifname}));
+    }
+    if !list.is_empty() {
+        for key in ["cni.dev/valid-attachments", "cni.dev/attachments"] {
+            let config = call.config.as_object_mut()?;
+            config.insert(key.into(), list.clone().into());
+        }
+    }
+    Some(call)
 }
 
 /// Asks whether the IPAM is ready. `segment` is where an ADD would claim its addresses, if the

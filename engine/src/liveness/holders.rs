@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use cleat_cni::Result;
+use cleat_net::Namespace;
 use cleat_net::rtnl::Link;
 
 use super::far_end::unless_forbidden;
@@ -13,7 +14,7 @@ use crate::node::Node;
 use crate::record::names;
 
 pub struct Holder {
-    nsid: i32,
+    pub nsid: i32,
     /// Whether the address is behind a port of a bridge.
     pub is_bridged: bool,
 }
@@ -33,6 +34,8 @@ impl Holders {
         let rtnl = node.rtnl()?;
         let mut holders = Holders(HashMap::new());
         let mut host_links = HashMap::new();
+        // A node that is itself a pod has an nsid for itself.
+        let own_nsid = rtnl.nsid_of(&Namespace::own()?)?;
         for link in links {
             // An nsid of -1 says that the namespace is being destroyed.
             let Some(nsid) = link.peer_nsid.filter(|nsid| *nsid >= 0) else {
@@ -45,8 +48,14 @@ impl Holders {
             }
         }
         for nsid in rtnl.nsids()? {
+            if Some(nsid) == own_nsid {
+                continue;
+            }
             let addresses = unless_forbidden(node, rtnl.addresses_in(nsid))?.flatten();
             for address in addresses.unwrap_or_default() {
+                if !address.global {
+                    continue;
+                }
                 let host_link = host_links.get(&(nsid, Some(address.link)));
                 holders.note(address.network.ip(), nsid, host_link.copied());
             }

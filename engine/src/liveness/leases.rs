@@ -78,6 +78,15 @@ impl<'a> LeaseJudge<'a> {
     /// as dead, may be a lease that the reference is just writing.
     pub fn life(&self, lease: &Lease) -> Result<Life> {
         if lease.holder.is_none() {
+            // A caller with no right to take a census has no pods.
+            if self
+                .census()
+                .is_ok_and(|census| census.finds_on_this_node(lease.ip))
+            {
+                return Ok(Life::Unknown(
+                    "the lease file is empty, but its address is in use",
+                ));
+            }
             return Ok(Life::Dead("the lease file is empty"));
         }
         if lease.witness == Witness::NoPod {

@@ -25,7 +25,7 @@ mod witness;
 pub use census::Census;
 pub use cleat_ipam::Life;
 pub use far_end::FarEnd;
-pub use holders::Holders;
+pub use holders::{Holder, Holders};
 pub use leases::{LeaseJudge, Unwitnessed};
 pub use proof::{HostLink, of_namespace, of_record, of_tag};
 pub use suspect::{Suspect, path_leads_to_pod};

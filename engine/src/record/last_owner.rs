@@ -7,6 +7,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
 
 use cleat_cni::Result;
 use cleat_ipam::files;
@@ -67,18 +68,23 @@ impl Record {
     }
 
     /// Whether the reference has leased one of the addresses to another container, as it can after
-    /// the store was lost. The reference leaves no pointer, so only the lease shows this.
+    /// the store was lost or the network renamed. The reference leaves no pointer, so only the lease shows this.
     pub fn has_lost_an_address_to_the_reference(&self) -> bool {
         let Some(store) = &self.store else {
             return false;
         };
+        let made = UNIX_EPOCH.checked_add(Duration::from_secs(self.created));
         for ip in self.ips() {
-            if let Ok(Some(lease)) = Lease::read(store, ip)
-                && lease.witness == Witness::Missing
-                && let Some(holder) = lease.holder
-                && holder.container != *self.owner.container
-            {
-                return true;
+            let mut leases = Lease::in_other_networks(store, ip);
+            leases.retain(|lease| Some(lease.written) >= made);
+            leases.extend(Lease::read(store, ip).ok().flatten());
+            for lease in leases {
+                if lease.witness == Witness::Missing
+                    && let Some(holder) = lease.holder
+                    && holder.container != *self.owner.container
+                {
+                    return true;
+                }
             }
         }
         false

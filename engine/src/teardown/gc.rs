@@ -19,14 +19,15 @@ type Valid = HashSet<(String, String)>;
 /// whole, whichever plugin of its list is called. An error with one does not spare the others.
 ///
 /// An empty list spares the running pods. CRI-O sends one when it starts under Multus.
+/// Returns those that were spared.
 pub fn remove_unlisted(
     engine: Engine,
     call: &Call,
     device: Option<&Device>,
     store: Option<&Path>,
-) -> Result<()> {
+) -> Result<Vec<Attachment>> {
     let Some(valid) = call.valid_attachments()? else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     let node = engine.node;
     let mut errors = Errors::default();
@@ -44,28 +45,57 @@ pub fn remove_unlisted(
     if valid.is_empty() {
         running = Some(Running::find(node, &call.network, store)?);
     }
+    // A listed pod that nothing is known of may hold the address in an unlisted pod's lease, as
+    // after a store was restored. Then no link of the reference's is removed for its address.
+    let known: HashSet<&str> = owners.iter().map(|owner| &*owner.container).collect();
+    let knows_all = valid
+        .iter()
+        .all(|(container, _)| known.contains(container.as_str()));
+
+    let mut spared = Vec::new();
     for owner in &owners {
         let names = (owner.container.to_string(), owner.ifname.to_string());
         if owner.network != call.network || valid.contains(&names) {
             continue;
         }
         let mut teardown = Teardown::new(engine, owner, Reason::Asked);
-        teardown.device = device;
+        teardown.device = device.filter(|_| knows_all);
         teardown.store = store;
-        let removed = lock_and_run(&teardown, running.as_ref());
-        errors.note(removed.map_err(|error| error.within(owner)));
+        let fate = lock_and_run(&teardown, running.as_ref());
+        if errors.note(fate.map_err(|error| error.within(owner))) == Some(Fate::Spared) {
+            spared.push(owner.clone());
+        }
     }
-    errors.finish()
+    if let Some(store) = store {
+        errors.note(have_reread(node, store));
+    }
+    errors.finish()?;
+    Ok(spared)
 }
 
-fn lock_and_run(teardown: &Teardown, spared: Option<&Running>) -> Result<()> {
+#[derive(PartialEq)]
+enum Fate {
+    Removed,
+    Spared,
+}
+
+fn lock_and_run(teardown: &Teardown, running: Option<&Running>) -> Result<Fate> {
     let _lock = Tag::of(teardown.owner).lock(teardown.engine.node)?;
-    if let Some(spared) = spared
-        && spared.includes(teardown.owner)?
+    if let Some(running) = running
+        && running.includes(teardown.owner)?
     {
-        return Ok(());
+        return Ok(Fate::Spared);
     }
-    teardown.all()
+    teardown.all()?;
+    Ok(Fate::Removed)
+}
+
+/// Leases went on the runtime's word alone, so the next ADD is to ask the pods what they hold.
+fn have_reread(node: &Node, directory: &Path) -> Result<()> {
+    if let Some(mut store) = Store::open(directory, node.boot()?)? {
+        store.break_seal();
+    }
+    Ok(())
 }
 
 /// The attachments that hold leases in a store. Leases that name none are removed on the way.

@@ -8,7 +8,7 @@ use cleat_ipam::leases::Lease;
 use cleat_ipam::witness::Witness;
 
 use super::reclaim_leases;
-use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed};
+use crate::liveness::{self, Census, LeaseJudge, Suspect, Unwitnessed};
 use crate::node::Node;
 use crate::record::{Record, Tag, names};
 
@@ -16,6 +16,7 @@ pub struct Running<'a> {
     node: &'a Node,
     /// The attachments that have a lease which is not proved dead.
     by_lease: HashSet<Tag>,
+    census: Census,
 }
 
 impl<'a> Running<'a> {
@@ -35,7 +36,11 @@ impl<'a> Running<'a> {
                 by_lease.extend(judge.tag(lease));
             }
         }
-        Ok(Running { node, by_lease })
+        Ok(Running {
+            node,
+            by_lease,
+            census: Census::take(node)?,
+        })
     }
 
     /// The caller holds the attachment's lock. Only a record knows the pod's path. Without one,
@@ -45,9 +50,17 @@ impl<'a> Running<'a> {
         if let Some(record) = Record::load(self.node, &tag)?
             && !record.netns.is_empty()
         {
-            return liveness::path_leads_to_pod(self.node, &record);
+            return Ok(liveness::path_leads_to_pod(self.node, &record)? || self.is_in_use(&record));
         }
         Ok(self.by_lease.contains(&tag) || tag.host_link(self.node)?.is_some())
+    }
+
+    /// Whether a process runs in the pod's namespace, or it is mounted at another path.
+    fn is_in_use(&self, record: &Record) -> bool {
+        record.nsid.is_some_and(|nsid| {
+            self.census.is_referenced(nsid)
+                && !liveness::of_namespace(self.node, nsid, record.stamp).is_dead()
+        })
     }
 }
 

@@ -44,7 +44,7 @@ impl Reason {
     fn spares_the_unrecorded(self) -> bool {
         matches!(
             self,
-            Reason::DeadWithSuccessor | Reason::Replaced | Reason::Undo
+            Reason::DeadWithSuccessor | Reason::Moved | Reason::Replaced | Reason::Undo
         )
     }
 
@@ -224,10 +224,15 @@ impl<'a> Teardown<'a> {
             // Nothing says what was made, but a host link of ours is found by its name.
             return veth::remove(&removal, None);
         };
+        let mut leased_only_here = leased.to_vec();
+        if let Some(store) = self.store {
+            leased_only_here.retain(|ip| Lease::in_other_networks(store, *ip).is_empty());
+        }
         if self.reason == Reason::Asked {
             removal.clues = Some(Clues {
                 del: self.call.filter(|call| call.env.verb == Verb::Del),
-                leased: self.store.map(|_| leased),
+                leased: self.store.is_some().then_some(leased),
+                leased_only_here: &leased_only_here,
             });
         }
         self.engine.driver_of(device)?.remove(&removal)
@@ -250,7 +255,11 @@ impl<'a> Teardown<'a> {
             if !leases.is_empty() {
                 node.note_change();
             }
-            store.release_of(self.owner, &leases)?;
+            // GC breaks the seal once, at its end.
+            match self.call {
+                Some(_) => store.release_on_request(self.owner, &leases)?,
+                None => store.release_of(self.owner, &leases)?,
+            }
         }
         Ok(())
     }

@@ -47,12 +47,24 @@ fn find_inherited_link(node: &Node, clues: &Clues, bridge: Option<&str>) -> Resu
         if let Some(link) = search.by_namespace(del, &previous)? {
             return Ok(Some(link));
         }
+        // The pod's link is gone, so whoever holds its address now is another pod.
+        let mut interfaces = previous.interfaces.iter();
+        if interfaces.any(|interface| is_the_references_name(&interface.name)) {
+            return Ok(None);
+        }
     }
     // An address alone does not tell a pod that has lost its bridge from a routed one.
     if is_bridge_gone {
         return Ok(None);
     }
-    search.by_leases()
+    search.by_addresses(clues.leased_only_here)
+}
+
+/// `veth` and eight hexadecimal digits.
+fn is_the_references_name(name: &str) -> bool {
+    name.strip_prefix("veth").is_some_and(|digits| {
+        digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+    })
 }
 
 struct Search<'a> {
@@ -118,18 +130,19 @@ impl Search<'_> {
         Ok(None)
     }
 
-    /// The only link behind which a pod has one of the leased addresses.
-    fn by_leases(&self) -> Result<Option<Link>> {
-        if self.leased.unwrap_or_default().is_empty() {
+    /// The only link behind which a pod has one of the addresses.
+    fn by_addresses(&self, addresses: &[IpAddr]) -> Result<Option<Link>> {
+        if addresses.is_empty() {
             return Ok(None);
         }
         let mut holders = Vec::new();
         for link in self.node.rtnl()?.links()? {
-            if !self.could_be(&link) || link.master != self.master {
+            let is_in_place = link.master == self.master && is_the_references_name(&link.name);
+            if !is_in_place || !self.could_be(&link) {
                 continue;
             }
             let held = self.addresses_behind(&link)?;
-            if held.iter().any(|ip| self.is_leased(*ip)) {
+            if held.iter().any(|ip| addresses.contains(ip)) {
                 holders.push(link);
             }
         }

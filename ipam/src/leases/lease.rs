@@ -89,6 +89,23 @@ impl Lease {
         Witness::Missing
     }
 
+    /// The leases of `ip` in the stores beside `directory`, as far as they can be read.
+    pub fn in_other_networks(directory: &Path, ip: IpAddr) -> Vec<Lease> {
+        let Some(data_dir) = directory.parent() else {
+            return Vec::new();
+        };
+        let mut leases = Vec::new();
+        for name in files::names(data_dir).unwrap_or_default() {
+            let other = data_dir.join(name);
+            if other != directory
+                && let Ok(Some(lease)) = Lease::read(&other, ip)
+            {
+                leases.push(lease);
+            }
+        }
+        leases
+    }
+
     /// All of a network's leases, in address order. Unless the caller holds the store's lock, one
     /// of them may be half written.
     pub fn list(directory: &Path) -> Result<Vec<Lease>> {

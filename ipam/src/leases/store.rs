@@ -133,6 +133,23 @@ impl Store {
         Ok(())
     }
 
+    /// Makes the next ADD read the whole store, and compare it with the running pods.
+    pub fn break_seal(&mut self) {
+        self.indexed = false;
+        // A store that cannot be written has lost no lease either.
+        let _ = Seal::remove(&self.directory);
+    }
+
+    /// For a DEL: removes one owner's leases. Nothing shows that a lease with no witness was that
+    /// of the address's present holder, so its removal breaks the seal.
+    pub fn release_on_request(&mut self, owner: &Attachment, leases: &[Lease]) -> Result<()> {
+        let released = self.release_of(owner, leases);
+        if leases.iter().any(|lease| lease.witness == Witness::Missing) {
+            self.break_seal();
+        }
+        released
+    }
+
     pub fn is_leased(&self, ip: IpAddr) -> Result<bool> {
         let path = lease::path(&self.directory, ip);
         match fs::symlink_metadata(&path) {

@@ -85,7 +85,7 @@ fn del(engine: Engine, call: &Call) -> Result<()> {
     if !leases.is_empty() {
         node.note_change();
     }
-    store.release_of(&owner, &leases)
+    store.release_on_request(&owner, &leases)
 }
 
 /// Behind another vendor's plugin, this call may be the last of ours to hear of the pod. If that
@@ -130,5 +130,6 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
 
 fn gc(engine: Engine, call: &Call) -> Result<()> {
     let directory = config::directory(call)?;
-    teardown::gc::remove_unlisted(engine, call, None, Some(&directory))
+    teardown::gc::remove_unlisted(engine, call, None, Some(&directory))?;
+    Ok(())
 }
