@@ -56,7 +56,7 @@ fn assert_del_needs_no_room(start: fn(&Scene) -> Vec<Started>) {
 fn pods_with_records_of_many_sizes(scene: &Scene) -> Vec<Started> {
     let mut pods = vec![];
     let mut host_port = 10_000;
-    for ports in 30..60 {
+    for ports in (1..60).step_by(4) {
         let mut pod = scene.pod(&unique("pod"));
         for _ in 0..ports {
             pod = pod.publish(Tcp, host_port, 80);
