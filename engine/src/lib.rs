@@ -15,6 +15,7 @@
 //! | [`record`] | What an attachment consists of, and its names |
 //! | [`liveness`] | Whether a pod is alive, dead or unknown, with the reason |
 //! | [`rules`] | A record's firewall rules, in nftables, iptables and firewalld |
+//! | [`recovery`] | Rebuilding lost records and hints from the kernel |
 //! | [`claims`] | Making the kernel refuse a duplicate address |
 //! | [`driver`] | What an interface plugin implements |
 //! | [`plugin`] | A row of the table of plugins, and calling one |
@@ -36,6 +37,7 @@ pub mod liveness;
 pub mod node;
 pub mod plugin;
 pub mod record;
+pub mod recovery;
 pub mod rules;
 pub mod teardown;
 

@@ -35,3 +35,12 @@ pub fn octets(ip: IpAddr) -> Vec<u8> {
         IpAddr::V6(ip) => ip.octets().into(),
     }
 }
+
+/// The address that has these bytes, in network byte order.
+pub fn ip_from(bytes: &[u8]) -> Option<IpAddr> {
+    if let Ok(ipv4) = <[u8; 4]>::try_from(bytes) {
+        return Some(ipv4.into());
+    }
+    let ipv6 = <[u8; 16]>::try_from(bytes).ok()?;
+    Some(ipv6.into())
+}

@@ -26,7 +26,7 @@ pub mod tool;
 mod xtables;
 
 pub use error::{Tolerate, errno};
-pub use family::{Family, octets};
+pub use family::{Family, ip_from, octets};
 #[doc(hidden)]
 pub use fuzzing::parse_replies;
 pub use namespace::Namespace;

@@ -260,7 +260,32 @@ pub mod journal {
 
 #[deprecated(note = "use cleat_engine::node")]
 pub mod node {
-    pub use cleat_engine::node::{Hint as Mark, Hints, Lock, Node, STATE};
+    use cleat_engine::node::Hint;
+
+    pub use cleat_engine::node::{Hints, Lock, Node, STATE};
+
+    #[derive(Clone, Copy)]
+    pub enum Mark {
+        RulesUsed,
+        Swept,
+        BridgePortsSeen,
+        RoutedLinksSeen,
+        IptablesPortsUsed,
+        LastNsid,
+    }
+
+    impl From<Mark> for Hint {
+        fn from(mark: Mark) -> Hint {
+            match mark {
+                Mark::RulesUsed => Hint::RulesUsed,
+                Mark::Swept => Hint::Swept,
+                Mark::BridgePortsSeen => Hint::BridgePortsSeen,
+                Mark::RoutedLinksSeen => Hint::RoutedLinksSeen,
+                Mark::IptablesPortsUsed => Hint::IptablesPortsUsed,
+                Mark::LastNsid => Hint::LastNsid,
+            }
+        }
+    }
 
     pub mod census {
         pub use cleat_engine::liveness::{Census, FarEnd};

@@ -30,7 +30,7 @@ fn check_lost_rules<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Resu
         let Some((record, life)) = &pod.record else {
             continue;
         };
-        if life.is_dead() {
+        if life.is_dead() || !rules::is_attached(node, record) {
             continue;
         }
         if let Some(rule) = missing_rule(node, &record.tag())? {

@@ -1,6 +1,7 @@
 //! Nodes on which something has gone wrong or is unusual. No live pod is harmed, nothing keeps
 //! failing, and what works with the reference works.
 
+mod backends;
 mod boot_ids;
 mod bursts;
 mod circles;
@@ -17,6 +18,7 @@ mod list_directories;
 mod local_routes;
 mod loopback_guard;
 mod lost_bridge;
+mod lost_state;
 mod moved_stores;
 mod other_builds;
 mod other_vendors;
@@ -26,6 +28,7 @@ mod private_ports;
 mod queues;
 mod refused_repairs;
 mod released;
+mod reloaded_rules;
 mod results;
 mod rewritten_leases;
 mod rootless;

@@ -12,6 +12,7 @@ use crate::liveness::{Suspect, nsid};
 use crate::node::{Lock, Pod};
 use crate::plugin::Engine;
 use crate::record::{self, Device, Parts, Record, Tag, names};
+use crate::recovery;
 use crate::rules::{self, Fallback, flows};
 use crate::teardown::{Reason, Teardown, reclaim};
 
@@ -81,6 +82,7 @@ impl<'a> Attaching<'a> {
         let pod = Pod::open(call)?;
         let mut record = Record::new(call)?;
         let tag = record.tag();
+        recovery::ensure(node)?;
         let lock = tag.lock(node)?;
 
         record.nsid = Some(nsid::assign(node, &pod.namespace)?);

@@ -9,6 +9,7 @@ use crate::liveness::{self, nsid};
 use crate::node::{Backend, Lock, Node, Pod};
 use crate::plugin::Engine;
 use crate::record::{Parts, Record, Tag};
+use crate::recovery;
 use crate::teardown::{self, Reason, Teardown, reclaim};
 
 /// Locks the attachment, and returns the record for the caller to add to and save. `addresses` are
@@ -16,6 +17,7 @@ use crate::teardown::{self, Reason, Teardown, reclaim};
 pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, Record)> {
     let node = engine.node;
     let tag = Tag::of(&call.attachment()?);
+    recovery::ensure_for(node, &tag)?;
     let lock = tag.lock(node)?;
     let record = match Record::load(node, &tag)? {
         Some(mut record)
@@ -109,7 +111,10 @@ pub fn undo(engine: Engine, owner: &Attachment, parts: Parts) {
 /// DEL: removes the rules of `parts`.
 pub fn del(engine: Engine, call: &Call, parts: Parts) -> Result<()> {
     let owner = call.attachment()?;
-    let _lock = Tag::of(&owner).lock(engine.node)?;
+    let node = engine.node;
+    let tag = Tag::of(&owner);
+    node.warn_on_error(recovery::ensure_for(node, &tag));
+    let _lock = tag.lock(node)?;
     let mut teardown = Teardown::new(engine, &owner, Reason::Asked);
     teardown.call = Some(call);
     teardown.only_rules(parts)

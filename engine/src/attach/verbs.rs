@@ -12,6 +12,7 @@ use crate::health;
 use crate::node::Pod;
 use crate::plugin::{Delegate, Engine};
 use crate::record::{Device, Record, Tag};
+use crate::recovery;
 use crate::rules;
 use crate::teardown::{self, Reason, Teardown};
 
@@ -24,7 +25,10 @@ pub fn del(engine: Engine, call: &Call, device: &Device) -> Result<()> {
     // If the IPAM's program is missing, DEL fails, but removes all else first.
     let delegate = errors.note(Ipam::delegate_of(engine, call)).flatten();
 
-    let _lock = Tag::of(&owner).lock(engine.node)?;
+    let node = engine.node;
+    let tag = Tag::of(&owner);
+    node.warn_on_error(recovery::ensure_for(node, &tag));
+    let _lock = tag.lock(node)?;
     let teardown = Teardown {
         engine,
         owner: &owner,

@@ -36,7 +36,7 @@ pub(super) fn exists(node: &Node, nsid: i32, stamp: Option<i32>) -> Result<bool>
 }
 
 /// Whether [`exists`] cannot mistake a later namespace for this one.
-pub(super) fn is_unmistakable(nsid: i32, stamp: Option<i32>) -> bool {
+pub fn is_unmistakable(nsid: i32, stamp: Option<i32>) -> bool {
     stamp.is_some() || is_chosen(nsid)
 }
 

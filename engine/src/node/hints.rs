@@ -23,6 +23,10 @@ pub enum Hint {
     IptablesPortsUsed,
     /// The number from which the latest pod's nsid was made.
     LastNsid,
+    /// The nftables generation at which our tables were last known to be right.
+    RulesGeneration,
+    /// Whether the records and the other hints have been checked against the kernel.
+    Recovered,
 }
 
 /// Counters of one byte each begin at this offset.
@@ -43,12 +47,12 @@ impl Hints {
     }
 
     /// A hint that was never set is 0.
-    pub fn get(&self, hint: Hint) -> Result<u64> {
-        Ok(u64::from_le_bytes(self.read(8 * hint as u64)?))
+    pub fn get(&self, hint: impl Into<Hint>) -> Result<u64> {
+        Ok(u64::from_le_bytes(self.read(8 * hint.into() as u64)?))
     }
 
-    pub fn set(&self, hint: Hint, value: u64) -> Result<()> {
-        self.write(8 * hint as u64, &value.to_le_bytes())
+    pub fn set(&self, hint: impl Into<Hint>, value: u64) -> Result<()> {
+        self.write(8 * hint.into() as u64, &value.to_le_bytes())
     }
 
     /// A counter that was never changed is 0.
@@ -64,6 +68,13 @@ impl Hints {
             return Ok(());
         }
         self.write(COUNTERS + index, &[count.saturating_add_signed(step)])
+    }
+
+    pub fn raise_counter_to(&self, index: u64, count: u8) -> Result<()> {
+        if self.counter(index)? < count {
+            self.write(COUNTERS + index, &[count])?;
+        }
+        Ok(())
     }
 
     /// Past the end of the file, everything reads as zero.

@@ -51,17 +51,28 @@ pub struct Record {
     pub stale_flows: bool,
     /// Files that end with the attachment.
     pub files: Vec<PathBuf>,
+    /// The record was lost, and made again from the kernel. It may not list all of the pod's rules.
+    pub rebuilt: bool,
 }
 
 impl Record {
     /// A record for the call's attachment, with nothing made yet.
     pub fn new(call: &Call) -> Result<Record> {
         let netns = call.env.netns.clone().unwrap_or_default();
-        let now = SystemTime::now().duration_since(UNIX_EPOCH);
         Ok(Record {
-            owner: call.attachment()?,
             pod: call.env.args.pod(),
             netns: netns.to_string_lossy().into_owned(),
+            ..Record::of(call.attachment()?)
+        })
+    }
+
+    /// A record that knows only its owner.
+    pub fn of(owner: Attachment) -> Record {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH);
+        Record {
+            owner,
+            pod: None,
+            netns: String::new(),
             nsid: None,
             stamp: None,
             created: now.unwrap_or_default().as_secs(),
@@ -77,7 +88,8 @@ impl Record {
             shaped: false,
             stale_flows: false,
             files: Vec::new(),
-        })
+            rebuilt: false,
+        }
     }
 
     pub fn tag(&self) -> Tag {

@@ -20,10 +20,6 @@ use crate::node::{Node, is_out_of_space};
 /// A file of this many bytes or more is replaced rather than appended to.
 const LONG: u64 = 32 << 10;
 
-fn directory(node: &Node) -> Result<PathBuf> {
-    Ok(node.directory()?.join("attachments"))
-}
-
 fn append(path: &Path, line: &str) -> io::Result<()> {
     let mut options = OpenOptions::new();
     options.append(true).create(true).mode(0o600);
@@ -49,8 +45,12 @@ fn overwrite(path: &Path, json: &str) -> io::Result<()> {
 }
 
 impl Record {
+    pub fn directory(node: &Node) -> Result<PathBuf> {
+        Ok(node.directory()?.join("attachments"))
+    }
+
     pub fn path(node: &Node, tag: &Tag) -> Result<PathBuf> {
-        Ok(directory(node)?.join(tag.as_str()))
+        Ok(Record::directory(node)?.join(tag.as_str()))
     }
 
     /// `None` if the file is missing, or holds no whole line.
@@ -75,7 +75,7 @@ impl Record {
 
     /// The tags of all the records on the node.
     pub fn tags(node: &Node) -> Result<Vec<Tag>> {
-        let names = files::names(&directory(node)?)?;
+        let names = files::names(&Record::directory(node)?)?;
         Ok(names.iter().filter_map(|name| Tag::parse(name)).collect())
     }
 

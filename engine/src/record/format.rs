@@ -43,6 +43,8 @@ struct Line {
     shaped: bool,
     stale_flows: bool,
     files: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    rebuilt: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +105,7 @@ impl Line {
             shaped: record.shaped,
             stale_flows: record.stale_flows,
             files: record.files,
+            rebuilt: record.rebuilt,
         };
         match record.device {
             None => {}
@@ -157,6 +160,7 @@ impl Line {
             shaped: self.shaped,
             stale_flows: self.stale_flows,
             files: self.files,
+            rebuilt: self.rebuilt,
         };
         if let Some(veth) = self.veth {
             record.device = Some(match veth.bridge {

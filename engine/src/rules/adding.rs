@@ -4,9 +4,10 @@ use cleat_cni::{Attachment, Error, Result};
 
 use super::all_backends::BACKENDS;
 use super::backend::{PortSharing, Support};
+use super::nftables::Orphan;
 use super::{iptables, living, port_counts};
-use crate::node::Node;
-use crate::record::{Mapping, Parts, Ports, Record};
+use crate::node::{Hint, Node};
+use crate::record::{Mapping, Parts, Ports, Record, Tag};
 
 /// What to do on a kernel that lacks the nftables features needed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +65,9 @@ fn contested_ports(node: &Node, owner: &Attachment, ports: &Ports) -> Result<Vec
     if !port_counts::is_any_counted(node.hints()?, &ports.mappings)? {
         return Ok(contested);
     }
-    for holder in Record::all(node)? {
+    let records = Record::all(node)?;
+    refuse_ports_of_orphans(node, owner, ports, &records)?;
+    for holder in records {
         if holder.owner != *owner
             && let Some(theirs) = &holder.ports
             && let Some(mapping) = ports.overlap(theirs)
@@ -73,6 +76,40 @@ fn contested_ports(node: &Node, owner: &Attachment, ports: &Ports) -> Result<Vec
         }
     }
     Ok(contested)
+}
+
+/// Fails if a live pod of another container has one of `ports`, and no record says so.
+fn refuse_ports_of_orphans(
+    node: &Node,
+    owner: &Attachment,
+    ports: &Ports,
+    records: &[Record],
+) -> Result<()> {
+    for orphan in Orphan::living(node, records)? {
+        let tag = &orphan.owner.tag;
+        if tag.may_share_container(&Tag::of(owner)) {
+            continue;
+        }
+        let theirs = orphan.mappings();
+        let mut ours = ports.published();
+        let Some(mapping) = ours.find(|ours| theirs.iter().any(|held| held.overlaps(ours))) else {
+            continue;
+        };
+        let holder = match records.iter().find(|record| record.tag() == *tag) {
+            Some(record) => record.describe(),
+            None => {
+                // The next call tries to rebuild its record.
+                node.hints()?.set(Hint::Recovered, 0)?;
+                let addresses: Vec<String> =
+                    orphan.addresses().iter().map(ToString::to_string).collect();
+                format!("the pod at {}", addresses.join(" and "))
+            }
+        };
+        return Err(Error::conflict(format!(
+            "host port {mapping} is held by {holder}; stop it or choose another port"
+        )));
+    }
+    Ok(())
 }
 
 fn fall_back(node: &Node, record: &mut Record, parts: Parts, fallback: Fallback) -> Result<()> {

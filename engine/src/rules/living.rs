@@ -1,17 +1,96 @@
 //! The records whose rules belong in the kernel, and their order of precedence.
 
-use cleat_cni::Result;
+use std::net::IpAddr;
+use std::path::Path;
 
-use crate::liveness;
+use cleat_cni::{NetworkName, Result};
+use cleat_ipam::config::DEFAULT_DATA_DIR;
+use cleat_ipam::leases::Lease;
+use cleat_ipam::witness::Witness;
+
+use crate::liveness::{self, Life, nsid};
 use crate::node::Node;
 use crate::record::Record;
 
-/// The records that have rules and are not proved dead, in order of precedence.
+/// The records that have rules and are still attached, in order of precedence.
 pub fn records(node: &Node) -> Result<Vec<Record>> {
-    let mut records = Record::all(node)?;
-    records.retain(|record| record.has_rules() && !liveness::of_record(node, record).is_dead());
+    Ok(among(node, Record::all(node)?))
+}
+
+pub fn among(node: &Node, mut records: Vec<Record>) -> Vec<Record> {
+    records.retain(|record| record.has_rules() && is_attached(node, record));
     sort_by_precedence(&mut records);
-    Ok(records)
+    records
+}
+
+/// Whether the pod may still have the recorded interface. After another suite's DEL it has not,
+/// although its record is left and its namespace may linger.
+pub fn is_attached(node: &Node, record: &Record) -> bool {
+    has_interface(node, record).unwrap_or(true)
+}
+
+fn has_interface(node: &Node, record: &Record) -> Result<bool> {
+    if record.has_host_link() {
+        return Ok(record.tag().host_link(node)?.is_some());
+    }
+    if liveness::of_record(node, record).is_dead() {
+        return Ok(false);
+    }
+    let rtnl = node.rtnl()?;
+    if let Some(index) = record.foreign_link {
+        return Ok(rtnl.link_at(index)?.is_some());
+    }
+    let Some(nsid) = record.nsid else {
+        return Ok(true);
+    };
+    if rtnl.link_in(nsid, &record.owner.ifname)?.is_some() {
+        return Ok(true);
+    }
+    // The pod may have renamed its interface.
+    holds_any(node, nsid, &record.ips())
+}
+
+/// The container that is proved to have `ip` now, by one of `records` or by its lease on `network`.
+/// A lease counts only if its own pod is seen to hold the address: it may be left over in a store that the
+/// network no longer uses.
+pub fn holder_of(
+    node: &Node,
+    records: &[Record],
+    network: Option<&NetworkName>,
+    ip: IpAddr,
+) -> Result<Option<String>> {
+    for record in records {
+        if record.device.is_some() && record.ips().contains(&ip) && is_attached(node, record) {
+            return Ok(Some(record.owner.container.to_string()));
+        }
+    }
+    let Some(network) = network else {
+        return Ok(None);
+    };
+    let store = Path::new(DEFAULT_DATA_DIR).join(&**network);
+    let Some(lease) = Lease::read(&store, ip)? else {
+        return Ok(None);
+    };
+    let Witness::Pod {
+        namespace: Some(namespace),
+        ..
+    } = &lease.witness
+    else {
+        return Ok(None);
+    };
+    let is_alive = namespace.node == node.identity()?
+        && nsid::is_unmistakable(namespace.nsid, namespace.stamp())
+        && liveness::of_namespace(node, namespace.nsid, namespace.stamp()) == Life::Alive;
+    if !is_alive || !holds_any(node, namespace.nsid, &[ip])? {
+        return Ok(None);
+    }
+    Ok(lease.holder.map(|holder| holder.container))
+}
+
+/// Whether the namespace has one of the addresses.
+pub fn holds_any(node: &Node, nsid: i32, ips: &[IpAddr]) -> Result<bool> {
+    let held = node.rtnl()?.addresses_in(nsid)?.unwrap_or_default();
+    Ok(held.iter().any(|held| ips.contains(&held.network.ip())))
 }
 
 /// Where several records publish one host port, the first in this order serves it.

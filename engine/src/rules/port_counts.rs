@@ -1,7 +1,9 @@
 //! One counter for each protocol and host port, which lets an ADD of a free port read no records.
 //!
-//! A counter is at least the number of mappings that the records hold. It goes up before a record
+//! A counter is at least the number of mappings that live pods hold. It goes up before a record
 //! is written and down after it is removed, so a kill can only leave it too high.
+
+use std::collections::HashMap;
 
 use cleat_cni::Result;
 
@@ -26,6 +28,19 @@ pub(super) fn is_any_counted(hints: &Hints, mappings: &[Mapping]) -> Result<bool
 pub fn add(hints: &Hints, mappings: &[Mapping], step: i8) -> Result<()> {
     for mapping in mappings {
         hints.add_to_counter(index(mapping), step)?;
+    }
+    Ok(())
+}
+
+/// Makes the counters cover `held`, which are all the mappings on the node.
+pub(super) fn cover(hints: &Hints, held: &[Mapping]) -> Result<()> {
+    let mut counts: HashMap<u64, u8> = HashMap::new();
+    for mapping in held {
+        let count = counts.entry(index(mapping)).or_default();
+        *count = count.saturating_add(1);
+    }
+    for (index, count) in counts {
+        hints.raise_counter_to(index, count)?;
     }
     Ok(())
 }

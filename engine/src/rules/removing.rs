@@ -34,7 +34,9 @@ pub fn remove(node: &Node, record: &mut Record, parts: Parts) -> Result<()> {
     }
     *record = staying;
     if let Some(ports) = &going.ports {
-        port_counts::add(node.hints()?, &ports.mappings, -1)?;
+        // A counter that stays too high costs only time.
+        let hints = node.hints();
+        node.warn_on_error(hints.and_then(|hints| port_counts::add(hints, &ports.mappings, -1)));
     }
     Ok(())
 }
@@ -48,6 +50,8 @@ pub fn remove_unrecorded(
     parts: Parts,
     addresses: &[IpAddr],
 ) -> Result<bool> {
+    // A rebuilt record may not list all of its pod's rules.
+    let record = record.filter(|record| !record.rebuilt);
     let mut unlisted = parts;
     if let Some(record) = record {
         unlisted = parts.without(record.parts());

@@ -11,6 +11,7 @@ use super::steps::{Reason, Teardown};
 use crate::node::Node;
 use crate::plugin::Engine;
 use crate::record::{Device, Record, Tag, names};
+use crate::recovery;
 
 /// What the runtime wants kept, as pairs of a container ID and an interface name.
 type Valid = HashSet<(String, String)>;
@@ -30,6 +31,7 @@ pub fn remove_unlisted(
         return Ok(Vec::new());
     };
     let node = engine.node;
+    node.warn_on_error(recovery::ensure(node));
     let mut errors = Errors::default();
     let mut owners = BTreeSet::new();
     if let Some(store) = store

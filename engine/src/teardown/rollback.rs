@@ -6,7 +6,7 @@ use std::fs;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Errors, IoContext, Result};
+use cleat_cni::{Error, Errors, IoContext, Result};
 use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::files;
 use cleat_ipam::leases::{Store, WITNESS_DIRECTORY};
@@ -16,11 +16,17 @@ use crate::liveness;
 use crate::node::Node;
 use crate::plugin::Engine;
 use crate::record::Record;
-use crate::rules::{iptables, nftables, reference};
+use crate::recovery;
+use crate::rules::nftables::Orphan;
+use crate::rules::{self, iptables, nftables, reference};
 
 /// Returns the pods that were handed over. It can be run again after an error or a kill.
 pub fn prepare(engine: Engine) -> Result<Vec<Record>> {
     let node = engine.node;
+    {
+        let _lock = node.lock_rules()?;
+        recovery::rebuild(node)?;
+    }
     for record in Record::all(node)? {
         if liveness::of_record(node, &record).is_dead() {
             reclaim::if_dead(engine, &record.tag())?;
@@ -35,6 +41,10 @@ pub fn prepare(engine: Engine) -> Result<Vec<Record>> {
 fn hand_over_rules(node: &Node) -> Result<Vec<Record>> {
     let _lock = node.lock_rules()?;
     let mut records = Record::all(node)?;
+    refuse_orphans(node, &records)?;
+    let addresses: Vec<IpAddr> = records.iter().flat_map(Record::ips).collect();
+    // A pod that the reference has deleted leaves its record, and gets no further DEL.
+    records.retain(|record| rules::is_attached(node, record));
     // Of several rules for one port, the first that is written serves it.
     records.sort_by_key(|record| record.ports.as_ref().map(|ports| ports.order));
     let mut errors = Errors::default();
@@ -44,12 +54,30 @@ fn hand_over_rules(node: &Node) -> Result<Vec<Record>> {
     }
     errors.finish()?;
 
-    let addresses: Vec<IpAddr> = records.iter().flat_map(Record::ips).collect();
     iptables::remove_additions(&addresses)?;
     nftables::remove_tables(node)?;
     let directory = node.directory()?;
     fs::remove_dir_all(directory).on("remove", directory)?;
     Ok(records)
+}
+
+/// Fails if a live pod has rules that no record describes, since they would go with our tables.
+fn refuse_orphans(node: &Node, records: &[Record]) -> Result<()> {
+    let mut pods = Vec::new();
+    for orphan in Orphan::living(node, records)? {
+        pods.push(match orphan.addresses().first() {
+            Some(ip) => format!("the pod at {ip}"),
+            None => format!("the pod behind {}", orphan.owner.tag.link_name()),
+        });
+    }
+    if pods.is_empty() {
+        return Ok(());
+    }
+    Err(Error::conflict(format!(
+        "the rules of {} cannot be handed over, because their records are lost; restart those \
+         pods, and run the rollback again",
+        pods.join(", ")
+    )))
 }
 
 /// Goes through the stores that the records name, and all those in the default place.

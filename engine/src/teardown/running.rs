@@ -49,6 +49,7 @@ impl<'a> Running<'a> {
         let tag = Tag::of(owner);
         if let Some(record) = Record::load(self.node, &tag)?
             && !record.netns.is_empty()
+            && !record.rebuilt
         {
             return Ok(liveness::path_leads_to_pod(self.node, &record)? || self.is_in_use(&record));
         }

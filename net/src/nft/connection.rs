@@ -10,12 +10,13 @@ use super::element::{Element, elements_message};
 use super::listed_rule::ListedRule;
 use super::table::Table;
 use super::uapi::{
-    NF_DROP, NFT_MSG_GETCHAIN, NFT_MSG_GETRULE, NFT_MSG_GETSET, NFT_MSG_GETSETELEM,
-    NFT_MSG_GETTABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TABLE, NFTA_RULE_CHAIN,
-    NFTA_SET_ELEM_LIST_SET, NFTA_SET_NAME,
+    NF_DROP, NFT_MSG_GETCHAIN, NFT_MSG_GETGEN, NFT_MSG_GETRULE, NFT_MSG_GETSET, NFT_MSG_GETSETELEM,
+    NFT_MSG_GETTABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TABLE, NFTA_GEN_ID,
+    NFTA_RULE_CHAIN, NFTA_SET_ELEM_LIST_SET, NFTA_SET_NAME, NFTA_TABLE_NAME,
 };
 use crate::attr::{Reader, Writer};
 use crate::error::{Doing, Tolerate};
+use crate::family::Family;
 use crate::netlink::Socket;
 use crate::nfnetlink;
 
@@ -80,6 +81,24 @@ impl Nft {
     fn exists(&self, kind: u16, query: &Writer) -> io::Result<bool> {
         let found = self.get(kind, query, |_| Some(()))?;
         Ok(found.is_some())
+    }
+
+    /// The number of the ruleset's state. Every transaction that changes something adds one.
+    pub fn generation(&self) -> io::Result<u32> {
+        let query = nfnetlink::message(nfnetlink::NFPROTO_UNSPEC);
+        let generation = self.get(NFT_MSG_GETGEN, &query, |payload| {
+            let id = nfnetlink::attributes(payload).get(NFTA_GEN_ID)?;
+            Some(u32::from_be_bytes(id.array()?))
+        })?;
+        Ok(generation.unwrap_or(0))
+    }
+
+    /// The names of one family's tables.
+    pub fn tables(&self, family: Family) -> io::Result<Vec<String>> {
+        let query = nfnetlink::message(family.number());
+        self.dump(NFT_MSG_GETTABLE, &query, |payload| {
+            Some(nfnetlink::attributes(payload).get(NFTA_TABLE_NAME)?.text())
+        })
     }
 
     pub fn has_table(&self, table: Table) -> io::Result<bool> {

@@ -22,6 +22,7 @@ pub const NFT_MSG_DELSET: u16 = message_type(NFNL_SUBSYS_NFTABLES, 11);
 pub const NFT_MSG_NEWSETELEM: u16 = message_type(NFNL_SUBSYS_NFTABLES, 12);
 pub const NFT_MSG_GETSETELEM: u16 = message_type(NFNL_SUBSYS_NFTABLES, 13);
 pub const NFT_MSG_DELSETELEM: u16 = message_type(NFNL_SUBSYS_NFTABLES, 14);
+pub const NFT_MSG_GETGEN: u16 = message_type(NFNL_SUBSYS_NFTABLES, 16);
 
 // The families of tables, beside those of IPv4 and IPv6.
 pub const NFPROTO_INET: u8 = 1;
@@ -32,6 +33,9 @@ pub const NFTA_TABLE_NAME: u16 = 1;
 pub const NFTA_LIST_ELEM: u16 = 1;
 pub const NFTA_DATA_VALUE: u16 = 1;
 pub const NFTA_DATA_VERDICT: u16 = 2;
+
+// The ruleset's generation.
+pub const NFTA_GEN_ID: u16 = 1;
 
 // Chains.
 pub const NFTA_CHAIN_TABLE: u16 = 1;

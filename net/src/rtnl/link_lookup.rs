@@ -60,6 +60,19 @@ impl Rtnl {
         Ok(found.flatten())
     }
 
+    /// Finds a link by its name in the namespace with this id.
+    pub fn link_in(&self, nsid: i32, name: &str) -> io::Result<Option<Link>> {
+        let query = Writer(encode(&new_query().build()))
+            .text(libc::IFLA_IFNAME, name)
+            .bytes(libc::IFLA_TARGET_NETNSID, &nsid.to_ne_bytes());
+        // EINVAL says that no namespace has this id.
+        let found = self
+            .find_link(&query.0)
+            .tolerate(&[Errno::EINVAL])
+            .doing(format_args!("look up the link {name} in namespace {nsid}"))?;
+        Ok(found.flatten())
+    }
+
     fn find_link(&self, query: &[u8]) -> io::Result<Option<Link>> {
         self.socket
             .get(RTM_GETLINK, query, Link::parse)

@@ -50,6 +50,7 @@ impl Port {
         }
         if let Some(record) = Record::of_link(node, link)?
             && record.has_host_link()
+            && !record.rebuilt
             && !record.addresses.is_empty()
         {
             return Ok(Some(Port::Recorded {

@@ -80,7 +80,7 @@ impl SavedRules<'_> {
     }
 }
 
-fn without_comment(rule: &str) -> String {
+pub fn without_comment(rule: &str) -> String {
     let Some((before, rest)) = rule.split_once(" -m comment --comment \"") else {
         return rule.into();
     };

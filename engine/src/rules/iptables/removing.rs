@@ -9,9 +9,10 @@ use cleat_net::iptables::{Edit, Flavour, Iptables, flavours_naming, flavours_wit
 use super::chains::{self, FORWARD, Table};
 use super::guard;
 use super::lines::{AcceptRules, Lines};
+use super::pod_chains;
 use super::programs::program;
 use crate::node::Node;
-use crate::record::{Parts, Record};
+use crate::record::{Parts, Record, Tag, names};
 
 /// What one flavour of iptables holds of an attachment's rules, in one family.
 struct Held {
@@ -85,8 +86,20 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
     if !held.chains.is_empty() {
         let mut nat = program.read(Table::Nat.name())?;
         let siblings = Record::siblings(node, owner)?;
+        let in_table = pod_chains::all(&nat);
         for chain in &held.chains {
-            remove_chain(&mut nat, family, chain, &siblings);
+            let rules = in_table.get(chain).map_or(&[][..], |found| &found.rules);
+            let kept = addresses_of_unlisted_sharers(node, owner, family, chain, rules, &siblings)?;
+            if kept.is_empty() {
+                remove_chain(&mut nat, family, chain, &siblings);
+                continue;
+            }
+            // No record says how to write the chain again, so only the owner's rules go.
+            for (rule, ip) in rules {
+                if !kept.contains(ip) && !siblings.iter().any(|other| other.ips().contains(ip)) {
+                    nat.delete(rule);
+                }
+            }
         }
         edits.push(nat);
     }
@@ -103,8 +116,44 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
     Ok(program.apply(&edits)?)
 }
 
+/// The addresses among a chain's `rules` that belong to other live interfaces of the owner's
+/// container, whose records do not list the chain.
+fn addresses_of_unlisted_sharers(
+    node: &Node,
+    owner: &Attachment,
+    family: Family,
+    chain: &String,
+    rules: &[(String, IpAddr)],
+    siblings: &[Record],
+) -> Result<Vec<IpAddr>> {
+    let mut unlisted: Vec<IpAddr> = rules.iter().map(|(_, ip)| *ip).collect();
+    for sibling in siblings {
+        if Lines::of(Table::Nat, family, sibling)
+            .own_chains
+            .contains(chain)
+        {
+            let listed = sibling.ips();
+            unlisted.retain(|ip| !listed.contains(ip));
+        }
+    }
+    if let Some(link) = Tag::of(owner).host_link(node)? {
+        let own = names::claimed_by(&link);
+        unlisted.retain(|ip| !own.contains(ip));
+    }
+    let mut claimed = Vec::new();
+    if !unlisted.is_empty() {
+        for link in node.rtnl()?.links()? {
+            if names::owner_of(&link).is_some_and(|other| other.container == owner.container) {
+                claimed.extend(names::claimed_by(&link));
+            }
+        }
+    }
+    unlisted.retain(|ip| claimed.contains(ip));
+    Ok(unlisted)
+}
+
 /// A chain that other attachments of the container share stays, with only their rules.
-fn remove_chain(nat: &mut Edit, family: Family, chain: &String, siblings: &[Record]) {
+pub(super) fn remove_chain(nat: &mut Edit, family: Family, chain: &String, siblings: &[Record]) {
     let sharers: Vec<Lines> = siblings
         .iter()
         .map(|sibling| Lines::of(Table::Nat, family, sibling))

@@ -14,6 +14,7 @@ use super::checking::SavedRules;
 use super::guard;
 use super::lines::Lines;
 use super::programs::program;
+use super::stale;
 use crate::node::{Hint, Node};
 use crate::record::{Parts, Record};
 use crate::rules::living;
@@ -61,7 +62,9 @@ pub fn write_lost(node: &Node, living: &[Record]) -> Result<()> {
         errors.note(guard::write(node, living));
     }
     for writer in Writer::all(node, living) {
-        if living.iter().any(|record| !writer.lines(record).is_empty()) {
+        if living.iter().any(|record| !writer.lines(record).is_empty())
+            || stale::may_be_in(node, writer.table, writer.family)?
+        {
             errors.note(writer.restore_all());
         }
     }
@@ -93,7 +96,7 @@ impl<'a> Writer<'a> {
     }
 
     fn add(&self, record: &Record) -> Result<()> {
-        let mut edit = self.read()?;
+        let mut edit = self.read_without_stale(Some(record))?;
         // The running pods go first, since of two rules for one port the first serves it.
         let mut damaged = self.damaged(&edit);
         damaged.retain(|other| other.owner != record.owner);
@@ -119,7 +122,7 @@ impl<'a> Writer<'a> {
     }
 
     fn restore_all(&self) -> Result<()> {
-        let damaged = self.damaged(&self.read()?);
+        let damaged = self.damaged(&self.read_without_stale(None)?);
         if damaged.is_empty() {
             return Ok(());
         }
@@ -199,6 +202,10 @@ impl<'a> Writer<'a> {
     fn apply(&self, edits: &[Edit]) -> Result<()> {
         program(self.family, None)?.apply(edits)?;
         Ok(())
+    }
+
+    fn read_without_stale(&self, new: Option<&Record>) -> Result<Edit> {
+        stale::read_without(self.node, self.table, self.family, new, self.living)
     }
 
     fn read(&self) -> Result<Edit> {

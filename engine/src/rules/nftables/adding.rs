@@ -5,8 +5,10 @@ use cleat_net::nft::{Batch, Element, Table};
 use cleat_net::{Errno, Tolerate};
 
 use super::checking::missing_element;
-use super::converge::{ATTEMPTS, converge};
+use super::converge::{ATTEMPTS, converge_with};
 use super::elements::Contents;
+use super::generation::{self, Generation};
+use super::sets::Set;
 use super::tables::{self, TABLES, Usage};
 use crate::node::Node;
 use crate::record::Record;
@@ -32,33 +34,45 @@ pub fn add_elements(node: &Node, record: &Record, sharing: PortSharing) -> Resul
     }
     if wanted.is_empty() {
         // The record needs nothing here, but the call still repairs the other pods' rules.
-        if tables::is_damaged(node)? {
-            node.warn_on_error(converge(node));
+        if generation::may_have_changed(node)? {
+            node.warn_on_error(converge_for(node, record));
         }
         return Ok(Support::Supported);
     }
-    if sharing == PortSharing::None && tables_are_ready(node, &wanted)? && try_add(node, wanted)? {
+    if sharing == PortSharing::None
+        && let Some(before) = Generation::if_trusted(node)?
+        && tables_are_ready(node, &wanted)?
+        && try_add(node, wanted)?
+    {
+        before.after(1).trust(node)?;
         return Ok(Support::Supported);
     }
     add_by_converging(node, record)
 }
 
-/// Whether the tables have every set that is wanted, and none of them has lost its rules.
+/// Whether trusted tables may have every set that is wanted. If one is missing, the kernel refuses
+/// its elements, so we look only where no element would show that.
 fn tables_are_ready(node: &Node, wanted: &[Wanted]) -> Result<bool> {
     let usage = Usage::load(node)?;
-    let mut checked = Vec::new();
     for Wanted { table, contents } in wanted {
         if !usage.has(*table) {
             return Ok(false);
         }
-        let present = tables::sets_in(node, *table)?;
-        let has_the_sets = contents.sets.keys().all(|set| present.contains(set));
-        if !has_the_sets || !tables::has_layout(node, *table, &present)? {
+        // The sets of host ports are made together, and so are those of isolation.
+        let is_filled = |set| {
+            contents
+                .sets
+                .get(set)
+                .is_some_and(|elements| !elements.is_empty())
+        };
+        if contents.has_set(Set::Hairpin)
+            && !Set::PORTS.iter().any(is_filled)
+            && !tables::sets_in(node, *table)?.contains(&Set::Hairpin)
+        {
             return Ok(false);
         }
-        checked.push(*table);
     }
-    Ok(!tables::is_damaged_besides(node, &checked)?)
+    Ok(true)
 }
 
 /// Adds the elements in one transaction. Returns false if the kernel disputes one of them.
@@ -82,7 +96,7 @@ fn try_add(node: &Node, wanted: Vec<Wanted>) -> Result<bool> {
 fn add_by_converging(node: &Node, record: &Record) -> Result<Support> {
     let mut attempts_left = ATTEMPTS;
     loop {
-        if converge(node)? == Support::Unsupported {
+        if converge_for(node, record)? == Support::Unsupported {
             return Ok(Support::Unsupported);
         }
         let Some(rule) = missing_element(node, record)? else {
@@ -97,4 +111,10 @@ fn add_by_converging(node: &Node, record: &Record) -> Result<Support> {
             )));
         }
     }
+}
+
+/// `part` lists only the rules that this call adds. The saved record has the others too.
+fn converge_for(node: &Node, part: &Record) -> Result<Support> {
+    let saved = Record::load(node, &part.tag())?;
+    converge_with(node, saved.as_ref().unwrap_or(part))
 }

@@ -3,36 +3,91 @@
 //! Each such attachment has a table of its own, so that one network's conditions never touch
 //! another's ports.
 
+use std::collections::HashSet;
+
 use cleat_cni::{Cidr, Result};
 use cleat_net::Family;
 use cleat_net::nft::{Batch, Table, TableFamily};
 
+use super::elements::Owner;
+use super::generation;
 use super::layout::{DNAT_PRIORITY, SNAT_PRIORITY};
 use crate::node::{Backend, Node};
 use crate::record::{Ports, Record, Tag};
+use crate::rules::host_port::HostPort;
 use crate::rules::nft_script::{self, ENTRANCES, HOST_PORTS, Script};
 use crate::rules::special_ranges::loopback;
 
+/// The name of an attachment's table is this, and then its tag.
+const PREFIX: &str = "cleat-";
 /// A port's order raises its table's priority by at most this much.
 const HIGHEST_ORDER: u32 = 80;
 
 /// The table for the host ports that lead to one of a pod's addresses.
 struct OwnTable<'a> {
     name: String,
+    /// The comment of its last rule, which names the owner as an element's does.
+    comment: String,
     family: Family,
     ports: &'a Ports,
     target: Cidr,
 }
 
-/// Writes each of the record's tables anew, unless it is whole.
-pub fn add(node: &Node, record: &Record) -> Result<()> {
+/// Writes each of the record's tables anew, unless it is whole. Returns how many it wrote.
+pub fn add(node: &Node, record: &Record) -> Result<u32> {
+    let mut written = 0;
     for own in OwnTable::all_of(record) {
         if !own.is_whole(node)? {
             let key = own.family.pick("conditionsV4", "conditionsV6");
-            own.script().run(key)?;
+            generation::own_change(node, || own.script().run(key))?;
+            written += 1;
         }
     }
-    Ok(())
+    Ok(written)
+}
+
+/// The family and the owner of each such table that the kernel has.
+pub fn all(node: &Node) -> Result<Vec<(Family, Tag)>> {
+    let mut found = Vec::new();
+    for family in Family::BOTH {
+        for name in node.nft()?.tables(family)? {
+            if let Some(tag) = name.strip_prefix(PREFIX).and_then(Tag::parse) {
+                found.push((family, tag));
+            }
+        }
+    }
+    Ok(found)
+}
+
+pub fn is_called_for(record: &Record, family: Family) -> bool {
+    let tables = OwnTable::all_of(record);
+    tables.iter().any(|own| own.family == family)
+}
+
+/// The owner that a table names, and its host ports.
+pub fn read(node: &Node, family: Family, tag: Tag) -> Result<(Owner, Vec<HostPort>)> {
+    let table = Table {
+        family: TableFamily::Ip(family),
+        name: &table_name(&tag),
+    };
+    let rules = node.nft()?.rules(table, Some(HOST_PORTS))?;
+    let named = rules.iter().find_map(|rule| Owner::parse(&rule.comment));
+    let owner = named.unwrap_or(Owner {
+        tag,
+        nsid: None,
+        stamp: None,
+    });
+    Ok((
+        owner,
+        rules.iter().filter_map(HostPort::from_nftables).collect(),
+    ))
+}
+
+pub fn delete(batch: &mut Batch, family: Family, tag: &Tag) {
+    batch.delete_table(Table {
+        family: TableFamily::Ip(family),
+        name: &table_name(tag),
+    });
 }
 
 /// Returns whether the attachment had a table.
@@ -51,7 +106,7 @@ pub fn remove(node: &Node, tag: &Tag) -> Result<bool> {
     if batch.is_empty() {
         return Ok(false);
     }
-    node.nft()?.commit(&batch)?;
+    generation::commit_deletions(node, &batch)?;
     Ok(true)
 }
 
@@ -67,7 +122,7 @@ pub fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
 }
 
 fn table_name(tag: &Tag) -> String {
-    format!("cleat-{tag}")
+    format!("{PREFIX}{tag}")
 }
 
 impl OwnTable<'_> {
@@ -82,6 +137,7 @@ impl OwnTable<'_> {
             if !ports.conditions(family).is_empty() {
                 tables.push(OwnTable {
                     name: table_name(&record.tag()),
+                    comment: Owner::comment_for(record),
                     family,
                     ports,
                     target,
@@ -98,11 +154,27 @@ impl OwnTable<'_> {
         }
     }
 
-    /// Whether the entrances and the chain of host ports each have a rule.
+    /// Whether each entrance has its one rule, and the chain of host ports has these very ports.
     fn is_whole(&self, node: &Node) -> Result<bool> {
         let rules = node.nft()?.rules(self.table(), None)?;
-        let has_rule = |chain: &str| rules.iter().any(|rule| rule.chain == chain);
-        Ok(ENTRANCES.into_iter().all(has_rule) && has_rule(HOST_PORTS))
+        let count = |chain: &str| rules.iter().filter(|rule| rule.chain == chain).count();
+        if ENTRANCES.into_iter().any(|chain| count(chain) != 1) || count(HOST_PORTS) == 0 {
+            return Ok(false);
+        }
+        // An older copy may be that of an earlier pod of the same names, with other conditions.
+        let named = rules.iter().find_map(|rule| Owner::parse(&rule.comment));
+        if let Some(named) = named
+            && let Some(owner) = Owner::parse(&self.comment)
+            && owner.nsid.is_some()
+            && named.nsid != owner.nsid
+        {
+            return Ok(false);
+        }
+        let in_chain = rules.iter().filter(|rule| rule.chain == HOST_PORTS);
+        let present: HashSet<HostPort> = in_chain.filter_map(HostPort::from_nftables).collect();
+        let target = self.target.ip();
+        let wanted = self.ports.leading_to(self.target);
+        Ok(present == wanted.map(|mapping| HostPort { mapping, target }).collect())
     }
 
     fn script(&self) -> Script {
@@ -154,7 +226,11 @@ impl OwnTable<'_> {
             script.add_rule(table, HOST_PORTS, &rule);
         }
         // With this rule the chain counts as whole even if no port is published in this family.
-        script.add_rule(table, HOST_PORTS, "return");
+        script.add_rule(
+            table,
+            HOST_PORTS,
+            &format!("return comment \"{}\"", self.comment),
+        );
     }
 
     fn add_masquerade(&self, script: &mut Script) {

@@ -1,22 +1,22 @@
 //! Making the tables agree with all the records, in one transaction.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
-use cleat_cni::Result;
+use cleat_cni::{Errors, Result};
 use cleat_net::nft::{Batch, Element, Table};
 use cleat_net::{Errno, Tolerate};
 
 use super::conditional;
 use super::elements::{Contents, Owner};
+use super::generation::{self, Generation};
 use super::guard;
 use super::layout::Layout;
-use super::orphans::orphans;
+use super::pods::Pods;
 use super::sets::Set;
 use super::tables::{self, IPV4, TABLES, Usage};
 use crate::node::Node;
-use crate::record::{Record, Tag};
+use crate::record::Record;
 use crate::rules::backend::Support;
-use crate::rules::living;
 
 /// Our lock does not stop another tool from flushing a table between our reading and our writing,
 /// so a failure is final only after this many attempts.
@@ -31,34 +31,36 @@ const UNSUPPORTED: [Errno; 4] = [
 ];
 
 /// Makes the tables agree with the records of the live pods, if the kernel supports their rules.
-/// The elements of a live pod that has lost its record stay. The caller holds the rules lock.
+/// The rules of a live pod that has lost its record stay. The caller holds the rules lock.
 pub fn converge(node: &Node) -> Result<Support> {
-    converge_with(node, None)
+    attempt(node, None)
 }
 
-/// Like [`converge`], but `replacement` stands in for its owner's saved record.
-pub fn converge_with(node: &Node, replacement: Option<&Record>) -> Result<Support> {
+/// Like [`converge`], for a call that is changing the rules of `own`, which stands in for its
+/// owner's saved record. What differs for its container is the call's own work, and no repair.
+pub fn converge_with(node: &Node, own: &Record) -> Result<Support> {
+    attempt(node, Some(own))
+}
+
+fn attempt(node: &Node, own: Option<&Record>) -> Result<Support> {
     for _ in 0..ATTEMPTS {
-        let mut records = living::records(node)?;
-        if let Some(replacement) = replacement {
-            records.retain(|record| record.owner != replacement.owner);
-            records.push(replacement.clone());
-        }
-        if try_to_converge(node, &records)? == Support::Supported {
+        if try_to_converge(node, own)? == Support::Supported {
             return Ok(Support::Supported);
         }
     }
     Ok(Support::Unsupported)
 }
 
-fn try_to_converge(node: &Node, records: &[Record]) -> Result<Support> {
+fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
+    let mut generation = Generation::now(node)?;
     let mut usage = Usage::load(node)?;
-    let spared = living_orphans(node)?;
-    let was_damaged = tables::is_damaged(node)?;
+    let had_tables = generation::have_tables_been_used(node)?;
+    let pods = Pods::find(node, own)?;
+    let mut is_repair = tables::is_damaged(node)?;
 
     let mut batch = Batch::default();
     for table in TABLES {
-        let mut wanted = Contents::of_records(table.family, records);
+        let mut wanted = Contents::of_records(table.family, &pods.living);
         // Every record with host ports calls for the hairpin set.
         let has_host_ports = wanted.has_set(Set::Hairpin);
         if table.family == IPV4.family && (has_host_ports || usage.has_guard()) {
@@ -67,37 +69,59 @@ fn try_to_converge(node: &Node, records: &[Record]) -> Result<Support> {
             usage.insert_guard();
         }
         if table.family == IPV4.family {
-            guard::require(node, &mut wanted, records)?;
+            guard::require(node, &mut wanted, &pods.living)?;
         }
-        let plan = Plan::new(node, table, wanted, &spared)?;
+        let plan = Plan::new(node, table, wanted, &pods)?;
         if plan.sets_after.is_empty() {
             usage.remove(table);
         } else {
             usage.insert(table);
         }
+        is_repair |= plan.is_repair(&pods);
         plan.add_to(node, &mut batch)?;
     }
-    if !batch.is_empty() && node.nft()?.commit(&batch).tolerate(&UNSUPPORTED)?.is_none() {
-        return Ok(Support::Unsupported);
+    for (family, tag) in conditional::all(node)? {
+        if !pods.keep_own_table(family, &tag) {
+            conditional::delete(&mut batch, family, &tag);
+            is_repair |= !pods.is_recorded(&tag);
+        }
+    }
+    if !batch.is_empty() {
+        if node.nft()?.commit(&batch).tolerate(&UNSUPPORTED)?.is_none() {
+            return Ok(Support::Unsupported);
+        }
+        generation = generation.after(1);
     }
     usage.save(node)?;
 
-    if was_damaged {
+    let mut errors = Errors::default();
+    for record in &pods.living {
+        if let Some(written) = errors.note(conditional::add(node, record)) {
+            generation = generation.after(written);
+            is_repair |= written > 0 && !pods.is_own(&record.tag());
+        }
+    }
+    if is_repair {
         node.report_repair(
-            "restored the nftables rules of all live pods, which another tool had flushed".into(),
+            "restored the nftables rules of all live pods, which another tool had flushed or \
+             replaced"
+                .into(),
         );
     }
-    for record in records {
-        conditional::add(node, record)?;
-    }
+    match errors.finish() {
+        Ok(()) if had_tables || !usage.is_empty() => node.warn_on_error(generation.trust(node)),
+        Ok(()) => None,
+        // One pod's conditions must not fail another's call. An ADD writes its own table again.
+        failed if own.is_some() => node.warn_on_error(failed),
+        Err(error) => return Err(error),
+    };
     Ok(Support::Supported)
 }
 
-/// The attachments that have lost their records, but are not proved dead.
-fn living_orphans(node: &Node) -> Result<HashSet<Tag>> {
-    let mut orphans = orphans(node)?;
-    orphans.retain(|_, life| !life.is_dead());
-    Ok(orphans.into_keys().collect())
+/// An element that an earlier release wrote has no stamp, and is as good.
+fn is_same(wanted: &Element, found: &Element) -> bool {
+    let named = |element| Owner::of(element).map(|owner| (owner.tag, owner.nsid));
+    wanted.value == found.value && named(wanted) == named(found)
 }
 
 /// What must change in one table.
@@ -110,14 +134,8 @@ struct Plan {
 }
 
 impl Plan {
-    /// Compares the table with `wanted`. An element that is not wanted still stays if it has no
-    /// owner, or if its owner is one of `spared`.
-    fn new(
-        node: &Node,
-        table: Table<'static>,
-        wanted: Contents,
-        spared: &HashSet<Tag>,
-    ) -> Result<Plan> {
+    /// Compares the table with `wanted`.
+    fn new(node: &Node, table: Table<'static>, wanted: Contents, pods: &Pods) -> Result<Plan> {
         let sets_before = tables::sets_in(node, table)?;
         let mut sets_after: BTreeSet<Set> = wanted.sets.keys().copied().collect();
         let mut to_delete = BTreeMap::new();
@@ -126,9 +144,9 @@ impl Plan {
             let mut unwanted = Vec::new();
             let mut keeps_an_element = false;
             for (key, element) in tables::elements_in(node, table, set)? {
-                let is_wanted = to_add.get(set, &key) == Some(&element);
-                let is_spared = Owner::of(&element).is_none_or(|owner| spared.contains(&owner.tag));
-                if is_wanted || is_spared {
+                let wanted = to_add.get(set, &key);
+                let is_wanted = wanted.is_some_and(|wanted| is_same(wanted, &element));
+                if is_wanted || pods.spare(node, set, &element)? {
                     keeps_an_element = true;
                     to_add.remove(set, &key);
                 } else {
@@ -148,6 +166,18 @@ impl Plan {
             to_delete,
             to_add,
         })
+    }
+
+    /// Whether it brings back another pod's element, or removes one of a pod that is unknown.
+    fn is_repair(&self, pods: &Pods) -> bool {
+        let added = self.to_add.sets.values().flat_map(BTreeMap::values);
+        let deleted = self.to_delete.values().flatten();
+        added
+            .filter_map(Owner::of)
+            .any(|owner| !pods.is_own(&owner.tag))
+            || deleted
+                .filter_map(Owner::of)
+                .any(|owner| !pods.is_recorded(&owner.tag))
     }
 
     fn add_to(self, node: &Node, batch: &mut Batch) -> Result<()> {

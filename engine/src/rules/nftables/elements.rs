@@ -9,6 +9,7 @@ use cleat_net::{Family, octets};
 use super::sets::{PortKey, Set, padded_name};
 use crate::node::Backend;
 use crate::record::{Isolation, Mapping, Ports, Record, Tag};
+use crate::rules::host_port::HostPort;
 use crate::rules::special_ranges::loopback;
 
 /// Each field of a key or a value is filled up to a multiple of this many bytes.
@@ -18,28 +19,38 @@ const HIGHEST_MARK_BIT: u8 = 31;
 /// The comment of an element that belongs to a bridge, and not to one pod.
 const NO_OWNER: &str = "";
 
-/// The attachment that an element belongs to.
+/// The attachment that an element belongs to. With its namespace, its death can be proved even if
+/// its record is lost.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     pub tag: Tag,
-    /// With this, the owner's death can be proved even if its record is lost.
     pub nsid: Option<i32>,
+    pub stamp: Option<i32>,
 }
 
 impl Owner {
     /// The elements that isolate a bridge have no owner.
-    pub fn of(element: &Element) -> Option<Owner> {
-        let (tag, nsid) = element.comment.split_once(' ')?;
+    pub(super) fn of(element: &Element) -> Option<Owner> {
+        Owner::parse(&element.comment)
+    }
+
+    /// Reads `TAG NSID [STAMP]`, in which an unknown nsid is a dash.
+    pub(super) fn parse(comment: &str) -> Option<Owner> {
+        let mut words = comment.split(' ');
         Some(Owner {
-            tag: Tag::parse(tag)?,
-            nsid: nsid.parse().ok(),
+            tag: Tag::parse(words.next()?)?,
+            nsid: words.next()?.parse().ok(),
+            stamp: words.next().and_then(|stamp| stamp.parse().ok()),
         })
     }
 
-    /// The comment that [`Owner::of`] reads.
-    fn comment_for(record: &Record) -> String {
-        match record.nsid {
-            Some(nsid) => format!("{} {nsid}", record.tag()),
-            None => format!("{} -", record.tag()),
+    /// The comment that [`Owner::parse`] reads.
+    pub(super) fn comment_for(record: &Record) -> String {
+        let tag = record.tag();
+        match (record.nsid, record.stamp) {
+            (Some(nsid), Some(stamp)) => format!("{tag} {nsid} {stamp}"),
+            (Some(nsid), None) => format!("{tag} {nsid}"),
+            (None, _) => format!("{tag} -"),
         }
     }
 }
@@ -192,6 +203,17 @@ fn host_port_key(mapping: &Mapping) -> Vec<u8> {
     key.extend(padded(&[mapping.protocol.number()]));
     key.extend(padded(&mapping.host_port.to_be_bytes()));
     key
+}
+
+/// The host port that an element of a map of ports stands for.
+pub fn host_port_of(set: Set, element: &Element) -> Option<HostPort> {
+    let Set::Ports(_) = set else {
+        return None;
+    };
+    let (rest, host_port) = element.key.split_last_chunk::<REGISTER_BYTES>()?;
+    let (host_ip, protocol) = rest.split_last_chunk::<REGISTER_BYTES>()?;
+    let (target, container_port) = element.value.split_last_chunk::<REGISTER_BYTES>()?;
+    HostPort::from_fields(&[host_ip, &protocol[..1], host_port, target, container_port])
 }
 
 fn padded(field: &[u8]) -> Vec<u8> {

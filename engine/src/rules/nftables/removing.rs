@@ -2,10 +2,12 @@
 
 use cleat_cni::Result;
 use cleat_net::nft::{Batch, Element};
-use cleat_net::{Errno, Tolerate};
 
+use super::conditional;
 use super::converge::converge_with;
 use super::elements::{Contents, Owner};
+use super::generation::commit_deletions;
+use super::pods::has_unrecorded_port;
 use super::tables::{self, TABLES, Usage};
 use crate::node::{Backend, Node};
 use crate::record::{Parts, Record, Tag};
@@ -14,7 +16,7 @@ use crate::record::{Parts, Record, Tag};
 /// host ports, that attachment takes the port over.
 pub fn remove_elements(node: &Node, going: &Record, staying: &Record) -> Result<()> {
     if shares_a_port_with_a_sibling(node, going)? {
-        converge_with(node, Some(staying))?;
+        converge_with(node, staying)?;
         return Ok(());
     }
     let tag = going.tag();
@@ -58,17 +60,9 @@ fn is_last_to_need_isolation(node: &Node, going: &Record) -> Result<bool> {
     let Some(bridge) = isolated_bridge(going) else {
         return Ok(false);
     };
-    let rtnl = node.rtnl()?;
     let records = Record::all(node)?;
-    if let Some(link) = rtnl.link(bridge)? {
-        for port in rtnl.ports(&link)? {
-            let has_record = port.peer_nsid.is_some()
-                && records.iter().any(|record| record.nsid == port.peer_nsid);
-            // A pod that has no record might rely on the isolation.
-            if !has_record {
-                return Ok(false);
-            }
-        }
+    if has_unrecorded_port(node, bridge, &records)? {
+        return Ok(false);
     }
     let another_needs_it = records
         .iter()
@@ -112,18 +106,13 @@ pub fn remove_tables(node: &Node) -> Result<()> {
             batch.delete_table(table);
         }
     }
+    for (family, tag) in conditional::all(node)? {
+        conditional::delete(&mut batch, family, &tag);
+    }
     commit_deletions(node, &batch)?;
     Usage::default().save(node)
 }
 
 fn belongs_to(element: &Element, tag: &Tag) -> bool {
     Owner::of(element).is_some_and(|owner| owner.tag == *tag)
-}
-
-fn commit_deletions(node: &Node, batch: &Batch) -> Result<()> {
-    if !batch.is_empty() {
-        // Under our lock, only a flush of the whole table can have taken an element first.
-        node.nft()?.commit(batch).tolerate(&[Errno::ENOENT])?;
-    }
-    Ok(())
 }

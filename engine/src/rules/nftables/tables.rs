@@ -6,9 +6,11 @@ use cleat_cni::Result;
 use cleat_net::Family;
 use cleat_net::nft::{Element, Table, TableFamily};
 
+use super::elements::Contents;
 use super::layout::{EARLIER_GUARD, Layout};
 use super::sets::Set;
 use crate::node::{Hint, Node};
+use crate::record::Record;
 
 const NAME: &str = "cleat";
 pub const IPV4: Table = Table {
@@ -26,6 +28,10 @@ const BRIDGE: Table = Table {
 /// The order here is part of the hints' format.
 pub const TABLES: [Table; 3] = [IPV4, IPV6, BRIDGE];
 
+pub fn of_family(family: Family) -> Table<'static> {
+    family.pick(IPV4, IPV6)
+}
+
 /// What has been used in this boot: one bit for each of [`TABLES`], and then one for the guard.
 #[derive(Clone, Copy, Default)]
 pub struct Usage(u64);
@@ -39,6 +45,10 @@ impl Usage {
 
     pub fn save(self, node: &Node) -> Result<()> {
         node.hints()?.set(Hint::RulesUsed, self.0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
     }
 
     pub fn has(self, table: Table) -> bool {
@@ -71,6 +81,26 @@ impl Usage {
     }
 }
 
+/// Counts as used each table that the kernel has, or that one of `records` calls for.
+pub fn rebuild_usage(node: &Node, records: &[Record]) -> Result<()> {
+    let mut usage = Usage::load(node)?;
+    for table in TABLES {
+        let mut sets = sets_in(node, table)?;
+        sets.extend(Contents::of_records(table.family, records).sets.keys());
+        if !sets.is_empty() {
+            usage.insert(table);
+        }
+        if table.family == IPV4.family && sets.contains(&Set::Hairpin) {
+            usage.insert_guard();
+        }
+    }
+    usage.save(node)
+}
+
+pub fn has_ip_table(node: &Node) -> Result<bool> {
+    Ok(node.nft()?.has_table(IPV4)? || node.nft()?.has_table(IPV6)?)
+}
+
 /// The sets of ours that the table has.
 pub fn sets_in(node: &Node, table: Table) -> Result<BTreeSet<Set>> {
     let names = node.nft()?.sets(table)?;
@@ -86,34 +116,29 @@ pub fn elements_in(node: &Node, table: Table, set: Set) -> Result<BTreeMap<Vec<u
     Ok(by_key)
 }
 
-/// Whether the table has rules, and exactly those that `sets` call for.
+/// Whether the table has rules, and exactly those that `sets` call for. Loading a saved ruleset
+/// without a flush doubles them.
 pub fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<bool> {
-    let mut present = BTreeSet::new();
+    let mut present = Vec::new();
     for rule in node.nft()?.rules(table, None)? {
         if !EARLIER_GUARD.contains(&rule.comment.as_str()) {
-            present.insert((rule.chain, rule.comment));
+            present.push((rule.chain, rule.comment));
         }
     }
-    let mut expected = BTreeSet::new();
+    let mut expected = Vec::new();
     for rule in Layout::of(table.family, sets).rules {
-        expected.insert((rule.chain.name().to_owned(), rule.comment));
+        expected.push((rule.chain.name().to_owned(), rule.comment));
     }
+    present.sort_unstable();
+    expected.sort_unstable();
     Ok(!present.is_empty() && present == expected)
 }
 
 /// Whether a table that was in use has lost its rules.
 pub fn is_damaged(node: &Node) -> Result<bool> {
-    is_damaged_besides(node, &[])
-}
-
-/// Like [`is_damaged`], but skips the tables that the caller has checked.
-pub fn is_damaged_besides(node: &Node, checked: &[Table]) -> Result<bool> {
-    let mut unchecked = Usage::load(node)?;
-    for table in checked {
-        unchecked.remove(*table);
-    }
+    let usage = Usage::load(node)?;
     for table in TABLES {
-        if unchecked.has(table) && !has_layout(node, table, &sets_in(node, table)?)? {
+        if usage.has(table) && !has_layout(node, table, &sets_in(node, table)?)? {
             return Ok(true);
         }
     }

@@ -127,7 +127,7 @@ fn shape(node: &Node, record: &mut Record, link: &Link, limits: &Limits) -> Resu
 /// The redirection goes before the ifb link, so that the pod is not cut off in between.
 fn unshape(node: &Node, owner: &Attachment, link: Option<Link>) -> Result<()> {
     let rtnl = node.rtnl()?;
-    let ifb = ifb::unless_shared(node, owner)?;
+    let ifb = ifb::unless_used_besides(node, owner, link.as_ref())?;
     let record = Record::load(node, &Tag::of(owner))?.filter(|record| record.shaped);
 
     if let Some(link) = &link {

@@ -84,6 +84,8 @@ fn record_by_config(node: &Node, call: &Call) -> Result<Record> {
 
 fn recorded_firewall(node: &Node, call: &Call) -> Result<Option<Firewall>> {
     let record = Record::load(node, &Tag::of(&call.attachment()?))?;
+    // A rebuilt record does not know of firewalld's zones.
+    let record = record.filter(|record| !record.rebuilt);
     Ok(record.and_then(|record| record.firewall))
 }
 

@@ -2,16 +2,13 @@
 //! port only once its holder is dead and the rules are gone.
 
 use std::collections::HashSet;
-use std::path::Path;
 
-use cleat_cni::{Attachment, Code, Error, Result};
+use cleat_cni::{Attachment, Cidr, Code, Error, Result};
 use cleat_engine::Node;
 use cleat_engine::liveness::{Census, Life, Suspect};
 use cleat_engine::record::{Ports, Record};
 use cleat_engine::rules::reference::ports::{self, Published};
 use cleat_engine::rules::{self, flows};
-use cleat_ipam::config::DEFAULT_DATA_DIR;
-use cleat_ipam::leases::Lease;
 use cleat_net::Family;
 
 use super::refusal;
@@ -60,30 +57,13 @@ pub fn life(node: &Node, port: &Published, all: &[Published], census: &Census) -
 }
 
 fn life_of_target(node: &Node, port: &Published, census: &Census) -> Result<Life> {
-    match container_with_target(node, port)? {
+    let records = Record::all(node)?;
+    match rules::holder_of(node, &records, port.network.as_ref(), port.target)? {
         Some(container) if container != *port.container => {
             Ok(Life::Dead("its address has gone to another pod"))
         }
         _ => Ok(census.judge(port.target)),
     }
-}
-
-/// The container that now has the address which `port` leads to, by its lease or its record.
-fn container_with_target(node: &Node, port: &Published) -> Result<Option<String>> {
-    if let Some(network) = &port.network {
-        let store = Path::new(DEFAULT_DATA_DIR).join(&**network);
-        if let Some(lease) = Lease::read(&store, port.target)?
-            && let Some(holder) = lease.holder
-        {
-            return Ok(Some(holder.container));
-        }
-    }
-    for record in Record::all(node)? {
-        if record.device.is_some() && record.ips().contains(&port.target) {
-            return Ok(Some(record.owner.container.to_string()));
-        }
-    }
-    Ok(None)
 }
 
 /// The ports to one address of one container are judged and removed together, so one stands for all.
@@ -142,6 +122,20 @@ fn remove_and_report(node: &Node, port: &Published) -> Result<()> {
         "removed the reference's host ports of the dead container {:.12}",
         port.container
     ));
+    Ok(())
+}
+
+/// Removes the ports of other containers that lead to a new pod's addresses.
+pub(super) fn remove_leading_to(node: &Node, owner: &Attachment, addresses: &[Cidr]) -> Result<()> {
+    for address in addresses {
+        let all = unrecorded(node, Family::of(address.ip()))?;
+        let stray = all.iter().filter(|port| port.target == address.ip());
+        for port in one_for_each_address(stray) {
+            if port.container != owner.container {
+                remove_and_report(node, port)?;
+            }
+        }
+    }
     Ok(())
 }
 

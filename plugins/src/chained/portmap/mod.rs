@@ -62,9 +62,10 @@ fn tidy_node(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<()> {
     let node = engine.node;
     let record = Record::load(node, &Tag::of(&call.attachment()?))?;
     let follows_our_plugin = record.is_some_and(|record| record.device.is_some());
-    if !follows_our_plugin && node.directory()?.exists() {
+    if !follows_our_plugin && (node.directory()?.exists() || rules::may_be_present(node)?) {
         let _lock = chained::clear_dead_pods(engine, call, addresses)?;
         rules::restore_if_flushed(node)?;
+        inherited::remove_leading_to(node, &call.attachment()?, addresses)?;
     }
     rules::iptables::restore_if_used(node)
 }

@@ -1,0 +1,66 @@
+//! Rebuilding the state directory from the kernel.
+//!
+//! A missing file is unknown, not empty. Links and rules name their owners, so the records and the
+//! hints are made again from them before a call gives anything out or removes anything.
+
+mod pods;
+mod records;
+
+use std::fs;
+
+use cleat_cni::Result;
+
+use crate::node::{Hint, Node};
+use crate::record::{Record, Tag, names};
+use crate::rules;
+
+/// Rebuilds what the state directory has lost, if it is new or has lost its hints or its records.
+/// The caller holds no lock.
+pub fn ensure(node: &Node) -> Result<()> {
+    if is_whole(node)? {
+        return Ok(());
+    }
+    let _lock = node.lock_rules()?;
+    // Another call may have done it while we waited.
+    if is_whole(node)? {
+        return Ok(());
+    }
+    rebuild(node)
+}
+
+/// Like [`ensure`], for a call that works on an attachment which may have lost only its own record.
+pub fn ensure_for(node: &Node, tag: &Tag) -> Result<()> {
+    if Record::path(node, tag)?.exists() {
+        if node.hints()?.get(Hint::Recovered)? != 0 {
+            return Ok(());
+        }
+    } else if let Some(link) = tag.host_link(node)?
+        && names::owner_of(&link).is_some()
+    {
+        node.hints()?.set(Hint::Recovered, 0)?;
+    }
+    ensure(node)
+}
+
+fn is_whole(node: &Node) -> Result<bool> {
+    Ok(node.hints()?.get(Hint::Recovered)? != 0 && Record::directory(node)?.exists())
+}
+
+/// Gives each live pod that has no record one, and sets the hints. A kill leaves the rest to the
+/// next call. The caller holds the rules lock.
+pub fn rebuild(node: &Node) -> Result<()> {
+    node.hints()?.set(Hint::Recovered, 0)?;
+    node.create(&Record::directory(node)?, |path| fs::create_dir_all(path))?;
+    let rebuilt = records::rebuild_missing(node)?;
+    rules::rebuild_hints(node)?;
+    if rebuilt.saved > 0 {
+        node.report_repair(format!(
+            "rebuilt the lost records of {} attachments from their links and rules",
+            rebuilt.saved
+        ));
+    }
+    if rebuilt.busy == 0 {
+        node.hints()?.set(Hint::Recovered, 1)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! Removing the rules that a saved ruleset has brought back after their pods were deleted.
+//!
+//! A pod's chains look the same whether we or the reference wrote them. So a rule that no record
+//! lists goes only on proof that its address is another pod's, or nobody's.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use cleat_cni::{Cidr, Result};
+use cleat_ipam::config::DEFAULT_DATA_DIR;
+use cleat_ipam::leases::Lease;
+use cleat_net::Family;
+use cleat_net::iptables::{Edit, Iptables, flavours_with_chain};
+
+use super::chains::{FORWARD, HOST_PORTS, Table};
+use super::checking::without_comment;
+use super::lines::{AcceptRules, Lines};
+use super::pod_chains::{self, PodChain};
+use super::programs::program;
+use super::removing::remove_chain;
+use crate::liveness::Census;
+use crate::node::Node;
+use crate::record::{Opening, Record};
+use crate::rules::host_port::argument;
+use crate::rules::living;
+
+/// Reads a table, after removing its outdated rules in a transaction of their own. The chains of
+/// `new` are about to be written whole, and are left.
+pub fn read_without(
+    node: &Node,
+    table: Table,
+    family: Family,
+    new: Option<&Record>,
+    living: &[Record],
+) -> Result<Edit> {
+    let program = program(family, None)?;
+    let mut edit = program.read(table.name())?;
+    let judge = Judge {
+        node,
+        living,
+        records: OnceCell::new(),
+        census: OnceCell::new(),
+    };
+    let outdated = match table {
+        Table::Nat => judge.remove_chains(&mut edit, family, new),
+        Table::Filter => judge.remove_openings(&mut edit),
+    };
+    let removed = match outdated {
+        Ok(0) => return Ok(edit),
+        Ok(pods) => program.apply(&[edit]).map(|_| pods).map_err(Into::into),
+        Err(error) => Err(error),
+    };
+    if let Some(pods) = node.warn_on_error(removed) {
+        node.report_repair(format!(
+            "removed the outdated iptables {} rules of {pods} pods",
+            table.name()
+        ));
+    }
+    Ok(program.read(table.name())?)
+}
+
+/// Whether a table has host ports, which may be outdated. This runs no program.
+pub fn may_be_in(node: &Node, table: Table, family: Family) -> Result<bool> {
+    if table != Table::Nat || Iptables::find(family, None).is_none() {
+        return Ok(false);
+    }
+    Ok(!flavours_with_chain(node.nft()?, family, table.name(), HOST_PORTS)?.is_empty())
+}
+
+/// On a node whose rules all have records, this reads nothing more.
+struct Judge<'a> {
+    node: &'a Node,
+    living: &'a [Record],
+    records: OnceCell<Vec<Record>>,
+    census: OnceCell<Census>,
+}
+
+impl Judge<'_> {
+    /// Returns how many containers had such chains.
+    fn remove_chains(&self, nat: &mut Edit, family: Family, new: Option<&Record>) -> Result<usize> {
+        let mut containers = BTreeSet::new();
+        for (name, chain) in pod_chains::all(nat) {
+            if new.is_some_and(|new| uses(new, family, &name, &chain)) {
+                continue;
+            }
+            let users = self
+                .living
+                .iter()
+                .filter(|record| uses(record, family, &name, &chain));
+            let users: Vec<Record> = users.cloned().collect();
+            if self.is_outdated(&chain, family, &users)? {
+                remove_chain(nat, family, &name, &users);
+                containers.insert(chain.container.to_string());
+            }
+        }
+        Ok(containers.len())
+    }
+
+    /// Whether the chain has rules that its `users` do not call for, and none of them is that of a
+    /// pod which may live.
+    fn is_outdated(&self, chain: &PodChain, family: Family, users: &[Record]) -> Result<bool> {
+        let mut expected = HashSet::new();
+        for user in users {
+            let lines = Lines::of(Table::Nat, family, user);
+            expected.extend(lines.required().map(without_comment));
+        }
+        let mut is_outdated = false;
+        for (rule, ip) in &chain.rules {
+            if expected.contains(&without_comment(rule)) {
+                continue;
+            }
+            let is_older_copy = users.iter().any(|user| user.ips().contains(ip));
+            if !is_older_copy && !self.has_left(chain, *ip)? {
+                return Ok(false);
+            }
+            is_outdated = true;
+        }
+        Ok(is_outdated)
+    }
+
+    /// Whether the chain's container is proved to have `ip` no longer.
+    fn has_left(&self, chain: &PodChain, ip: IpAddr) -> Result<bool> {
+        let network = chain.network.as_ref();
+        if let Some(holder) = living::holder_of(self.node, self.records()?, network, ip)? {
+            return Ok(holder != *chain.container);
+        }
+        // A pod that has its lease has had no DEL, and its rules go when it is reclaimed.
+        for store in self.stores_of(chain)? {
+            if let Some(lease) = Lease::read(&store, ip)?
+                && let Some(holder) = lease.holder
+                && holder.container == *chain.container
+            {
+                return Ok(false);
+            }
+        }
+        self.is_nobodys(ip)
+    }
+
+    fn stores_of(&self, chain: &PodChain) -> Result<BTreeSet<PathBuf>> {
+        let mut stores = BTreeSet::new();
+        let Some(network) = &chain.network else {
+            return Ok(stores);
+        };
+        stores.insert(Path::new(DEFAULT_DATA_DIR).join(&**network));
+        for record in self.records()? {
+            if record.owner.network == *network {
+                stores.extend(record.store.clone());
+            }
+        }
+        Ok(stores)
+    }
+
+    /// Returns how many addresses had such rules. Only we accept the callers of host ports, so that
+    /// rule tells our openings from the reference's.
+    fn remove_openings(&self, filter: &mut Edit) -> Result<usize> {
+        let mut unlisted = BTreeSet::new();
+        for rule in filter.saved().filter(|rule| rule.starts_with(FORWARD)) {
+            if let Some(Ok(pod)) = argument(rule, "-d").map(str::parse::<Cidr>)
+                && AcceptRules::of(pod.ip()).host_port_callers == rule
+            {
+                unlisted.insert(pod.ip());
+            }
+        }
+        for record in self.living {
+            if let Some(Opening::Iptables(_)) = record.opening() {
+                for ip in record.ips() {
+                    unlisted.remove(&ip);
+                }
+            }
+        }
+        let mut removed = 0;
+        for ip in unlisted {
+            if self.is_nobodys(ip)? {
+                let accept = AcceptRules::of(ip);
+                filter.delete(&accept.replies);
+                filter.delete(&accept.outgoing);
+                filter.delete(&accept.host_port_callers);
+                removed += 1;
+            }
+        }
+        Ok(removed)
+    }
+
+    fn is_nobodys(&self, ip: IpAddr) -> Result<bool> {
+        if !self.node.settings.reclaim || self.is_on_a_lan(ip)? {
+            return Ok(false);
+        }
+        // The rules of a recorded pod go with its record.
+        if self
+            .records()?
+            .iter()
+            .any(|record| record.ips().contains(&ip))
+        {
+            return Ok(false);
+        }
+        if self.census.get().is_none() {
+            let _ = self.census.set(Census::take(self.node)?);
+        }
+        Ok(self
+            .census
+            .get()
+            .is_some_and(|census| census.judge(ip).is_dead()))
+    }
+
+    /// A pod that the node reaches through a card has no veth, and the census may miss it.
+    fn is_on_a_lan(&self, ip: IpAddr) -> Result<bool> {
+        let rtnl = self.node.rtnl()?;
+        let Some(route) = rtnl.route_to(ip)?.filter(|route| route.gateway.is_none()) else {
+            return Ok(false);
+        };
+        let link = rtnl.link_at(route.link)?;
+        Ok(link.is_some_and(|link| !link.is_bridge() && !link.is_veth()))
+    }
+
+    fn records(&self) -> Result<&[Record]> {
+        if let Some(records) = self.records.get() {
+            return Ok(records);
+        }
+        let records = Record::all(self.node)?;
+        Ok(self.records.get_or_init(|| records))
+    }
+}
+
+fn uses(record: &Record, family: Family, name: &String, chain: &PodChain) -> bool {
+    record.owner.container == chain.container
+        && Lines::of(Table::Nat, family, record)
+            .own_chains
+            .contains(name)
+}
