@@ -23,7 +23,7 @@ impl Overmount {
         }
     }
 
-    /// Gives the thread a copy of its node's mounts, which are private, and adds this one.
+    /// Gives the thread a copy of its node's mounts, and adds this one. `target` is on a private mount.
     pub fn apply_to_this_thread(&self) {
         unshare(CloneFlags::CLONE_NEWNS).expect("a new mount namespace");
         let source = Some(&self.file);

@@ -88,6 +88,8 @@ impl Scene {
 
     /// A caller on the same node that reads another boot ID, as in a container which masks that file.
     pub fn with_other_boot_id(&self) -> Self {
+        // Like a runtime's container, it must see the namespaces that are mounted during its call.
+        self.run("mount --make-shared /run");
         let file = self.directory("other-boot").join("boot_id");
         self.write(&file, "0badb007-0000-4000-8000-000000000000\n");
         self.with_network(self.network.with_mount(&file, paths::BOOT_ID))
