@@ -95,3 +95,29 @@ fn a_dead_pod_goes_although_its_path_leads_to_another_namespace() {
     gc(&scene, &Value::Null);
     scene.assert_clean();
 }
+
+#[test]
+fn the_ipam_is_told_which_pods_a_list_of_nothing_has_spared() {
+    let scene = Scene::small(&own_subnets());
+    let released = scene.with_released();
+    let dir = scene.directory("older");
+    let older = released.network.path()[0].join("host-local");
+    scene.install_program(&older, &dir.join("host-local"));
+    let scene = scene.with_path(&[dir.as_path(), scene.plugin_dir()]);
+    let live = scene.start("live");
+    gc(&scene, &json!([]));
+    scene.assert_working([&live]);
+    assert_eq!(scene.leased(), live.added.addresses());
+}
+
+#[test]
+fn a_list_of_nothing_spares_a_pod_whose_namespace_is_in_use_at_another_path() {
+    let scene = Scene::small(&own_subnets());
+    let live = scene.start("live");
+    scene.write("/run/elsewhere", "");
+    scene.run(&format!("mount --bind {} /run/elsewhere", live.netns()));
+    scene.run(&format!("umount --lazy {}", live.netns()));
+    gc(&scene, &json!([]));
+    scene.assert_working([&live]);
+    assert_eq!(scene.leased(), live.added.addresses());
+}

@@ -33,5 +33,6 @@ mod results;
 mod rewritten_leases;
 mod rootless;
 mod second_add;
+mod stale_stores;
 mod strict_firewalls;
 mod tuned_mtu;
