@@ -768,7 +768,7 @@ pub mod attachment {
         }
 
         pub fn blocker(node: &Node, holder: &Record) -> Result<Reclaimed> {
-            reclaim::in_the_way(crate::engine(node), &holder.to_engine())
+            reclaim::holder_if_dead(crate::engine(node), &holder.to_engine())
         }
 
         pub fn sweep(node: &Node, own: &Tag) -> Result<()> {
@@ -776,7 +776,7 @@ pub mod attachment {
         }
 
         pub fn predecessors(node: &Node, owner: &Record) -> Result<()> {
-            reclaim::rules_of_former_owners(crate::engine(node), &owner.to_engine())
+            reclaim::remove_rules_of_former_owners(crate::engine(node), &owner.to_engine())
         }
 
         pub fn locked_listing(node: &Node, store: &Path) -> Result<Vec<Lease>> {
@@ -1079,7 +1079,10 @@ pub mod rules {
             Fallback::None
         };
         let parts = parts.to_engine();
-        let contested = record.change(|record| new::add(node, record, parts, fallback))?;
+        let contested = match record.change(|record| new::add(node, record, parts, fallback))? {
+            new::Added::Yes => None,
+            new::Added::PortIsHeld(contested) => Some(*contested),
+        };
         Ok(contested.map(|contested| Contested {
             mapping: contested.mapping,
             holder: contested.holder.into(),

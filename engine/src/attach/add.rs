@@ -37,7 +37,10 @@ fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Resul
     let device = driver.make(&attaching.for_driver())?;
     let mut outcome = attaching.get_addresses(device.host_end.as_ref())?;
     driver.amend(&mut outcome);
-    attaching.add_rules(&outcome, plan)?;
+    attaching.note_addresses(&outcome);
+    attaching.note_rules(plan)?;
+    reclaim::remove_rules_of_former_owners(attaching.engine, &attaching.record)?;
+    attaching.save_and_add_rules(plan)?;
     driver.finish(&attaching.for_driver(), device.made, &mut outcome)?;
     complete_result(attaching.call, plan, &mut outcome)?;
     if let Some(host_end) = &device.host_end {
@@ -197,22 +200,30 @@ impl<'a> Attaching<'a> {
         }
     }
 
-    /// Records the pod's addresses, and makes its rules.
-    fn add_rules(&mut self, outcome: &Outcome, plan: &Plan) -> Result<()> {
-        let node = self.engine.node;
+    fn note_addresses(&mut self, outcome: &Outcome) {
         let record = &mut self.record;
         record.addresses = outcome.ips.iter().map(|ip| ip.address).collect();
         record.gateways = outcome.ips.iter().filter_map(|ip| ip.gateway).collect();
         let next_hops = outcome.routes.iter().filter_map(|route| route.gw);
         record.gateways.extend(next_hops);
+    }
+
+    /// Puts the rules that the plan calls for in the record.
+    fn note_rules(&mut self, plan: &Plan) -> Result<()> {
+        let node = self.engine.node;
+        let record = &mut self.record;
         if plan.spoof_guard {
             record.spoof_guard = Some(Mac(self.pod.interface()?.mac));
         }
-        if !outcome.ips.is_empty() {
+        if !record.addresses.is_empty() {
             record.masquerade = plan.masquerade_for_new_pod(node, &record.addresses)?;
         }
-        reclaim::rules_of_former_owners(self.engine, record)?;
+        Ok(())
+    }
 
+    fn save_and_add_rules(&mut self, plan: &Plan) -> Result<()> {
+        let node = self.engine.node;
+        let record = &mut self.record;
         if !record.has_rules() {
             node.warn_on_error(rules::restore_if_flushed(node));
             record.save(node)?;

@@ -85,7 +85,7 @@ fn record_of_foreign_pod(
         Teardown::new(engine, &earlier.owner, Reason::Moved).only_rules(Parts::ALL)?;
         Record::remove(node, &earlier.tag(), &earlier.addresses)?;
     }
-    reclaim::rules_of_former_owners(engine, &fresh)?;
+    reclaim::remove_rules_of_former_owners(engine, &fresh)?;
     Ok(fresh)
 }
 

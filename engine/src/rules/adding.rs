@@ -24,14 +24,16 @@ pub struct Contested {
     pub holder: Record,
 }
 
+/// What came of [`add`].
+pub enum Added {
+    Yes,
+    /// Nothing was saved or made.
+    PortIsHeld(Box<Contested>),
+}
+
 /// Saves the record and makes the rules of its `parts`. If another container holds one of its host
 /// ports, does neither and returns that port.
-pub fn add(
-    node: &Node,
-    record: &mut Record,
-    parts: Parts,
-    fallback: Fallback,
-) -> Result<Option<Contested>> {
+pub fn add(node: &Node, record: &mut Record, parts: Parts, fallback: Fallback) -> Result<Added> {
     let _lock = node.lock_rules()?;
     let mut sharing = PortSharing::None;
     if parts.ports
@@ -39,7 +41,7 @@ pub fn add(
     {
         for contested in contested_ports(node, &record.owner, ports)? {
             if contested.holder.owner.container != record.owner.container {
-                return Ok(Some(contested));
+                return Ok(Added::PortIsHeld(Box::new(contested)));
             }
             // A container's attachments may share a port. The one that came first serves it.
             sharing = PortSharing::WithSibling;
@@ -56,7 +58,7 @@ pub fn add(
             fall_back(node, record, parts, fallback)?;
         }
     }
-    Ok(None)
+    Ok(Added::Yes)
 }
 
 /// One of `ports` for each other attachment that holds some of them.

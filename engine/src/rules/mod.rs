@@ -39,7 +39,7 @@ mod removing;
 mod restoring;
 mod special_ranges;
 
-pub use adding::{Contested, Fallback, add};
+pub use adding::{Added, Contested, Fallback, add};
 pub use checking::{check, missing};
 pub use living::{holder_of, holds_any, is_attached};
 pub use reference::without_shared_names;

@@ -92,7 +92,7 @@ fn has_foreign_successor(node: &Node, dead: &Record) -> Result<bool> {
 
 /// Reclaims an attachment that holds something that the caller needs. This waits a little if its
 /// namespace has just been removed. After `Busy`, the other call has ended, so look again.
-pub fn in_the_way(engine: Engine, holder: &Record) -> Result<Reclaimed> {
+pub fn holder_if_dead(engine: Engine, holder: &Record) -> Result<Reclaimed> {
     let node = engine.node;
     if !node.settings.reclaim {
         return Ok(Reclaimed::Kept);
@@ -148,7 +148,7 @@ fn next_in_turn(node: &Node, own: &Tag) -> Result<Vec<Tag>> {
 
 /// Removes the rules of the pods that had a new pod's addresses before it. They would lead to the
 /// new pod, so they go even if reclaiming is turned off.
-pub fn rules_of_former_owners(engine: Engine, new: &Record) -> Result<()> {
+pub fn remove_rules_of_former_owners(engine: Engine, new: &Record) -> Result<()> {
     let node = engine.node;
     for ip in new.ips() {
         if let Some(tag) = record::last_owner_of(node, ip)?

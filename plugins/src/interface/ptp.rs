@@ -140,12 +140,12 @@ fn route_both_ways(add: &Add, host_link: &Link, pod_link: &Link, ip: &IpConfig) 
     Segment::ROUTED.await_free(add.node, gateway, host_link, "choose another gateway")?;
     rivals::make_way_for_pod(add.node, host_link, pod_address)?;
 
-    let node = add.node.rtnl()?;
-    node.assign_address(host_link, &NewAddress::new(gateway_address.0))?;
+    let node_rtnl = add.node.rtnl()?;
+    node_rtnl.assign_address(host_link, &NewAddress::new(gateway_address.0))?;
     let mut to_pod = Route::new(pod_address.0, host_link.index);
     to_pod.scope = Route::HOST_SCOPE;
-    node.add_route(&to_pod)?;
-    interface::await_local(node, gateway)?;
+    node_rtnl.add_route(&to_pod)?;
+    interface::await_local(node_rtnl, gateway)?;
 
     let mut to_gateway = Route::new(gateway_address.0, pod_link.index);
     to_gateway.scope = Route::LINK_SCOPE;

@@ -21,8 +21,8 @@ pub enum Port {
     Seen(Vec<Cidr>),
     /// A pod whose addresses cannot be seen.
     Opaque,
-    /// No pod: a network card, a tap or the like.
-    Foreign,
+    /// A network card, a tap or the like.
+    NotAPod,
 }
 
 /// Whether some port of the bridge may still use `gateway`.
@@ -63,7 +63,7 @@ impl Port {
             FarEnd::Pod(addresses) if addresses.is_empty() => Some(Port::Opaque),
             FarEnd::Pod(addresses) => Some(Port::Seen(addresses)),
             FarEnd::NoPod if leads_to_a_vlans_gateway(node, bridge, link)? => None,
-            FarEnd::NoPod => Some(Port::Foreign),
+            FarEnd::NoPod => Some(Port::NotAPod),
         })
     }
 
@@ -74,7 +74,7 @@ impl Port {
                 let mut addresses = addresses.iter();
                 addresses.any(|address| subnet.contains(address.ip()))
             }
-            Port::Opaque | Port::Foreign => false,
+            Port::Opaque | Port::NotAPod => false,
         }
     }
 
@@ -93,7 +93,7 @@ impl Port {
             }
             // Its gateway is not known, and may be any that it can reach.
             Port::Seen(addresses) => addresses.iter().any(|address| address.overlaps(gateway)),
-            Port::Opaque | Port::Foreign => true,
+            Port::Opaque | Port::NotAPod => true,
         }
     }
 }

@@ -22,7 +22,7 @@ use super::programs::program;
 use super::removing::remove_chain;
 use crate::liveness::Census;
 use crate::node::Node;
-use crate::record::{Opening, Record};
+use crate::record::{Opening, Record, names};
 use crate::rules::host_port::argument;
 use crate::rules::living;
 
@@ -126,16 +126,61 @@ impl Judge<'_> {
         if let Some(holder) = living::holder_of(self.node, self.records()?, network, ip)? {
             return Ok(holder != *chain.container);
         }
-        // A pod that has its lease has had no DEL, and its rules go when it is reclaimed.
+        if self.is_claimed_by_another(chain, ip)? {
+            return Ok(true);
+        }
+        // The rules of a pod that has had no DEL go when it is reclaimed. That cannot wait if they
+        // take a living pod's traffic.
+        if !self.shadows_a_living_pod(chain) && self.awaits_reclaiming(chain, ip)? {
+            return Ok(false);
+        }
+        self.is_nobodys(ip)
+    }
+
+    /// Whether an ADD of another container on the chain's network has got as far as claiming `ip`.
+    fn is_claimed_by_another(&self, chain: &PodChain, ip: IpAddr) -> Result<bool> {
+        for record in self.records()? {
+            if record.addresses.is_empty()
+                && record.owner.container != chain.container
+                && Some(&record.owner.network) == chain.network.as_ref()
+                && let Some(link) = record.tag().host_link(self.node)?
+                && names::claimed_by(&link).contains(&ip)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn shadows_a_living_pod(&self, chain: &PodChain) -> bool {
+        let mut ports = HashSet::new();
+        for (rule, _) in &chain.rules {
+            ports.extend(argument(rule, "--dport").and_then(|port| port.parse::<u16>().ok()));
+        }
+        let published = self
+            .living
+            .iter()
+            .filter_map(|record| record.ports.as_ref());
+        let mut mappings = published.flat_map(|published| &published.mappings);
+        mappings.any(|mapping| ports.contains(&mapping.host_port))
+    }
+
+    /// Whether the chain's container still has a record or a lease for `ip`.
+    fn awaits_reclaiming(&self, chain: &PodChain, ip: IpAddr) -> Result<bool> {
+        for record in self.records()? {
+            if record.owner.container == chain.container && record.ips().contains(&ip) {
+                return Ok(true);
+            }
+        }
         for store in self.stores_of(chain)? {
             if let Some(lease) = Lease::read(&store, ip)?
                 && let Some(holder) = lease.holder
                 && holder.container == *chain.container
             {
-                return Ok(false);
+                return Ok(true);
             }
         }
-        self.is_nobodys(ip)
+        Ok(false)
     }
 
     fn stores_of(&self, chain: &PodChain) -> Result<BTreeSet<PathBuf>> {
@@ -172,7 +217,9 @@ impl Judge<'_> {
         }
         let mut removed = 0;
         for ip in unlisted {
-            if self.is_nobodys(ip)? {
+            // The rules of a recorded pod go with its record.
+            let mut records = self.records()?.iter();
+            if !records.any(|record| record.ips().contains(&ip)) && self.is_nobodys(ip)? {
                 let accept = AcceptRules::of(ip);
                 filter.delete(&accept.replies);
                 filter.delete(&accept.outgoing);
@@ -185,14 +232,6 @@ impl Judge<'_> {
 
     fn is_nobodys(&self, ip: IpAddr) -> Result<bool> {
         if !self.node.settings.reclaim || self.is_on_a_lan(ip)? {
-            return Ok(false);
-        }
-        // The rules of a recorded pod go with its record.
-        if self
-            .records()?
-            .iter()
-            .any(|record| record.ips().contains(&ip))
-        {
             return Ok(false);
         }
         if self.census.get().is_none() {

@@ -92,10 +92,12 @@ fn add_rules(engine: Engine, record: &mut Record, ports: &Ports) -> Result<()> {
         None => Fallback::ToIptables,
     };
     for _ in 0..MOST_ROUNDS {
-        let Some(contested) = rules::add(engine.node, record, Parts::PORTS, fallback)? else {
+        let rules::Added::PortIsHeld(contested) =
+            rules::add(engine.node, record, Parts::PORTS, fallback)?
+        else {
             return Ok(());
         };
-        if reclaim::in_the_way(engine, &contested.holder)? == Reclaimed::Kept {
+        if reclaim::holder_if_dead(engine, &contested.holder)? == Reclaimed::Kept {
             let holder = contested.holder.describe();
             return Err(refusal::port_is_held(&contested.mapping, &holder));
         }

@@ -45,7 +45,7 @@ impl Evidence {
         if addresses::is_ours(address, ledger) {
             return true;
         }
-        !ports.contains(&Port::Foreign) && self.shows_former_gateway(Cidr(address.network))
+        !ports.contains(&Port::NotAPod) && self.shows_former_gateway(Cidr(address.network))
     }
 
     /// Whether `address` was a pod gateway, and is not wanted now.

@@ -224,7 +224,7 @@ fn forced_out(present: &[Address], needed: &[Cidr], ledger: &Ledger, ports: &[Po
             let both_ipv4 = gateway.is_ipv4() && address.is_ipv4();
             both_ipv4 || gateway.overlaps(address)
         });
-        let mut pods = ports.iter().filter(|port| **port != Port::Foreign);
+        let mut pods = ports.iter().filter(|port| **port != Port::NotAPod);
         let is_used = pods.any(|pod| pod.may_use(address));
         if is_in_the_way && !is_used && !ledger.current.contains(&address) {
             forced.push(address);
