@@ -14,19 +14,6 @@ const SHARED_LIBRARIES: [&str; 7] = ["c", "m", "dl", "pthread", "rt", "util", "g
 const ARCHIVES: &str =
     "-l:libc.a -l:libm.a -l:libdl.a -l:libpthread.a -l:librt.a -l:libutil.a -lgcc_eh -lgcc";
 
-/// The functions through which Rust's library and nix look up users, groups and hosts. They load NSS
-/// modules, and some of those crash a static program.
-const NSS_FUNCTIONS: [&str; 8] = [
-    "getaddrinfo",
-    "getnameinfo",
-    "getpwuid_r",
-    "getpwnam_r",
-    "getgrgid_r",
-    "getgrnam_r",
-    "getgrouplist",
-    "initgroups",
-];
-
 const NO_STATIC_GLIBC: &str = "Cleat is linked statically, and the linker finds no libc.a. Install \
     glibc-static (Fedora, RHEL), glibc-devel-static (SUSE) or libc6-dev (Debian, Ubuntu; \
     libc6-dev-arm64-cross to build for arm64)";
@@ -70,10 +57,6 @@ fn main() -> io::Result<()> {
         fs::write(script, format!("GROUP({ARCHIVES})\n"))?;
     }
     println!("cargo::rustc-link-arg-bins=-L{}", directory.display());
-    // Code that can reach one of them then fails to link, for want of `__wrap_` and its name.
-    for function in NSS_FUNCTIONS {
-        println!("cargo::rustc-link-arg-bins=-Wl,--wrap={function}");
-    }
     println!("cargo::rustc-link-arg-bins=-no-pie");
     println!("cargo::rustc-link-arg-bins=-static");
     Ok(())

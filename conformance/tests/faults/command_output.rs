@@ -60,3 +60,15 @@ fn commands_run_with_no_home_for_a_user_who_is_not_in_passwd() {
         assert!(reply.status.code().is_some(), "{command}: {reply:?}");
     }
 }
+
+/// Whatever loads an NSS module reads their config first. clippy.toml forbids the usual calls.
+#[test]
+fn no_command_looks_for_nss_modules() {
+    let node = node_with_a_list();
+    let traced = ["strace", "-e", "trace=%file"];
+    for line in ["ls", "doctor --probe", "gc", "metrics", "log", "rollback"] {
+        let reply = node.cleat(line.split(' ')).wrapped(&traced).run();
+        assert!(reply.stderr.contains("execve("), "{line}: {reply:?}");
+        assert!(!reply.stderr.contains("nsswitch.conf"), "{line}");
+    }
+}

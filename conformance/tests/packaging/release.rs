@@ -28,6 +28,7 @@ impl Release {
             }
         }
         script
+            .env("DPKG_ADMINDIR", machines_packages())
             .env("CLEAT_BIN", paths::cleat())
             .env("CLEAT_DIST", &dist)
             .env("SOURCE_DATE_EPOCH", "1700000000")
@@ -45,9 +46,14 @@ impl Release {
     }
 }
 
+/// This machine's package database, which a node's own /var/lib hides.
+fn machines_packages() -> String {
+    format!("/proc/{}/root/var/lib/dpkg", std::process::id())
+}
+
 /// Lets dpkg change a throwaway copy of this machine's packages.
 fn overlay_packages(node: &Node) {
-    let machine_state = format!("/proc/{}/root/var/lib/dpkg", std::process::id());
+    let machine_state = machines_packages();
     node.run("mkdir -p /var/lib/dpkg/updates /var/lib/dpkg/triggers");
     node.run(&format!(
         "cp -r {machine_state}/status {machine_state}/info /var/lib/dpkg"
