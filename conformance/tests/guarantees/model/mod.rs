@@ -93,3 +93,10 @@ fn random_sequences_never_double_an_address_harm_a_pod_or_leak() {
         println!("seed {seed} holds; {so_far} operations so far, {rate:.0} a second");
     });
 }
+
+/// On iptables, this sequence reloads the chain of a deleted pod whose address a dead pod's record
+/// lists, and whose port a live pod has.
+#[test]
+fn a_reloaded_chain_takes_no_live_pods_traffic_while_a_dead_pod_has_its_address() {
+    run_sequence(15, 200);
+}
