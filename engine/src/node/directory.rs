@@ -1,9 +1,10 @@
 //! The directory in which Cleat keeps what it knows about this boot of this node.
 
+use std::cell::OnceCell;
 use std::env;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Code, Error, IoContext, Result};
@@ -34,7 +35,10 @@ pub fn is_out_of_space(error: &io::Error) -> bool {
 /// directory.
 pub struct StateDirectory {
     root: PathBuf,
+    /// The path under our own boot ID.
     path: PathBuf,
+    /// The directory of a caller with another boot ID, if that came first.
+    adopted: OnceCell<PathBuf>,
     boot_id: String,
     namespace: String,
 }
@@ -46,6 +50,7 @@ impl StateDirectory {
         let mut directory = StateDirectory {
             root: STATE.into(),
             path: Path::new(STATE).join(&name),
+            adopted: OnceCell::new(),
             boot_id: boot.id.clone(),
             namespace: namespace.into(),
         };
@@ -59,14 +64,14 @@ impl StateDirectory {
         if !directory.path.exists()
             && let Some(path) = directory.under_another_boot_id()
         {
-            directory.path = path;
+            directory.adopted = path.into();
         }
         Ok(directory)
     }
 
     /// The directory may not exist yet.
     pub fn path(&self) -> &Path {
-        &self.path
+        self.adopted.get().unwrap_or(&self.path)
     }
 
     /// Runs `create` on `path`. If the directories above `path` are missing, makes them and runs
@@ -83,11 +88,16 @@ impl StateDirectory {
     ) -> io::Result<T> {
         match create(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                if !self.path.exists() {
+                if !self.path().exists() {
                     self.make()?;
                 }
-                fs::create_dir_all(path.parent().unwrap_or(path))?;
-                create(path)
+                // The directory may have been adopted just now.
+                let path = match path.strip_prefix(&self.path) {
+                    Ok(inside) => self.path().join(inside),
+                    Err(_) => path.into(),
+                };
+                fs::create_dir_all(path.parent().unwrap_or(&path))?;
+                create(&path)
             }
             created => created,
         }
@@ -98,16 +108,15 @@ impl StateDirectory {
         // Of two first callers with different boot IDs, the second must see the first's directory.
         let root = File::open(&self.root)?;
         fs2::FileExt::lock_exclusive(&root)?;
-        if self.path.exists() {
+        if self.path().exists() {
             return Ok(());
         }
-        // A link to a directory that someone has removed.
-        let _ = fs::remove_file(&self.path);
         if let Some(other) = self.under_another_boot_id() {
-            return symlink(other, &self.path);
+            self.adopted.get_or_init(|| other);
+            return Ok(());
         }
-        fs::create_dir_all(&self.path)?;
-        if !is_in_memory(&self.root) {
+        fs::create_dir_all(self.path())?;
+        if !is_in_memory(&self.root) && self.adopted.get().is_none() {
             self.remove_earlier_boots();
         }
         Ok(())
