@@ -31,7 +31,7 @@ enum Bottleneck {
 #[derive(Clone, Copy)]
 enum MtuSource {
     List,
-    /// Something that raised it later, such as the tuning plugin.
+    /// Something that raised it later, such as a later plugin of the list.
     Other,
 }
 
@@ -171,7 +171,9 @@ fn remedy(network: &Network, largest_mtu: u32, source: MtuSource) -> String {
     let change = match source {
         MtuSource::List => format!("set \"mtu\": {largest_mtu} in {}", network.file.display()),
         MtuSource::Other => {
-            format!("stop whatever raises it above {largest_mtu}, such as the tuning plugin")
+            format!(
+                "stop whatever raises it above {largest_mtu}, such as a later plugin of the list"
+            )
         }
     };
     format!("{change}; then recreate the pods")

@@ -101,8 +101,10 @@ fn a_routed_pod_and_a_bridged_one_never_share_an_address() {
         let scene = Scene::new(lists::of([first(lists::V4)]));
         let old = scene.start("old");
         let other = scene.with_list(lists::of([second(lists::V4)]).with(json!({"name": "other"})));
-        let refusal = other.refusal(&scene.pod("refused"));
-        refusal.assert_is(100, "10.1.0.");
+        let asker = scene
+            .pod("refused")
+            .with_args("IgnoreUnknown=1;IP=10.1.0.2");
+        other.refusal(&asker).assert_is(100, "10.1.0.");
         scene.assert_working([&old]);
     }
 }

@@ -64,11 +64,9 @@ fn hairpin_that_is_off_is_named_and_mended_only_if_the_list_asks_for_it() {
 
 #[test]
 fn a_pod_mtu_above_its_veths_is_named() {
-    let scene = Scene::of(lists::of([
-        lists::bridge(V4),
-        json!({"type": "tuning", "mtu": 9000}),
-    ]));
-    let _dns = scene.start("dns");
+    let scene = Scene::of(lists::of([lists::bridge(V4)]));
+    let dns = scene.start("dns");
+    dns.run("ip link set eth0 mtu 9000");
     scene.assert_finds(
         "mtu",
         &["its veth's", "default/dns has the MTU 9000", "has 1500"],

@@ -98,6 +98,9 @@ fn describe_foreign_pod(node: &Node, call: &Call, addresses: &[Cidr]) -> Result<
         record.nsid = Some(nsid::assign(node, &pod.namespace)?);
         record.stamp = Some(nsid::stamp(&pod)?);
         record.foreign_link = pod.host_link(node)?.map(|link| link.index);
+        if record.foreign_link.is_none() {
+            record.lacks_interface = pod.rtnl.link(&pod.ifname)?.is_none();
+        }
     }
     Ok(record)
 }

@@ -22,6 +22,8 @@ pub struct Census {
     /// Addresses on links that lead to a namespace other than this node's. They are the pods of
     /// another node on the same machine, such as a container.
     held_on_other_nodes: HashSet<IpAddr>,
+    /// The addresses that host links of ours claim.
+    claimed: HashSet<IpAddr>,
     /// The addresses that the node has a host route to, each with the index of the route's link.
     routed: HashMap<IpAddr, u32>,
     /// The nsids of the namespaces that are mounted or that a process runs in.
@@ -68,7 +70,7 @@ impl Census {
                 // A pod of ours holds its addresses even if its runtime took them off the
                 // interface. An nsid of -1 says that its namespace is being destroyed.
                 if link.peer_nsid != Some(-1) {
-                    self.held.extend(names::claimed_by(&link));
+                    self.claimed.extend(names::claimed_by(&link));
                 }
             } else if !uplinks.contains(&link.index)
                 && FarEnd::of(node, &link)? == FarEnd::Pod(Vec::new())
@@ -135,7 +137,12 @@ impl Census {
     }
 
     pub fn finds_on_this_node(&self, ip: IpAddr) -> bool {
-        self.held.contains(&ip)
+        self.held.contains(&ip) || self.is_claimed(ip)
+    }
+
+    /// Whether a pod of ours holds `ip`.
+    pub fn is_claimed(&self, ip: IpAddr) -> bool {
+        self.claimed.contains(&ip)
     }
 
     /// The index of the link through which the node has a host route to `ip`.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::net::IpAddr;
 
 use cleat_cni::{NetworkName, Result};
 use cleat_ipam::leases::Lease;
@@ -78,16 +79,7 @@ impl<'a> LeaseJudge<'a> {
     /// as dead, may be a lease that the reference is just writing.
     pub fn life(&self, lease: &Lease) -> Result<Life> {
         if lease.holder.is_none() {
-            // A caller with no right to take a census has no pods.
-            if self
-                .census()
-                .is_ok_and(|census| census.finds_on_this_node(lease.ip))
-            {
-                return Ok(Life::Unknown(
-                    "the lease file is empty, but its address is in use",
-                ));
-            }
-            return Ok(Life::Dead("the lease file is empty"));
+            return Ok(self.of_empty_file(lease.ip));
         }
         if lease.witness == Witness::NoPod {
             let doubt = "its caller has no pod, so only DEL or GC ends it";
@@ -110,6 +102,18 @@ impl<'a> LeaseJudge<'a> {
                 "it has no witness, and another plugin made its interface",
             )),
         }
+    }
+
+    /// If a pod of ours holds the address, the file can go: its lease is then written again.
+    fn of_empty_file(&self, ip: IpAddr) -> Life {
+        // A caller with no right to take a census has no pods.
+        if let Ok(census) = self.census()
+            && census.finds_on_this_node(ip)
+            && !census.is_claimed(ip)
+        {
+            return Life::Unknown("the lease file is empty, but its address is in use");
+        }
+        Life::Dead("the lease file is empty")
     }
 
     fn by_witness(

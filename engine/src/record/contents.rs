@@ -35,6 +35,9 @@ pub struct Record {
     pub device: Option<Device>,
     /// The index of the host link, if another vendor's plugin made one.
     pub foreign_link: Option<u32>,
+    /// The other vendor's plugin gave the pod no link of the attachment's name, so the absence of
+    /// one shows no DEL.
+    pub lacks_interface: bool,
     pub addresses: Vec<Cidr>,
     /// The next hops that the pod was given. Known only if the device is ours.
     pub gateways: Vec<IpAddr>,
@@ -78,6 +81,7 @@ impl Record {
             created: now.unwrap_or_default().as_secs(),
             device: None,
             foreign_link: None,
+            lacks_interface: false,
             addresses: Vec::new(),
             gateways: Vec::new(),
             store: None,

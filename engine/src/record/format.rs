@@ -29,6 +29,8 @@ struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     stamp: Option<i32>,
     foreign_link: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_interface: bool,
     created: u64,
     addresses: Vec<Cidr>,
     /// A reader may take the pod for dead when the host link is gone, so no other device goes here.
@@ -94,6 +96,7 @@ impl Line {
             nsid: record.nsid,
             stamp: record.stamp,
             foreign_link: record.foreign_link,
+            lacks_interface: record.lacks_interface,
             created: record.created,
             addresses: record.addresses,
             veth: None,
@@ -150,6 +153,7 @@ impl Line {
             created: self.created,
             device: None,
             foreign_link: self.foreign_link,
+            lacks_interface: self.lacks_interface,
             addresses: self.addresses,
             gateways: Vec::new(),
             store: None,

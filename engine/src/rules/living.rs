@@ -43,7 +43,7 @@ fn has_interface(node: &Node, record: &Record) -> Result<bool> {
     let Some(nsid) = record.nsid else {
         return Ok(true);
     };
-    if rtnl.link_in(nsid, &record.owner.ifname)?.is_some() {
+    if record.lacks_interface || rtnl.link_in(nsid, &record.owner.ifname)?.is_some() {
         return Ok(true);
     }
     // The pod may have renamed its interface.

@@ -104,6 +104,8 @@ impl Pass<'_> {
             }
         }
         dead.retain(|dead| !kept_holders.contains(&dead.lease.holder));
+        // Removing an empty file breaks the seal, which would slow down the removal of the others.
+        dead.sort_by_key(|dead| dead.lease.holder.is_none());
         dead
     }
 
@@ -146,6 +148,10 @@ impl Pass<'_> {
         }
         if let Some(mut store) = Store::open(self.store, node.boot()?)? {
             store.release(std::slice::from_ref(lease))?;
+            if lease.holder.is_none() {
+                // The file may have been a running pod's.
+                store.break_seal();
+            }
         }
         Ok(Reclaimed::Gone)
     }
