@@ -9,7 +9,7 @@ use cleat_conformance::started::Started;
 use cleat_conformance::{Host, Pod, lists};
 use serde_json::Value;
 
-use crate::tracer::{Tracer, at_every_step};
+use cleat_conformance::tracer::{Tracer, at_every_step};
 
 const PORT: u16 = 8080;
 const BYSTANDERS_PORT: u16 = 9090;

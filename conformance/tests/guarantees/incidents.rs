@@ -11,7 +11,7 @@ use cleat_conformance::scene::Scene;
 use cleat_conformance::{Node, at_once, flannel, unique};
 use serde_json::{Value, json};
 
-use crate::trials::run_trials;
+use cleat_conformance::trials::run_trials;
 
 /// What flannel's plugin passes to bridge, as a list of its own. The reference has no flannel plugin.
 fn as_flannel_delegates(subnet: &str) -> Value {

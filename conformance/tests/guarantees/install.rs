@@ -10,7 +10,7 @@ use cleat_conformance::lists::PLUGINS;
 use cleat_conformance::scene::Scene;
 use cleat_conformance::{Call, Node, at_once, file_names, paths, unique};
 
-use crate::tracer::{Tracer, at_every_step};
+use cleat_conformance::tracer::{Tracer, at_every_step};
 
 const OLD: &str = "an older plugin";
 

@@ -26,6 +26,3 @@ mod status;
 
 // What the tests are built from.
 mod sender;
-mod system_calls;
-mod tracer;
-mod trials;

@@ -12,7 +12,7 @@ use cleat_conformance::scene::Scene;
 use cleat_conformance::started::Started;
 use cleat_conformance::{at_once, lists, unique};
 
-use crate::tracer::{Tracer, at_every_step};
+use cleat_conformance::tracer::{Tracer, at_every_step};
 
 /// A rival that has not finished by then is taken to be waiting for the held call's lock.
 const HEAD_START: Duration = Duration::from_millis(250);

@@ -12,7 +12,7 @@ use cleat_conformance::scene::Scene;
 use cleat_conformance::{at_once, file_names, lists, unique};
 use serde_json::json;
 
-use crate::tracer::{Tracer, at_every_step};
+use cleat_conformance::tracer::{Tracer, at_every_step};
 
 const RESTORED: [&str; 5] = ["bandwidth", "firewall", "loopback", "portmap", "tuning"];
 

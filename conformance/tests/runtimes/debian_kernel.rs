@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::this_test;
-use crate::vm::Vm;
+use cleat_conformance::this_test;
+use cleat_conformance::vm::Vm;
 
 /// The modules that ask most of the kernel. Emulated, all of `core` takes too long for every run.
 const FILTERS: [&str; 2] = ["bridge::", "portmap::"];

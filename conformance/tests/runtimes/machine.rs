@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 use cleat_conformance::{Answer, Host, Node, paths};
 use serde_json::Value;
 
-use crate::this_test;
+use cleat_conformance::this_test;
 
 /// Where runtimes look for plugins. It starts empty.
 pub const PLUGINS: &str = "/opt/cni/bin";

@@ -12,6 +12,4 @@ mod machine;
 mod overlay;
 mod podman;
 mod power_cut;
-mod this_test;
 mod vlans;
-mod vm;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use cleat_conformance::{Node, lists};
 
-use crate::this_test;
-use crate::vm::{self, DISK, Vm};
+use cleat_conformance::this_test;
+use cleat_conformance::vm::{self, DISK, Vm};
 
 const STATE: &str = "/var/lib/cni";
 /// The pods that fit in the /29.

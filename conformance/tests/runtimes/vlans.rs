@@ -7,7 +7,7 @@ use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::{Added, Network, Node, Pod};
 use serde_json::{Value, json};
 
-use crate::vm::virtualised;
+use cleat_conformance::vm::virtualised;
 
 /// One boot serves all of them.
 #[test]

@@ -21,7 +21,7 @@ use mix::Mix;
 use plan::Planner;
 use world::World;
 
-use crate::trials::run_trials;
+use cleat_conformance::trials::run_trials;
 
 const DEFAULT_OPERATIONS: usize = 600;
 const DEFAULT_LENGTH: usize = 100;

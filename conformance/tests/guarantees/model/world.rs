@@ -15,7 +15,7 @@ use super::operation::{Caller, Listed, Maker, NewPod, Operation};
 use super::rulesets::SavedRules;
 use super::runtimes::Runtimes;
 use super::state::{Departed, Pods, Tenant};
-use crate::tracer::Tracer;
+use cleat_conformance::tracer::Tracer;
 
 pub struct World {
     pub mix: Mix,

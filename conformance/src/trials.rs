@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use cleat_conformance::at_once;
+use crate::parallel::at_once;
 
 /// Runs the trials `0..count` on `workers` threads.
 pub fn run_trials(workers: usize, count: usize, trial: impl Fn(usize) + Sync) {

@@ -3,7 +3,11 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use cleat_conformance::{Added, Call, Failure, Network, Pod, Reply};
+use crate::call::Call;
+use crate::network::Network;
+use crate::pod::Pod;
+use crate::reply::{Failure, Reply};
+use crate::result::Added;
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};

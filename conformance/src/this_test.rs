@@ -2,7 +2,7 @@
 
 use std::{env, thread};
 
-use cleat_conformance::paths;
+use crate::paths;
 
 /// The command line that runs only the calling test. libtest names each test's thread after it.
 pub fn command() -> Vec<String> {

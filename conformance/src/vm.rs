@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use cleat_conformance::{Node, Running, paths};
+use crate::call::Running;
+use crate::node::Node;
+use crate::paths;
 use nix::sys::signal::SIGKILL;
 
 use crate::this_test;
@@ -36,8 +38,14 @@ pub struct Vm {
     host: Node,
     dir: String,
     kernel: PathBuf,
-    /// QEMU's options for the disk, if there is one.
-    drive: String,
+    /// QEMU's options for the disk and the cards, if there are any.
+    devices: String,
+}
+
+impl Default for Vm {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Vm {
@@ -55,7 +63,7 @@ impl Vm {
             dir: host.directory("vm").display().to_string(),
             host,
             kernel,
-            drive: String::new(),
+            devices: String::new(),
         }
     }
 
@@ -63,10 +71,14 @@ impl Vm {
     pub fn with_disk(self) -> Self {
         self.host
             .run(&format!("mkfs.ext4 -q -T default {}/disk 64M", self.dir));
-        Self {
-            drive: format!("-drive file={}/disk,format=raw,if=virtio", self.dir),
-            ..self
-        }
+        let drive = format!("-drive file={}/disk,format=raw,if=virtio", self.dir);
+        self.with_devices(&drive)
+    }
+
+    /// Adds these options to QEMU's.
+    pub fn with_devices(mut self, options: &str) -> Self {
+        self.devices += &format!(" {options}");
+        self
     }
 
     /// Boots, runs the command, and then cuts the power: QEMU is killed. Returns the console's text.
@@ -105,7 +117,7 @@ impl Vm {
             "-accel tcg -cpu max -smp 2 -m 2048 -nodefaults -nic none -display none -no-reboot \
              -serial file:{dir}/console -kernel {kernel}/vmlinuz -initrd {dir}/initramfs {} \
              -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
-            self.drive
+            self.devices
         );
         let kernel_options = "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests";
         self.host

@@ -1,0 +1,59 @@
+//! Tests that need Debian's kernel, for its kinds of link or for an emulated card.
+//!
+//! Such a test lies in a module named `guest`, and wraps its body in [`in_guest`]. The first of
+//! them boots one machine, which runs all that the command line selects. Each then reports its own
+//! outcome.
+
+use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, thread};
+
+use crate::vm::{self, Vm};
+
+/// Every test that calls [`in_guest`] has this in its name.
+const MODULE: &str = "guest::";
+
+/// QEMU's options for the guest's network cards. They lead nowhere outside the guest.
+const CARDS: &str = "";
+
+/// Runs the calling test in the virtual machine.
+pub fn in_guest(test: impl FnOnce()) {
+    if vm::is_guest() {
+        return test();
+    }
+    let thread = thread::current();
+    let name = thread.name().expect("called on the test's thread");
+    assert!(name.contains(MODULE), "{name} is not in a module `guest`");
+
+    static CONSOLE: OnceLock<String> = OnceLock::new();
+    let console = CONSOLE.get_or_init(run_selected_tests);
+    let passed = console.contains(&format!("test {name} ... ok"));
+    assert!(passed, "in the guest:\n{}", report_of(name, console));
+}
+
+fn run_selected_tests() -> String {
+    let program = env::current_exe().expect("the test binary has a path");
+    let listing = Command::new(&program)
+        .args(env::args().skip(1))
+        .arg("--list")
+        .output()
+        .expect("the test program runs");
+
+    let mut command = vec![program.display().to_string(), "--exact".to_owned()];
+    for line in String::from_utf8_lossy(&listing.stdout).lines() {
+        if let Some(name) = line.strip_suffix(": test")
+            && name.contains(MODULE)
+        {
+            command.push(name.to_owned());
+        }
+    }
+    Vm::new().with_devices(CARDS).run(&command)
+}
+
+/// What libtest printed about one failed test, or the whole console if it got no further.
+fn report_of<'a>(name: &str, console: &'a str) -> &'a str {
+    match console.split_once(&format!("---- {name} stdout ----")) {
+        Some((_, rest)) => rest.split("\n---- ").next().unwrap_or(rest),
+        None => console,
+    }
+}

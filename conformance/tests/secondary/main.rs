@@ -1,0 +1,2 @@
+//! The plugins of secondary networks. Those that the machine's kernel may lack are tested in a
+//! module named `guest`, which runs on Debian's kernel in QEMU.
