@@ -16,7 +16,20 @@ const MODULE: &str = "guest::";
 /// QEMU's options for the guest's network cards. They lead nowhere outside the guest.
 const CARDS: &str = "";
 
-/// Runs the calling test in the virtual machine.
+/// The kernel loads the module for a kind of link when it is asked for one, but /dev/net/tun
+/// exists only once its module is loaded.
+const MODULES: &str = "tun";
+
+/// Runs its arguments with one set of plugins for all nodes. Emulated, an install takes seconds.
+const INSTALL_ONCE: &str = r#"
+    if [ -z "$CLEAT_PLUGIN_DIR" ]; then
+        export CLEAT_PLUGIN_DIR=/guest-plugins
+        mkdir $CLEAT_PLUGIN_DIR && "$CLEAT_BIN" install $CLEAT_PLUGIN_DIR || exit
+    fi
+    exec "$0" "$@"
+"#;
+
+/// Runs the calling test in the virtual machine. Its nodes share their directory of plugins.
 pub fn in_guest(test: impl FnOnce()) {
     if vm::is_guest() {
         return test();
@@ -39,7 +52,9 @@ fn run_selected_tests() -> String {
         .output()
         .expect("the test program runs");
 
-    let mut command = vec![program.display().to_string(), "--exact".to_owned()];
+    let program = program.display().to_string();
+    let words = ["sh", "-c", INSTALL_ONCE, &program, "--exact"];
+    let mut command = Vec::from(words.map(String::from));
     for line in String::from_utf8_lossy(&listing.stdout).lines() {
         if let Some(name) = line.strip_suffix(": test")
             && name.contains(MODULE)
@@ -47,7 +62,8 @@ fn run_selected_tests() -> String {
             command.push(name.to_owned());
         }
     }
-    Vm::new().with_devices(CARDS).run(&command)
+    let machine = Vm::new().with_devices(CARDS).with_modules(MODULES);
+    machine.run(&command)
 }
 
 /// What libtest printed about one failed test, or the whole console if it got no further.

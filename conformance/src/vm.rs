@@ -40,6 +40,8 @@ pub struct Vm {
     kernel: PathBuf,
     /// QEMU's options for the disk and the cards, if there are any.
     devices: String,
+    /// The modules that the guest loads before its command.
+    modules: String,
 }
 
 impl Default for Vm {
@@ -64,6 +66,7 @@ impl Vm {
             host,
             kernel,
             devices: String::new(),
+            modules: String::new(),
         }
     }
 
@@ -78,6 +81,12 @@ impl Vm {
     /// Adds these options to QEMU's.
     pub fn with_devices(mut self, options: &str) -> Self {
         self.devices += &format!(" {options}");
+        self
+    }
+
+    /// Loads these modules first. The guest has no udev, so nothing else loads a device's driver.
+    pub fn with_modules(mut self, names: &str) -> Self {
+        self.modules += &format!(" {names}");
         self
     }
 
@@ -101,8 +110,10 @@ impl Vm {
         }
         let line = words.join(" ");
         let kernel = self.kernel.display();
+        let modules = &self.modules;
         format!(
             "mkdir -p /lib/modules && mount --bind '{kernel}/lib/modules' /lib/modules
+             [ -z '{modules}' ] || /sbin/modprobe -a {modules}
              env CLEAT_GUEST=1 {line} 2>&1 | cat
              echo {END}
              sleep 1000"
