@@ -36,3 +36,4 @@ mod second_add;
 mod stale_stores;
 mod strict_firewalls;
 mod tuned_mtu;
+mod unnamed_links;

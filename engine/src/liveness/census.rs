@@ -73,6 +73,7 @@ impl Census {
                     self.claimed.extend(names::claimed_by(&link));
                 }
             } else if !uplinks.contains(&link.index)
+                && !Tag::is_awaited_by(&link)
                 && FarEnd::of(node, &link)? == FarEnd::Pod(Vec::new())
             {
                 self.unaccounted = Some(link.name);

@@ -13,6 +13,7 @@ const DIGITS: usize = 32;
 const CONTAINER_DIGITS: usize = 8;
 /// With `veth` before them, these fill the 15 bytes of a link's name.
 const LINK_NAME_DIGITS: usize = 11;
+const LINK_MAC_START: u8 = 0xfe;
 const RANK_DIGITS: usize = 16;
 
 /// 32 hexadecimal digits. The first 8 are a digest of the container ID, so that a container's
@@ -40,6 +41,15 @@ impl Tag {
     pub fn of_link(link: &Link) -> Option<Tag> {
         let mut names = link.altnames.iter();
         names.find_map(|name| Tag::parse(name.strip_prefix(ALTNAME_PREFIX)?))
+    }
+
+    /// Whether this is a host link of ours that has no tag yet, because its ADD has only just made it
+    /// or was killed then. Its pod has no address, and the pod's end is down.
+    pub fn is_awaited_by(link: &Link) -> bool {
+        let digits = link.name.strip_prefix("veth").unwrap_or_default();
+        let has_our_name =
+            digits.len() == LINK_NAME_DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        link.is_veth() && has_our_name && link.mac[0] == LINK_MAC_START && !link.running
     }
 
     pub fn as_str(&self) -> &str {
@@ -70,7 +80,7 @@ impl Tag {
     /// takes the lowest of its ports'.
     pub fn link_mac(&self) -> [u8; 6] {
         let [.., a, b, c, d, e] = self.rank().to_be_bytes();
-        [0xfe, a, b, c, d, e]
+        [LINK_MAC_START, a, b, c, d, e]
     }
 
     /// Finds the host link.

@@ -123,5 +123,6 @@ fn is_a_pods(port: &Link) -> bool {
     let digits = port.name.strip_prefix("veth").unwrap_or_default();
     let is_the_references =
         digits.len() == REFERENCE_DIGITS && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    Tag::of_link(port).is_some() || (is_the_references && port.peer_nsid.is_some())
+    let is_ours = Tag::of_link(port).is_some() || Tag::is_awaited_by(port);
+    is_ours || (is_the_references && port.peer_nsid.is_some())
 }
