@@ -22,6 +22,9 @@ use crate::reply::Reply;
 /// A program that runs this long is taken to hang. Even under emulation, no other comes near it.
 const HANG: Duration = Duration::from_secs(180);
 
+/// Every pipe holds this many bytes, so writing them never waits for the reader.
+const SMALLEST_PIPE: usize = 4096;
+
 /// A program that is ready to start.
 #[derive(Clone)]
 #[must_use]
@@ -132,9 +135,13 @@ impl Call {
             Err(error) => panic!("{}: {error}", self.program.display()),
         };
         let mut pipe = child.stdin.take().expect("stdin is piped");
-        let input = self.stdin.clone();
         // A program may exit without reading everything, so a broken pipe is no failure.
-        thread::spawn(move || pipe.write_all(&input));
+        if self.stdin.len() <= SMALLEST_PIPE {
+            _ = pipe.write_all(&self.stdin);
+        } else {
+            let input = self.stdin.clone();
+            thread::spawn(move || pipe.write_all(&input));
+        }
         let file_name = self.program.file_name().unwrap_or_default();
         Running {
             program: file_name.to_string_lossy().into(),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::host::Host;
 use crate::kernel::UPLINK;
 use crate::names::unique;
 use crate::node::Node;
@@ -20,10 +21,24 @@ impl Node {
         pod.vanish();
         self.await_removal(&link);
     }
+}
 
-    /// Waits until the node has no link of this name.
+impl Host {
+    /// Like [`Node::kill`], but the added link leads to this host. On the node, a veth with no
+    /// address would put other calls in doubt.
+    pub fn watch_killing(&self, pod: &Pod) {
+        let link = unique(UPLINK);
+        pod.run(&format!(
+            "ip link add {link} type veth peer name {link} netns {}",
+            self.netns()
+        ));
+        pod.vanish();
+        self.await_removal(&link);
+    }
+
+    /// Waits until the host has no link of this name.
     pub fn await_removal(&self, link: &str) {
         let path = Path::new("/sys/class/net").join(link);
-        self.enter(|| eventually("the namespace is destroyed", || !path.exists()));
+        self.with_files(|| eventually("the namespace is destroyed", || !path.exists()));
     }
 }

@@ -2,11 +2,14 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{panic, process, thread};
 
+use nix::fcntl::{OFlag, openat};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::stat::Mode;
 
 use crate::server::Server;
 
@@ -16,6 +19,8 @@ pub struct Host {
     name: String,
     netns: PathBuf,
     mounts: Arc<File>,
+    /// The root directory with those mounts.
+    root: Arc<File>,
     /// Keeps the network namespace alive. A pod has only its mount for that, so that it can vanish.
     _pin: Option<Arc<File>>,
     pub(crate) servers: Arc<Mutex<Vec<Server>>>,
@@ -30,6 +35,7 @@ impl Host {
             name: name.into(),
             netns: format!("/proc/{}/fd/{}", process::id(), net.as_raw_fd()).into(),
             mounts: Arc::new(mounts),
+            root: Arc::new(File::open("/").expect("the root directory opens")),
             _pin: Some(Arc::new(net)),
             servers: Arc::default(),
         }
@@ -37,11 +43,11 @@ impl Host {
 
     /// The network namespace at `netns`, seen with this host's mounts. Nothing is held open.
     pub fn at(&self, name: &str, netns: impl Into<PathBuf>) -> Self {
-        let mounts = self.mounts.clone();
         Self {
             name: name.into(),
             netns: netns.into(),
-            mounts,
+            mounts: self.mounts.clone(),
+            root: self.root.clone(),
             _pin: None,
             servers: Arc::default(),
         }
@@ -65,6 +71,31 @@ impl Host {
             self.move_thread_in();
             work()
         })
+    }
+
+    /// Runs `work` in this host's network namespace alone. That takes no new thread, so it costs far
+    /// less than [`Host::enter`]. `work` must not panic.
+    pub(crate) fn in_network<T>(&self, work: impl FnOnce() -> T) -> T {
+        let home = File::open("/proc/thread-self/ns/net").expect("/proc is mounted");
+        let path = self.netns().trim_start_matches('/');
+        let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+        openat(&*self.root, path, flags, Mode::empty())
+            .and_then(|net| setns(net, CloneFlags::CLONE_NEWNET))
+            .unwrap_or_else(|error| panic!("{}: {error}", self.netns()));
+        let result = work();
+        setns(home, CloneFlags::CLONE_NEWNET).expect("a thread can go back");
+        result
+    }
+
+    /// Runs `work` with this host's files. A thread that has them already does the work itself.
+    pub(crate) fn with_files<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let own = fs::metadata("/proc/thread-self/ns/mnt").expect("/proc is mounted");
+        let wanted = self.mounts.metadata().expect("the namespace is open");
+        if own.ino() == wanted.ino() {
+            work()
+        } else {
+            self.enter(work)
+        }
     }
 
     /// Moves the calling thread into this host for good.

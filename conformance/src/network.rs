@@ -264,7 +264,10 @@ impl Network {
 
     fn find(&self, plugin: &str) -> Result<PathBuf, Failure> {
         let mut candidates = self.dirs.iter().map(|dir| dir.join(plugin));
-        if let Some(path) = self.node.enter(|| candidates.find(|path| path.is_file())) {
+        if let Some(path) = self
+            .node
+            .with_files(|| candidates.find(|path| path.is_file()))
+        {
             return Ok(path);
         }
         Err(Failure {

@@ -118,7 +118,7 @@ impl Node {
     /// Writes a file on the node, with its directories.
     pub fn write(&self, path: impl AsRef<Path>, text: &str) {
         let path = path.as_ref();
-        let written = self.enter(|| {
+        let written = self.with_files(|| {
             fs::create_dir_all(path.parent().expect("an absolute path"))?;
             fs::write(path, text)
         });

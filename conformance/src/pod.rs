@@ -98,7 +98,7 @@ impl Pod {
     /// removes its links a moment later.
     pub fn vanish(&self) {
         self.stop_serving();
-        self.enter(|| {
+        self.with_files(|| {
             umount2(self.netns(), MntFlags::MNT_DETACH).expect("the pod's namespace is mounted");
             fs::remove_file(self.netns()).expect("the mount point can be removed");
         });

@@ -139,7 +139,7 @@ impl Host {
             Protocol::Tcp => Type::STREAM,
             Protocol::Udp => Type::DGRAM,
         };
-        let socket = self.enter(|| Socket::new(domain, kind, None))?;
+        let socket = self.in_network(|| Socket::new(domain, kind, None))?;
         // A connection that closes slowly would keep a vanished pod's namespace alive.
         socket.set_linger(Some(Duration::ZERO))?;
         Ok(socket)
