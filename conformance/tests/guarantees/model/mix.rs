@@ -19,6 +19,16 @@ pub enum Hazard {
     ReferencePods,
 }
 
+impl Hazard {
+    /// The share of the sequences that have it. The reference's plugins cost the most.
+    fn percentage(self) -> u8 {
+        match self {
+            Hazard::VendorPods | Hazard::ReferencePods => 40,
+            _ => 67,
+        }
+    }
+}
+
 const HAZARDS: [Hazard; 7] = [
     Hazard::LostRecords,
     Hazard::LostStore,
@@ -38,25 +48,28 @@ pub struct Mix {
     pub seed: u64,
     pub backend: Backend,
     pub vendor: Vendor,
-    hazards: Vec<Hazard>,
+    pub hazards: Vec<Hazard>,
 }
 
 impl Mix {
-    /// Every third seed has the iptables backend, whose calls cost far more.
-    /// Each hazard is in two sequences out of three, unless
-    /// `CLEAT_MODEL_WITHOUT` names it.
+    /// Every sixth seed has the iptables backend, whose calls cost far more. Every sequence has what
+    /// `CLEAT_MODEL_WITH` names, and none has a hazard that `CLEAT_MODEL_WITHOUT` names.
     pub fn of(seed: u64) -> Self {
+        let wanted = env::var("CLEAT_MODEL_WITH").unwrap_or_default();
         let unwanted = env::var("CLEAT_MODEL_WITHOUT").unwrap_or_default();
         let mut rng = Rng::with_seed(!seed);
         let mut hazards = vec![];
         for hazard in HAZARDS {
-            if rng.u8(..3) > 0 && !unwanted.contains(&format!("{hazard:?}")) {
+            let name = format!("{hazard:?}");
+            let is_drawn = rng.u8(..100) < hazard.percentage();
+            if (is_drawn || wanted.contains(&name)) && !unwanted.contains(&name) {
                 hazards.push(hazard);
             }
         }
-        let backend = match seed % 3 {
-            0 => Backend::Iptables,
-            _ => Backend::Nftables,
+        let backend = if seed.is_multiple_of(6) || wanted.contains("Iptables") {
+            Backend::Iptables
+        } else {
+            Backend::Nftables
         };
         let vendor = if rng.bool() {
             Vendor::Macvlan

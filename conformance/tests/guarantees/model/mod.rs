@@ -11,62 +11,58 @@ mod plan;
 mod rulesets;
 mod runtimes;
 mod state;
+mod tally;
 mod world;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeSet;
+use std::env;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Mutex;
 use std::time::Instant;
-use std::{env, thread};
 
-use mix::Mix;
+use mix::{Hazard, Mix};
 use plan::Planner;
+use tally::Tally;
 use world::World;
 
+use cleat_conformance::Backend;
 use cleat_conformance::trials::run_trials;
+use cleat_conformance::vendor::Vendor;
 
 const DEFAULT_OPERATIONS: usize = 600;
 const DEFAULT_LENGTH: usize = 100;
 /// A sequence spends most of its time waiting for the kernel.
 const SEQUENCES_AT_ONCE: usize = 8;
 
-/// The rounds so far, printed if the sequence fails.
-struct History {
-    mix: Mix,
-    rounds: Vec<String>,
-}
-
-impl Drop for History {
-    fn drop(&mut self) {
-        if thread::panicking() {
-            let mix = &self.mix;
-            let rounds = self.rounds.join("\n");
-            eprintln!(
-                "CLEAT_MODEL_SEED={}, {mix:?}, failed after:\n{rounds}",
-                mix.seed
-            );
+/// Counts the sequence's operations. If it fails, this prints its rounds and what the plugins said,
+/// and returns `None`.
+fn run_sequence(mix: &Mix, length: usize) -> Option<Tally> {
+    let mut world = World::new(mix);
+    let mut planner = Planner::new(mix);
+    let mut tally = Tally::of_sequence(mix);
+    let mut history = String::new();
+    let mut said = 0;
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+        while tally.operations < length {
+            let round = planner.round(&mut world.pods);
+            history += &format!("{round:?}\n");
+            world.play(&round);
+            checks::after_round(&world);
+            tally.count(mix, &round);
+            let stderr = world.node().network.stderr();
+            history += &stderr[said..];
+            said = stderr.len();
         }
+        history += "the end\n";
+        checks::at_end(&world);
+    }));
+    if outcome.is_ok() {
+        return Some(tally);
     }
-}
-
-/// Returns the number of operations.
-fn run_sequence(seed: u64, length: usize) -> usize {
-    let mix = Mix::of(seed);
-    let mut world = World::new(&mix);
-    let mut planner = Planner::new(&mix);
-    let mut history = History {
-        mix,
-        rounds: vec![],
-    };
-    let mut operations = 0;
-    while operations < length {
-        let round = planner.round(&mut world.pods);
-        history.rounds.push(format!("{round:?}"));
-        world.play(&round);
-        checks::after_round(&world);
-        operations += round.len();
-    }
-    history.rounds.push("the end".into());
-    checks::at_end(&world);
-    operations
+    history += &world.node().network.stderr()[said..];
+    let leftovers = world.node().leftovers().join("\n");
+    eprintln!("{mix:?} failed after:\n{history}The node has:\n{leftovers}");
+    None
 }
 
 fn setting(name: &str, default: usize) -> usize {
@@ -83,20 +79,38 @@ fn random_sequences_never_double_an_address_harm_a_pod_or_leak() {
     let first_seed = setting("CLEAT_MODEL_SEED", 1);
     let length = setting("CLEAT_MODEL_LENGTH", DEFAULT_LENGTH);
     let sequences = setting("CLEAT_MODEL_OPERATIONS", DEFAULT_OPERATIONS).div_ceil(length);
-    let total = AtomicUsize::new(0);
+    let total = Mutex::new(Tally::default());
+    let failed = Mutex::new(BTreeSet::new());
     let start = Instant::now();
     run_trials(SEQUENCES_AT_ONCE, sequences, |number| {
         let seed = (first_seed + number) as u64;
-        let operations = run_sequence(seed, length);
-        let so_far = total.fetch_add(operations, Ordering::SeqCst) + operations;
+        // Even the node's boot may fail.
+        let outcome = panic::catch_unwind(|| run_sequence(&Mix::of(seed), length));
+        let Ok(Some(tally)) = outcome else {
+            println!("seed {seed} FAILS");
+            failed.lock().unwrap().insert(seed);
+            return;
+        };
+        let mut total = total.lock().unwrap();
+        total.add(&tally);
+        let so_far = total.operations;
         let rate = so_far as f64 / start.elapsed().as_secs_f64();
         println!("seed {seed} holds; {so_far} operations so far, {rate:.0} a second");
     });
+    println!("{}", total.lock().unwrap());
+    let failed = failed.lock().unwrap();
+    assert!(failed.is_empty(), "the seeds {failed:?} failed");
 }
 
-/// On iptables, this sequence reloads the chain of a deleted pod whose address a dead pod's record
-/// lists, and whose port a live pod has.
+/// This sequence reloads the chain of a deleted pod whose address a dead pod's record lists, and
+/// whose port a live pod has.
 #[test]
 fn a_reloaded_chain_takes_no_live_pods_traffic_while_a_dead_pod_has_its_address() {
-    run_sequence(15, 200);
+    let mix = Mix {
+        seed: 15,
+        backend: Backend::Iptables,
+        vendor: Vendor::Ptp,
+        hazards: vec![Hazard::ReloadedRules, Hazard::VendorPods],
+    };
+    assert!(run_sequence(&mix, 200).is_some());
 }

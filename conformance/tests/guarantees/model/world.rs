@@ -168,7 +168,7 @@ impl World {
             }
         };
         self.runtimes.for_del(new.maker, caller.boot_id).del(&pod);
-        scene.kill(&pod);
+        self.outside.watch_killing(&pod);
         Err(failure)
     }
 
@@ -205,7 +205,7 @@ impl World {
                 tenant.pod.vanish();
                 self.node().await_removal(added.host_link());
             }
-            _ => self.node().kill(&tenant.pod),
+            _ => self.outside.watch_killing(&tenant.pod),
         }
     }
 
