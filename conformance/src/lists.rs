@@ -7,17 +7,22 @@ pub const V4: &str = "10.1.0.0/24";
 pub const DUAL: &str = "10.1.0.0/24 fd00:1::/64";
 
 /// Every plugin of the suite.
-pub const PLUGINS: [&str; 10] = [
+pub const PLUGINS: [&str; 15] = [
     "bandwidth",
     "bridge",
+    "dummy",
     "firewall",
     "flannel",
     "host-local",
+    "ipvlan",
     "loopback",
+    "macvlan",
     "portmap",
     "ptp",
     "static",
+    "tap",
     "tuning",
+    "vlan",
 ];
 
 /// The network `testnet` at CNI 1.0.0, which the packaged reference also speaks.

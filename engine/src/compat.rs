@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::attach::add::Attaching;
 use crate::attach::addresses::Request;
+use crate::attach::allocation::PodLink;
 use crate::attach::{Ipam, Plan, verbs};
 use crate::driver::{Expected, HostEnd};
 use crate::liveness::Census;
@@ -119,7 +120,7 @@ pub fn get_addresses(
         engine,
         call,
         record,
-        host_end: Some(host_end),
+        interface: PodLink::Veth(host_end),
     };
     request.ask(ipam)
 }

@@ -32,6 +32,15 @@ pub trait Driver {
     where
         Self: Sized;
 
+    /// Whether something on the device's LAN has an address that the lease store would give out.
+    /// A device with a host link need not look: the engine claims its addresses there.
+    fn is_taken(&self, _add: &Add, _made: &Self::Made, _ip: IpAddr) -> Result<bool>
+    where
+        Self: Sized,
+    {
+        Ok(false)
+    }
+
     /// Adds to the IPAM's answer what the plugin's own keys call for, before that is recorded.
     fn amend(&self, _outcome: &mut Outcome) {}
 
@@ -92,8 +101,8 @@ pub struct Removal<'a> {
     pub node: &'a Node,
     pub owner: &'a Attachment,
     pub record: Option<&'a Record>,
-    /// Present if the runtime asks for the removal of a device that we have no record of. The
-    /// reference may have made that, under a name that we cannot derive.
+    /// Present if the runtime asks for the removal, and no record names a host link of ours. The
+    /// reference may have made the device, under a name that we cannot derive.
     pub clues: Option<Clues<'a>>,
 }
 

@@ -3,7 +3,7 @@
 use crate::conntrack::Flow;
 use crate::netlink::messages;
 use crate::nft::{Element, ListedRule};
-use crate::rtnl::{Address, Link, Route};
+use crate::rtnl::{Address, FurtherMac, Link, Route, VirtualLink};
 
 /// Runs every parser of kernel replies over `bytes`, and returns how many accepted something.
 pub fn parse_replies(bytes: &[u8]) -> usize {
@@ -19,6 +19,8 @@ pub fn parse_replies(bytes: &[u8]) -> usize {
 fn count_accepting_parsers(payload: &[u8]) -> usize {
     let outcomes = [
         Link::parse(payload).is_some(),
+        VirtualLink::parse(payload).is_some(),
+        FurtherMac::parse(payload).is_some(),
         Address::parse(payload).is_some(),
         Route::parse(payload).is_some(),
         Flow::parse(payload).is_some(),

@@ -22,6 +22,7 @@ pub mod nft;
 pub mod outline;
 pub mod rtnl;
 pub mod sysctl;
+pub mod tap;
 pub mod tool;
 mod xtables;
 

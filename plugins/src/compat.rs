@@ -241,7 +241,10 @@ pub mod host_local {
                 config: self.config,
                 owner: self.owner,
                 witness: self.origin.clone().into(),
-                host_end: host_end.as_ref(),
+                interface: match &host_end {
+                    Some(host_end) => allocation::PodLink::Veth(host_end),
+                    None => allocation::PodLink::Foreign,
+                },
             };
             allocation.run()
         }

@@ -30,14 +30,19 @@ pub const REFERENCE_LEVEL: &str = "v1.9.1";
 pub static TABLE: &[&row::Plugin] = &[
     &chained::bandwidth::PLUGIN,
     &interface::bridge::PLUGIN,
+    &interface::dummy::PLUGIN,
     &chained::firewall::PLUGIN,
     &interface::flannel::PLUGIN,
     &ipam::host_local::PLUGIN,
+    &interface::ipvlan::PLUGIN,
     &interface::loopback::PLUGIN,
+    &interface::macvlan::PLUGIN,
     &chained::portmap::PLUGIN,
     &interface::ptp::PLUGIN,
     &ipam::static_addresses::PLUGIN,
+    &interface::tap::PLUGIN,
     &chained::tuning::PLUGIN,
+    &interface::vlan::PLUGIN,
 ];
 
 pub fn find(name: &str) -> Option<&'static row::Plugin> {

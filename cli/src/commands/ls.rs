@@ -235,7 +235,11 @@ fn print_entries(entries: &[&Entry], message_if_none: &str) {
 }
 
 fn entry_cells(entry: &Entry) -> [String; 8] {
-    let host_link = entry.link.as_ref().map(|link| link.name.clone());
+    let host_link = match (&entry.link, entry.pod_link_kind()) {
+        (Some(link), _) => link.name.clone(),
+        (None, Some(kind)) => format!("({kind})"),
+        (None, None) => String::new(),
+    };
     let mappings = entry.ports();
     let ports = mappings
         .iter()
@@ -249,7 +253,7 @@ fn entry_cells(entry: &Entry) -> [String; 8] {
         format!("{:.12}", entry.container),
         entry.network.clone(),
         listed(entry.addresses()),
-        host_link.unwrap_or_default(),
+        host_link,
         listed(ports),
         entry.age().map(age).unwrap_or_default(),
         state,

@@ -148,9 +148,16 @@ enum Scope {
     Node,
     /// One bridge or network that the node does not route. Another may have the same address.
     Segment(String),
+    /// The link leads to no other pod, so every pod may have the same address.
+    Pod(String),
 }
 
 fn scope_of(survey: &Survey, entry: &Entry) -> Scope {
+    match entry.pod_link_kind() {
+        Some("dummy" | "tun") => return Scope::Pod(entry.container.clone()),
+        Some(_) => return Scope::Segment(entry.network.clone()),
+        None => {}
+    }
     let mut networks = survey.networks.iter();
     let Some(network) = networks.find(|network| *network.list.name == entry.network) else {
         return Scope::Node;
@@ -228,7 +235,8 @@ fn check_lost_leases<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Res
         let Some((record, _)) = &entry.record else {
             continue;
         };
-        let seems_lost = entry.link.is_some() && entry.leases.len() < entry.addresses().len();
+        let has_our_link = entry.link.is_some() || record.has_pod_link();
+        let seems_lost = has_our_link && entry.leases.len() < entry.addresses().len();
         if !seems_lost || !still_lacks_lease(survey, record)? {
             continue;
         }

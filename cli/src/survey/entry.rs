@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cleat_cni::Attachment;
-use cleat_engine::record::{Mapping, Record, names};
+use cleat_engine::record::{Device, Mapping, Record, names};
 use cleat_engine::rules::reference::ports::Published;
 use cleat_ipam::Life;
 use cleat_ipam::leases::Lease;
@@ -133,6 +133,14 @@ impl Entry {
         mappings
     }
 
+    /// The kind of the pod's link, if it is ours and has no end on the node.
+    pub fn pod_link_kind(&self) -> Option<&str> {
+        match &self.record.as_ref()?.0.device {
+            Some(Device::InPod { kind, .. }) => Some(kind),
+            _ => None,
+        }
+    }
+
     /// When it was made, in seconds since 1970.
     pub fn created(&self) -> Option<u64> {
         if let Some((record, _)) = &self.record {
@@ -170,6 +178,7 @@ impl Entry {
             "pod": self.pod,
             "addresses": self.addresses(),
             "hostLink": self.link.as_ref().map(|link| &link.name),
+            "podLinkKind": self.pod_link_kind(),
             "ports": self.ports(),
             "created": self.created(),
             "state": state,

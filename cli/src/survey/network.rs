@@ -6,6 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use cleat_cni::{Cidr, IoContext, Result};
 use cleat_engine::attach::veth;
+use cleat_engine::plugin::Role;
 use cleat_ipam::{HostLocal, Range, config};
 use cleat_plugins::interface::bridge;
 use serde_json::Value;
@@ -100,6 +101,13 @@ impl Network {
 
     pub fn has_plugin(&self, name: &str) -> bool {
         self.stage(name).is_some()
+    }
+
+    /// Whether the list gives pods links that have no end on the node.
+    pub fn makes_pod_links(&self) -> bool {
+        let mut plugins = self.stages.iter().filter_map(|stage| stage.plugin);
+        self.veth_plugin.is_none()
+            && plugins.any(|plugin| matches!(plugin.role, Role::Interface(_)))
     }
 
     pub fn is_routed(&self) -> bool {

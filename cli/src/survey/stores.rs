@@ -43,6 +43,8 @@ fn of_list(survey: &Survey, network: &Network) -> Option<Pool> {
     let mut pool = Pool::at(network.store.clone()?)?;
     if is_judgeable(survey, network) {
         pool.unwitnessed = Unwitnessed::JudgeByCensus;
+    } else if network.makes_pod_links() {
+        pool.unwitnessed = without_host_links();
     }
     if let Some(ipam) = &network.ipam {
         pool.sets = ipam.sets.clone();
@@ -55,8 +57,19 @@ fn of_record(record: &Record) -> Option<Pool> {
     let mut pool = Pool::at(record.store.clone()?)?;
     if record.has_host_link() {
         pool.unwitnessed = Unwitnessed::JudgeByCensus;
+    } else if record.has_pod_link() {
+        pool.unwitnessed = without_host_links();
     }
     Some(pool)
+}
+
+/// Pods that have no link on the node are found only through their processes and mounts.
+fn without_host_links() -> Unwitnessed {
+    if cleat_net::namespace::sees_every_process() {
+        Unwitnessed::JudgeByWholeCensus
+    } else {
+        Unwitnessed::Keep
+    }
 }
 
 fn in_default_place(survey: &Survey) -> Vec<Pool> {

@@ -1,2 +1,10 @@
 //! The plugins of secondary networks. Those that the machine's kernel may lack are tested in a
 //! module named `guest`, which runs on Debian's kernel in QEMU.
+
+mod crash;
+mod kinds;
+mod lan;
+mod macvlan;
+mod model;
+mod promises;
+mod tap;

@@ -1,17 +1,20 @@
 //! The ADD of every interface plugin.
 
-use cleat_cni::{Call, Error, IfName, Mac, Outcome, Result};
+use std::cell::Cell;
+
+use cleat_cni::{Attachment, Call, Error, IfName, Mac, Outcome, Result};
 use cleat_ipam::leases::Store;
 use cleat_net::rtnl::{Link, LinkChange};
 
 use super::addresses;
+use super::allocation::PodLink;
 use super::ipam::Ipam;
 use super::plan::Plan;
-use crate::driver::{Add, Driver, HostEnd};
-use crate::liveness::{Suspect, nsid};
+use crate::driver::{Add, Driver};
+use crate::liveness::{Suspect, inside, nsid};
 use crate::node::{Lock, Pod};
 use crate::plugin::Engine;
-use crate::record::{self, Device, Parts, Record, Tag, names};
+use crate::record::{self, Device, Parts, Record, names};
 use crate::recovery;
 use crate::rules::{self, Fallback, flows};
 use crate::teardown::{Reason, Teardown, reclaim};
@@ -35,7 +38,12 @@ pub fn add(
 fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Result<Outcome> {
     attaching.record.save(attaching.engine.node)?;
     let device = driver.make(&attaching.for_driver())?;
-    let mut outcome = attaching.get_addresses(device.host_end.as_ref())?;
+    let is_taken = |ip| driver.is_taken(&attaching.for_driver(), &device.made, ip);
+    let interface = match &device.host_end {
+        Some(host_end) => PodLink::Veth(host_end),
+        None => PodLink::InPod(&is_taken),
+    };
+    let mut outcome = attaching.get_addresses(interface)?;
     driver.amend(&mut outcome);
     attaching.note_addresses(&outcome);
     attaching.note_rules(plan)?;
@@ -43,8 +51,9 @@ fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Resul
     attaching.save_and_add_rules(plan)?;
     driver.finish(&attaching.for_driver(), device.made, &mut outcome)?;
     complete_result(attaching.call, plan, &mut outcome)?;
-    if let Some(host_end) = &device.host_end {
-        attaching.mark_as_complete(&host_end.link)?;
+    match &device.host_end {
+        Some(host_end) => attaching.mark_as_complete(&host_end.link)?,
+        None => attaching.record_as_complete()?,
     }
     Ok(outcome)
 }
@@ -69,7 +78,7 @@ pub(crate) struct Attaching<'a> {
     pub(crate) pod: Pod,
     pub(crate) record: Record,
     /// If so, undoing the ADD includes a DEL to the IPAM.
-    owes_ipam_a_del: bool,
+    owes_ipam_a_del: Cell<bool>,
     pub(crate) _lock: Lock,
 }
 
@@ -93,6 +102,7 @@ impl<'a> Attaching<'a> {
             record.stamp = Some(nsid::stamp(&pod)?);
         }
         record.device = Some(device);
+        record.unfinished = record.has_pod_link();
         record.store = ipam.store().map(Into::into);
         if let Some(directory) = node.container_files() {
             record.files.push(directory.join(&*record.owner.container));
@@ -103,13 +113,19 @@ impl<'a> Attaching<'a> {
             ipam,
             pod,
             record,
-            owes_ipam_a_del: false,
+            owes_ipam_a_del: Cell::new(false),
             _lock: lock,
         };
 
         let earlier_link = tag.host_link(node)?;
-        attaching.refuse_if_attached(earlier_link.as_ref())?;
-        attaching.remove_earlier_attempt(&tag, earlier_link.as_ref())?;
+        let earlier = Record::load(node, &tag)?;
+        match &earlier {
+            Some(earlier) if earlier.has_pod_link() => attaching.refuse_if_in_use(earlier)?,
+            _ => attaching.refuse_if_attached(earlier_link.as_ref())?,
+        }
+        if earlier.is_some() || earlier_link.is_some() {
+            attaching.remove_earlier_attempt(earlier.as_ref())?;
+        }
         node.warn_on_error(reclaim::sweep(engine, &tag));
         Ok(attaching)
     }
@@ -130,13 +146,38 @@ impl<'a> Attaching<'a> {
                 return Ok(());
             }
             if was_completed && !Suspect::await_death_behind(self.engine.node, link)? {
-                return Err(taken(format!(
-                    "container {:.12} is attached to {} in another namespace, which still exists, \
-                     and duplicate allocation is not allowed",
-                    owner.container, owner.network
-                )));
+                return Err(attached_elsewhere(owner));
             }
         }
+        self.refuse_if_name_is_taken()
+    }
+
+    /// The same where the earlier ADD made a link with no end on the node.
+    fn refuse_if_in_use(&self, earlier: &Record) -> Result<()> {
+        let node = self.engine.node;
+        let is_of_this_pod = earlier.nsid == self.record.nsid && earlier.stamp == self.record.stamp;
+        if earlier.unfinished && is_of_this_pod {
+            // A killed ADD may have left the pod's interface, which is about to be removed.
+            return Ok(());
+        }
+        self.refuse_if_name_is_taken()?;
+        if earlier.unfinished {
+            return Ok(());
+        }
+        let Some(found) = inside::tagged(node, &earlier.tag())? else {
+            return Ok(());
+        };
+        if Some(found.nsid) == self.record.nsid {
+            return Err(already_exists(&earlier.owner.ifname));
+        }
+        if Some(found.nsid) == earlier.nsid && Suspect::await_death_of(node, earlier)? {
+            return Ok(());
+        }
+        Err(attached_elsewhere(&earlier.owner))
+    }
+
+    fn refuse_if_name_is_taken(&self) -> Result<()> {
+        let ifname = &self.record.owner.ifname;
         if self.pod.rtnl.link(ifname)?.is_some() {
             return Err(already_exists(ifname));
         }
@@ -144,15 +185,12 @@ impl<'a> Attaching<'a> {
     }
 
     /// Tears down what an earlier ADD of the same names left.
-    fn remove_earlier_attempt(&self, tag: &Tag, earlier_link: Option<&Link>) -> Result<()> {
+    fn remove_earlier_attempt(&self, earlier: Option<&Record>) -> Result<()> {
         let node = self.engine.node;
         let owner = &self.record.owner;
-        match Record::load(node, tag)? {
-            Some(earlier) => {
-                flows::forget_addresses(&record::not_taken_over(node, Some(tag), &earlier.ips()))?;
-            }
-            None if earlier_link.is_none() => return Ok(()),
-            None => {}
+        if let Some(earlier) = earlier {
+            let addresses = record::not_taken_over(node, Some(&earlier.tag()), &earlier.ips());
+            flows::forget_addresses(&addresses)?;
         }
         let mut teardown = Teardown::new(self.engine, owner, Reason::Superseded);
         teardown.call = Some(self.call);
@@ -176,17 +214,17 @@ impl<'a> Attaching<'a> {
         }
     }
 
-    fn get_addresses(&mut self, host_end: Option<&HostEnd>) -> Result<Outcome> {
+    fn get_addresses(&self, interface: PodLink) -> Result<Outcome> {
         // If the IPAM refuses because a pod of the same names has a lease, a DEL would free that.
-        self.owes_ipam_a_del = !self.has_delegated_lease()?;
+        self.owes_ipam_a_del.set(!self.has_delegated_lease()?);
         let request = addresses::Request {
             engine: self.engine,
             call: self.call,
             record: &self.record,
-            host_end,
+            interface,
         };
         let outcome = request.ask(self.ipam)?;
-        self.owes_ipam_a_del = true;
+        self.owes_ipam_a_del.set(true);
         Ok(outcome)
     }
 
@@ -248,10 +286,16 @@ impl<'a> Attaching<'a> {
         Ok(self.engine.node.rtnl()?.change_link(host_link, &change)?)
     }
 
+    /// The same for a device that has no host link.
+    fn record_as_complete(&mut self) -> Result<()> {
+        self.record.unfinished = false;
+        self.record.save(self.engine.node)
+    }
+
     fn undo(&self) -> Result<()> {
         let mut teardown = Teardown::new(self.engine, &self.record.owner, Reason::Undo);
         teardown.call = Some(self.call);
-        if self.owes_ipam_a_del {
+        if self.owes_ipam_a_del.get() {
             teardown.ipam = self.ipam.delegate();
         }
         teardown.all()
@@ -262,6 +306,14 @@ impl<'a> Attaching<'a> {
 /// refusal.
 fn already_exists(ifname: &IfName) -> Error {
     taken(format!("the pod's interface {ifname} already exists"))
+}
+
+fn attached_elsewhere(owner: &Attachment) -> Error {
+    taken(format!(
+        "container {:.12} is attached to {} in another namespace, which still exists, and \
+         duplicate allocation is not allowed",
+        owner.container, owner.network
+    ))
 }
 
 fn taken(problem: String) -> Error {

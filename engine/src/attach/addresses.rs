@@ -5,11 +5,11 @@ use std::path::Path;
 
 use cleat_cni::{Call, Error, Outcome, Result, Verb};
 
-use super::allocation::Allocation;
+use super::allocation::{Allocation, PodLink};
 use super::ipam::Ipam;
 use crate::claims::{self, Examine};
 use crate::driver::HostEnd;
-use crate::liveness::{self, LeaseJudge, Unwitnessed};
+use crate::liveness::{self, LeaseJudge};
 use crate::node::Access;
 use crate::plugin::{Delegate, Engine};
 use crate::record::{Device, Record};
@@ -20,7 +20,7 @@ pub struct Request<'a> {
     pub engine: Engine<'a>,
     pub call: &'a Call,
     pub record: &'a Record,
-    pub host_end: Option<&'a HostEnd>,
+    pub interface: PodLink<'a>,
 }
 
 impl Request<'_> {
@@ -34,7 +34,7 @@ impl Request<'_> {
                     config: ranges,
                     owner: &self.record.owner,
                     witness: liveness::witness_for(self.engine.node, self.record)?,
-                    host_end: self.host_end,
+                    interface: self.interface,
                 };
                 allocation.run()?
             }
@@ -44,7 +44,7 @@ impl Request<'_> {
             let problem = "the IPAM plugin returned no address; give it one to hand out";
             return Err(Error::config("ipam", problem));
         }
-        if let Some(host_end) = self.host_end {
+        if let Some(host_end) = self.interface.host_end() {
             for ip in &outcome.ips {
                 self.claim(host_end, ip.address.ip())?;
                 self.refuse_the_nodes_own(host_end, ip.address.ip())?;
@@ -56,7 +56,7 @@ impl Request<'_> {
 
     fn delegate(&self, delegate: &Delegate, store: Option<&Path>) -> Result<Outcome> {
         let node = self.engine.node;
-        if let Some(host_end) = self.host_end {
+        if let Some(host_end) = self.interface.host_end() {
             claims::claim_for_foreign_pods(node, &host_end.link, Examine::NewLinks)?;
         }
         let answer = delegate.run(self.engine, self.call, Verb::Add);
@@ -75,10 +75,7 @@ impl Request<'_> {
     fn reclaim_from(&self, store: &Path) -> Result<bool> {
         let node = self.engine.node;
         let leases = reclaim_leases::list_under_lock(node, store)?;
-        let unwitnessed = match self.host_end {
-            Some(_) => Unwitnessed::JudgeByCensus,
-            None => Unwitnessed::Keep,
-        };
+        let unwitnessed = self.interface.unwitnessed();
         let pass = Pass {
             engine: self.engine,
             judge: &LeaseJudge::new(node, &self.record.owner.network, unwitnessed),

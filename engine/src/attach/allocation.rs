@@ -27,8 +27,47 @@ pub struct Allocation<'a> {
     pub owner: &'a Attachment,
     /// What the leases are to say about the pod.
     pub witness: Witness,
-    /// Present if we made a host link for the pod. Then the caller holds the attachment's lock.
-    pub host_end: Option<&'a HostEnd>,
+    pub interface: PodLink<'a>,
+}
+
+/// The interface that is to get the addresses. If it is ours, the caller holds the attachment's lock.
+#[derive(Clone, Copy)]
+pub enum PodLink<'a> {
+    /// Another vendor's plugin makes it, or there is none.
+    Foreign,
+    /// We made it, with a host link.
+    Veth(&'a HostEnd),
+    /// We made it, with no end on the node. The function says whether an address is taken on its LAN.
+    InPod(&'a dyn Fn(IpAddr) -> Result<bool>),
+}
+
+impl<'a> PodLink<'a> {
+    pub(super) fn host_end(self) -> Option<&'a HostEnd> {
+        match self {
+            PodLink::Veth(host_end) => Some(host_end),
+            PodLink::Foreign | PodLink::InPod(_) => None,
+        }
+    }
+
+    fn is_ours(self) -> bool {
+        !matches!(self, PodLink::Foreign)
+    }
+
+    /// What can be proved about the network's leases that have no witness.
+    pub(super) fn unwitnessed(self) -> Unwitnessed {
+        match self {
+            PodLink::Foreign => Unwitnessed::Keep,
+            PodLink::Veth(_) => Unwitnessed::JudgeByCensus,
+            PodLink::InPod(_) => Unwitnessed::JudgeByWholeCensus,
+        }
+    }
+
+    fn finds_taken(self, ip: IpAddr) -> Result<bool> {
+        match self {
+            PodLink::InPod(is_taken) => is_taken(ip),
+            PodLink::Foreign | PodLink::Veth(_) => Ok(false),
+        }
+    }
 }
 
 enum Attempt {
@@ -80,7 +119,7 @@ impl Allocation<'_> {
     fn attempt(&self) -> Result<Attempt> {
         let mut store = self.lock_and_index_store()?;
         let mut search = Search::new(self.ranges(), Some(&store))?;
-        let is_in_use = |ip| search.is_in_use(ip);
+        let is_in_use = |ip| Ok(search.is_in_use(ip)? || self.is_to_be_passed_over(ip)?);
         let allocated = cleat_ipam::allocate(
             &mut store,
             self.config,
@@ -105,12 +144,19 @@ impl Allocation<'_> {
         }))
     }
 
+    /// An address that the caller has asked for is not passed over. If it is taken, the driver
+    /// waits for its holder to die, or names it.
+    fn is_to_be_passed_over(&self, ip: IpAddr) -> Result<bool> {
+        let is_requested = self.config.requested.contains(&Some(ip));
+        Ok(!is_requested && self.interface.finds_taken(ip)?)
+    }
+
     fn ranges(&self) -> Ranges<'_> {
         Ranges {
             node: self.engine.node,
             network: &self.owner.network,
             config: self.config,
-            segment: self.host_end.map(|host_end| host_end.segment),
+            segment: self.interface.host_end().map(|host_end| host_end.segment),
         }
     }
 
@@ -145,7 +191,7 @@ impl Allocation<'_> {
     }
 
     fn claim_for_foreign_pods(&self, store: &Store) -> Result<()> {
-        let Some(host_end) = self.host_end else {
+        let Some(host_end) = self.interface.host_end() else {
             return Ok(());
         };
         let examine = if store.is_indexed() {
@@ -161,7 +207,7 @@ impl Allocation<'_> {
         let unleased = match self.ranges().recover(store) {
             Ok(unleased) => unleased,
             // A caller that has no pod of ours may have no right to look at pods.
-            Err(_) if self.host_end.is_none() => Default::default(),
+            Err(_) if !self.interface.is_ours() => Default::default(),
             Err(error) => return Err(error),
         };
         let leases = store.reindex()?;
@@ -184,12 +230,8 @@ impl Allocation<'_> {
     /// Returns whether another attempt is worth making.
     fn make_room(&self, obstacle: &Obstacle) -> Result<bool> {
         let node = self.engine.node;
-        let unwitnessed = match self.host_end {
-            Some(_) => Unwitnessed::JudgeByCensus,
-            None => Unwitnessed::Keep,
-        };
-        let judge = LeaseJudge::new(node, &self.owner.network, unwitnessed);
-        if matches!(obstacle.blocked, Blocked::Repeated(_)) && self.host_end.is_some() {
+        let judge = LeaseJudge::new(node, &self.owner.network, self.interface.unwitnessed());
+        if matches!(obstacle.blocked, Blocked::Repeated(_)) && self.interface.is_ours() {
             return self.release_own_leases(&judge, &obstacle.leases);
         }
         if !node.settings.reclaim {
@@ -281,7 +323,9 @@ impl Allocation<'_> {
             return Ok(true);
         }
         if lease.witness == Witness::Missing {
-            return Ok(node.settings.reclaim && judge.census()?.judge(lease.ip).is_dead());
+            return Ok(node.settings.reclaim
+                && judge.census()?.judge(lease.ip).is_dead()
+                && judge.doubt_about(lease)?.is_none());
         }
         Ok(judge.life(lease)?.is_dead())
     }

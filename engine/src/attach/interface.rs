@@ -19,6 +19,8 @@ const UNTIL_READY: Duration = Duration::from_secs(10);
 pub enum Dad {
     On,
     Off,
+    /// It is left as the pod's namespace has it, which is on unless someone chose otherwise.
+    AsInThePod,
 }
 
 pub struct PodInterface<'a> {
@@ -48,7 +50,7 @@ impl<'a> PodInterface<'a> {
         }
         for ip in &outcome.ips {
             let mut address = NewAddress::new(ip.address.0);
-            address.detect_duplicates = dad == Dad::On;
+            address.detect_duplicates = dad != Dad::Off;
             self.pod.rtnl.assign_address(&self.link, &address)?;
         }
         Ok(self.pod.rtnl.change_link(&self.link, &LinkChange::up())?)
@@ -64,6 +66,7 @@ impl<'a> PodInterface<'a> {
                 try_to_set(Family::V6, link, "enhanced_dad", "1");
             }
             Dad::Off => try_to_set(Family::V6, link, "accept_dad", "0"),
+            Dad::AsInThePod => {}
         }
         try_to_set(Family::V4, link, "arp_notify", "1");
         if outcome.ips.iter().any(|ip| !ip.address.is_ipv4()) {

@@ -8,6 +8,7 @@ pub(crate) mod addresses;
 pub mod allocation;
 pub mod chained;
 pub mod gateway;
+pub mod in_pod;
 pub mod interface;
 mod ipam;
 pub mod mac;

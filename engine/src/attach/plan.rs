@@ -31,6 +31,14 @@ impl Default for Plan {
 }
 
 impl Plan {
+    /// The plan of a plugin that makes no rules.
+    pub fn with_dns(dns: &Dns) -> Plan {
+        Plan {
+            dns: dns.clone(),
+            ..Plan::default()
+        }
+    }
+
     /// Whether `dns` takes the place of the IPAM's DNS in the result. It does if it has a domain or
     /// any list, even an empty one.
     pub(super) fn replaces_dns(&self, call: &Call) -> bool {

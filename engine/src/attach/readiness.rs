@@ -17,16 +17,17 @@ use crate::record::Record;
 
 /// Addresses that an ADD would reclaim count as free. `segment` is where the ADD would claim its
 /// addresses, if the pod would get a host link of ours.
-pub fn check_store(node: &Node, call: &Call, segment: Option<Segment>) -> Result<()> {
+pub fn check_store(
+    node: &Node,
+    call: &Call,
+    segment: Option<Segment>,
+    unwitnessed: Unwitnessed,
+) -> Result<()> {
     let config = HostLocal::read_ahead(call)?;
     check_writable(&config::directory(call)?)?;
     let Some(config) = config else {
         // The ranges come only with an ADD, from the runtime.
         return Ok(());
-    };
-    let unwitnessed = match segment {
-        Some(_) => Unwitnessed::JudgeByCensus,
-        None => Unwitnessed::Keep,
     };
     let judge = LeaseJudge::new(node, &call.network, unwitnessed);
     let store = Store::open(&config.directory, node.boot()?)?;

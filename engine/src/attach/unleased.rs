@@ -14,7 +14,8 @@ use cleat_ipam::witness::Witness;
 use cleat_net::rtnl::Link;
 
 use crate::claims::Segment;
-use crate::liveness::{Holder, Holders, Sighting, Suspect};
+use crate::health::lost_leases;
+use crate::liveness::{Holder, Holders, Sighting, Suspect, inside};
 use crate::node::Node;
 use crate::record::{Record, names};
 
@@ -41,6 +42,10 @@ impl Ranges<'_> {
         let links = self.node.rtnl()?.links()?;
         for link in &links {
             self.restore_leases(store, link)?;
+        }
+        if self.segment.is_none() {
+            inside::meet_childrens_pods(self.node)?;
+            lost_leases::restore_for_pod_links(self.node, store, &self.config.directory)?;
         }
         let mut unleased = BTreeSet::new();
         for (ip, holder) in Holders::find(self.node, &links)?.0 {

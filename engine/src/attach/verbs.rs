@@ -9,6 +9,7 @@ use super::readiness;
 use crate::claims::Segment;
 use crate::driver::{Driver, Expected};
 use crate::health;
+use crate::liveness::Unwitnessed;
 use crate::node::Pod;
 use crate::plugin::{Delegate, Engine};
 use crate::record::{Device, Record, Tag};
@@ -85,7 +86,11 @@ pub fn status(engine: Engine, call: &Call, segment: Option<Segment>) -> Result<(
     if let Some(delegate) = delegate.map_err(|error| error.with_code(Code::NOT_READY))? {
         delegate.run(engine, call, Verb::Status)?;
     } else if Ipam::store_of(engine, call).is_some() {
-        readiness::check_store(engine.node, call, segment)?;
+        let unwitnessed = match segment {
+            Some(_) => Unwitnessed::JudgeByCensus,
+            None => Unwitnessed::JudgeByWholeCensus,
+        };
+        readiness::check_store(engine.node, call, segment, unwitnessed)?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use cleat_ipam::{Boot, Life};
 
 use super::census::Census;
 use super::elsewhere::{self, OtherNodes};
+use super::inside::BlindSpots;
 use super::proof::{self, HostLink};
 use super::suspect::Suspect;
 use super::{in_flight, nsid, witness};
@@ -25,6 +26,9 @@ pub enum Unwitnessed {
     /// It is dead if no namespace holds its address. This is safe only on a network whose pods have
     /// a veth to the node, since only those are sure to be counted.
     JudgeByCensus,
+    /// The same for a network whose pods have no link on the node. The census must also have no
+    /// blind spot in which such a pod could be.
+    JudgeByWholeCensus,
 }
 
 pub struct LeaseJudge<'a> {
@@ -32,6 +36,7 @@ pub struct LeaseJudge<'a> {
     network: &'a NetworkName,
     unwitnessed: Unwitnessed,
     census: OnceCell<Census>,
+    blind_spots: OnceCell<BlindSpots>,
     second_look: OnceCell<SecondLook>,
     other_nodes: OtherNodes,
 }
@@ -51,6 +56,7 @@ impl<'a> LeaseJudge<'a> {
             network,
             unwitnessed,
             census: OnceCell::new(),
+            blind_spots: OnceCell::new(),
             second_look: OnceCell::new(),
             other_nodes: OtherNodes::default(),
         }
@@ -98,10 +104,30 @@ impl<'a> LeaseJudge<'a> {
         }
         match self.unwitnessed {
             Unwitnessed::JudgeByCensus => self.by_census(lease),
+            Unwitnessed::JudgeByWholeCensus => match self.doubt_about(lease)? {
+                Some(doubt) => Ok(doubt),
+                None => self.by_census(lease),
+            },
             Unwitnessed::Keep => Ok(Life::Unknown(
                 "it has no witness, and another plugin made its interface",
             )),
         }
+    }
+
+    /// Why the census may have missed the pod of a lease that has no witness.
+    pub fn doubt_about(&self, lease: &Lease) -> Result<Option<Life>> {
+        if self.unwitnessed != Unwitnessed::JudgeByWholeCensus || self.census()?.finds(lease.ip) {
+            return Ok(None);
+        }
+        let blind_spots = match self.blind_spots.get() {
+            Some(found) => found,
+            None => {
+                let found = BlindSpots::find(self.node)?;
+                self.blind_spots.get_or_init(|| found)
+            }
+        };
+        let ifname = lease.holder.as_ref().map(|holder| holder.ifname.as_str());
+        Ok(blind_spots.doubt_about(ifname.unwrap_or_default()))
     }
 
     /// If a pod of ours holds the address, the file can go: its lease is then written again.
@@ -177,6 +203,12 @@ impl<'a> LeaseJudge<'a> {
             return Ok(life);
         }
         // The pod's link may have moved on to another namespace, and outlived this one.
+        if let Some(record) = self.live_record(lease)?
+            && record.has_pod_link()
+            && witness::is_for_pod_of(self.node, lease, &record)?
+        {
+            return Ok(Life::Alive);
+        }
         let census = self.census()?;
         if census.finds_on_this_node(lease.ip) {
             Ok(Life::Alive)

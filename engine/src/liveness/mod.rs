@@ -16,6 +16,7 @@ mod elsewhere;
 mod far_end;
 mod holders;
 pub mod in_flight;
+pub mod inside;
 mod leases;
 pub mod nsid;
 mod proof;

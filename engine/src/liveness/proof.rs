@@ -4,9 +4,11 @@
 use cleat_cni::Result;
 use cleat_ipam::Life;
 
-use super::nsid;
+use super::{inside, nsid};
 use crate::node::Node;
 use crate::record::{Record, Tag};
+
+const WITHOUT_NAMESPACE: Life = Life::Unknown("it has no namespace of its own");
 
 /// Whether a pod is known to have had a host link of ours.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,12 +30,31 @@ pub fn of_record(node: &Node, record: &Record) -> Life {
             return Life::Dead("its link is gone");
         }
     }
+    if record.has_pod_link() {
+        return of_pod_with_own_link(node, record);
+    }
     let host_link = if record.has_host_link() {
         HostLink::Ours
     } else {
         HostLink::NotKnown
     };
     of_pod(node, &record.tag(), record.nsid, record.stamp, host_link)
+}
+
+/// A link with no end on the node can be moved to another namespace, and outlive its first.
+fn of_pod_with_own_link(node: &Node, record: &Record) -> Life {
+    let Some(nsid) = record.nsid else {
+        return WITHOUT_NAMESPACE;
+    };
+    let life = of_namespace(node, nsid, record.stamp);
+    if !life.is_dead() {
+        return life;
+    }
+    match inside::tagged(node, &record.tag()) {
+        Ok(Some(_)) => Life::Alive,
+        Ok(None) => life,
+        Err(_) => Life::UNASKED,
+    }
 }
 
 fn link_exists(node: &Node, index: u32) -> Result<bool> {
@@ -63,7 +84,7 @@ pub(super) fn of_pod(
     host_link: HostLink,
 ) -> Life {
     let Some(nsid) = nsid else {
-        return Life::Unknown("it has no namespace of its own");
+        return WITHOUT_NAMESPACE;
     };
     // An nsid of the kernel's choice may be the next pod's by now. Then our link alone decides.
     if nsid::is_unmistakable(nsid, stamp) || host_link == HostLink::NotKnown {

@@ -10,7 +10,7 @@ use cleat_cni::Result;
 use cleat_net::Namespace;
 use cleat_net::rtnl::Link;
 
-use super::nsid;
+use super::{inside, nsid};
 use crate::node::Node;
 use crate::record::{Record, Tag};
 
@@ -66,6 +66,13 @@ impl Suspect {
         let Some(nsid) = record.nsid else {
             return Ok(None);
         };
+        // The pod's link has moved to another namespace, and lives on there.
+        if record.has_pod_link()
+            && !nsid::exists(node, nsid, record.stamp)?
+            && inside::tagged(node, &record.tag())?.is_some()
+        {
+            return Ok(None);
+        }
         let host_link = match record.foreign_link {
             Some(index) => LinkToPod::ByIndex(index),
             None if record.has_host_link() => LinkToPod::ByTag(record.tag()),

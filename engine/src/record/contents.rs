@@ -33,6 +33,9 @@ pub struct Record {
     pub created: u64,
     /// `None` if another vendor's plugin made the interface.
     pub device: Option<Device>,
+    /// The ADD of a device with no host link has not ended, or was killed. A host link shows that
+    /// by its lack of an alias.
+    pub unfinished: bool,
     /// The index of the host link, if another vendor's plugin made one.
     pub foreign_link: Option<u32>,
     /// The other vendor's plugin gave the pod no link of the attachment's name, so the absence of
@@ -80,6 +83,7 @@ impl Record {
             stamp: None,
             created: now.unwrap_or_default().as_secs(),
             device: None,
+            unfinished: false,
             foreign_link: None,
             lacks_interface: false,
             addresses: Vec::new(),
@@ -112,6 +116,11 @@ impl Record {
     /// Whether we made a host link for the pod, which is named after its tag.
     pub fn has_host_link(&self) -> bool {
         self.device.as_ref().is_some_and(Device::has_host_link)
+    }
+
+    /// Whether we made the pod a link that has no end on the node.
+    pub fn has_pod_link(&self) -> bool {
+        matches!(self.device, Some(Device::InPod { .. }))
     }
 
     /// The pod's addresses, without their prefix lengths.

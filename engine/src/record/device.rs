@@ -23,6 +23,14 @@ pub enum Device {
 }
 
 impl Device {
+    /// A link in the pod that its kind describes fully. `kind` is the kernel's name for that.
+    pub fn of_kind(kind: &str) -> Device {
+        Device::InPod {
+            kind: kind.into(),
+            details: Value::Null,
+        }
+    }
+
     /// Whether the pod has a link on the node that is named after its tag.
     pub fn has_host_link(&self) -> bool {
         matches!(self, Device::BridgedVeth { .. } | Device::RoutedVeth)

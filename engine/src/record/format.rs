@@ -63,6 +63,8 @@ struct Veth {
 struct InPod {
     kind: String,
     details: Value,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unfinished: bool,
     gateways: Vec<IpAddr>,
     store: Option<PathBuf>,
 }
@@ -135,6 +137,7 @@ impl Line {
                 line.in_pod = Some(InPod {
                     kind,
                     details,
+                    unfinished: record.unfinished,
                     gateways: record.gateways,
                     store: record.store,
                 });
@@ -152,6 +155,7 @@ impl Line {
             stamp: self.stamp,
             created: self.created,
             device: None,
+            unfinished: false,
             foreign_link: self.foreign_link,
             lacks_interface: self.lacks_interface,
             addresses: self.addresses,
@@ -181,6 +185,7 @@ impl Line {
                 kind: in_pod.kind,
                 details: in_pod.details,
             });
+            record.unfinished = in_pod.unfinished;
             record.gateways = in_pod.gateways;
             record.store = in_pod.store;
         }

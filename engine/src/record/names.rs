@@ -23,15 +23,28 @@ pub fn alias(owner: &Attachment) -> String {
     alias
 }
 
+pub fn is_our_alias(alias: &str) -> bool {
+    alias.starts_with(ALIAS_PREFIX)
+}
+
 /// The attachment that a host link's alias names, if the link's tag agrees.
 pub fn owner_of(link: &Link) -> Option<Attachment> {
+    named_by_alias(link, &Tag::of_link(link)?)
+}
+
+/// The same for a link inside a pod.
+pub fn owner_of_pod_link(link: &Link) -> Option<Attachment> {
+    named_by_alias(link, &Tag::of_pod_link(link)?)
+}
+
+fn named_by_alias(link: &Link, tag: &Tag) -> Option<Attachment> {
     let mut names = link.alias.strip_prefix(ALIAS_PREFIX)?.split('/');
     let owner = Attachment {
         network: names.next()?.parse().ok()?,
         container: names.next()?.parse().ok()?,
         ifname: names.next()?.parse().ok()?,
     };
-    if Tag::of_link(link)? != Tag::of(&owner) {
+    if *tag != Tag::of(&owner) {
         return None;
     }
     Some(owner)

@@ -9,6 +9,7 @@ use cleat_net::rtnl::Link;
 use crate::node::{Access, Lock, Node};
 
 const ALTNAME_PREFIX: &str = "cleat-";
+const POD_ALTNAME_PREFIX: &str = "cleat-pod-";
 const DIGITS: usize = 32;
 const CONTAINER_DIGITS: usize = 8;
 /// With `veth` before them, these fill the 15 bytes of a link's name.
@@ -52,6 +53,12 @@ impl Tag {
         link.is_veth() && has_our_name && link.mac[0] == LINK_MAC_START && !link.running
     }
 
+    /// The tag that a link of ours carries inside a pod, if it has no end on the node.
+    pub fn of_pod_link(link: &Link) -> Option<Tag> {
+        let mut names = link.altnames.iter();
+        names.find_map(|name| Tag::parse(name.strip_prefix(POD_ALTNAME_PREFIX)?))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -74,6 +81,17 @@ impl Tag {
     /// An alternative name of the host link, which stays if someone renames the link.
     pub fn altname(&self) -> String {
         format!("{ALTNAME_PREFIX}{self}")
+    }
+
+    /// The alternative name of a link that has no end on the node. The pod may itself be a node,
+    /// which must not take the link for a host link of its own.
+    pub fn pod_altname(&self) -> String {
+        format!("{POD_ALTNAME_PREFIX}{self}")
+    }
+
+    /// The name under which such a link is made, where it cannot have its own at once.
+    pub fn temporary_name(&self) -> String {
+        format!("new{}", &self.0[CONTAINER_DIGITS..][..LINK_NAME_DIGITS])
     }
 
     /// The MAC of the host link. It is a high one, because a bridge that has no MAC of its own
@@ -125,6 +143,11 @@ mod tests {
         });
         assert_eq!(tag.altname(), "cleat-acc28db2241c6061bca33861ddd398f2");
         assert_eq!(tag.link_name(), "veth241c6061bca");
+        assert_eq!(
+            tag.pod_altname(),
+            "cleat-pod-acc28db2241c6061bca33861ddd398f2"
+        );
+        assert_eq!(tag.temporary_name(), "new241c6061bca");
         let mac = cleat_cni::Mac(tag.link_mac());
         assert_eq!(mac.to_string(), "fe:61:dd:d3:98:f2");
     }

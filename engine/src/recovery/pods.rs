@@ -12,6 +12,7 @@ use cleat_ipam::leases::Lease;
 use cleat_ipam::witness::Witness;
 use cleat_net::rtnl::Link;
 
+use crate::liveness::inside::{self, LinkInside};
 use crate::liveness::{self, FarEnd};
 use crate::node::Node;
 use crate::record::{Device, Record, Tag, names};
@@ -33,7 +34,7 @@ struct Leased {
     lease: Lease,
 }
 
-/// The pods behind our host links, and the pods of other vendors' plugins that a lease names.
+/// The pods that have a link of ours, and the pods of other vendors' plugins that a lease names.
 /// `orphans` are the living ones.
 pub fn without_record(node: &Node, orphans: &[Orphan]) -> Result<Vec<Found>> {
     let links = node.rtnl()?.links()?;
@@ -47,7 +48,9 @@ pub fn without_record(node: &Node, orphans: &[Orphan]) -> Result<Vec<Found>> {
             known.insert(tag);
         }
     }
-    if orphans.is_empty() && links.iter().all(|link| link.peer_nsid.is_none()) {
+    let pod_links = our_pod_links(node)?;
+    let has_veths = links.iter().any(|link| link.peer_nsid.is_some());
+    if orphans.is_empty() && !has_veths && pod_links.is_empty() {
         return Ok(Vec::new());
     }
 
@@ -58,6 +61,11 @@ pub fn without_record(node: &Node, orphans: &[Orphan]) -> Result<Vec<Found>> {
             && known.insert(tag.clone())
         {
             found.extend(behind_our_link(node, link, &tag, &leases)?);
+        }
+    }
+    for (tag, inside) in &pod_links {
+        if known.insert(tag.clone()) {
+            found.extend(with_our_pod_link(node, inside, tag, &leases)?);
         }
     }
     for leased in &leases {
@@ -138,6 +146,54 @@ fn behind_our_link(
     Ok(Some(Found {
         record,
         host_link: Some(link.clone()),
+        ips,
+    }))
+}
+
+/// The links of ours inside the namespaces that the node knows.
+fn our_pod_links(node: &Node) -> Result<Vec<(Tag, LinkInside)>> {
+    let mut found = Vec::new();
+    for nsid in inside::known_namespaces(node)? {
+        for link in inside::links_of(node, nsid)? {
+            if let Some(tag) = Tag::of_pod_link(&link) {
+                found.push((tag, LinkInside { nsid, link }));
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn with_our_pod_link(
+    node: &Node,
+    LinkInside { nsid, link }: &LinkInside,
+    tag: &Tag,
+    leases: &[Leased],
+) -> Result<Option<Found>> {
+    // A link that was moved in has its former name as its alias, and more to it than its kind.
+    if !names::is_our_alias(&link.alias) {
+        return Ok(None);
+    }
+    let own_leases: Vec<&Leased> = leases.iter().filter(|one| one.tag == *tag).collect();
+    let by_lease = own_leases.first().map(|leased| leased.owner.clone());
+    let Some(owner) = names::owner_of_pod_link(link).or(by_lease) else {
+        return Ok(None);
+    };
+    let mut record = Record::of(owner);
+    record.nsid = Some(*nsid);
+    record.device = Some(Device::of_kind(&link.kind));
+    let mut ips: Vec<IpAddr> = own_leases.iter().map(|leased| leased.lease.ip).collect();
+    if ips.is_empty() {
+        for address in node.rtnl()?.addresses_in(*nsid)?.unwrap_or_default() {
+            if address.global && address.link == link.index {
+                ips.push(address.network.ip());
+            }
+        }
+    } else {
+        record.store = Some(default_store(&record.owner.network));
+    }
+    Ok(Some(Found {
+        record,
+        host_link: None,
         ips,
     }))
 }

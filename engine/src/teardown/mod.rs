@@ -2,6 +2,7 @@
 
 pub mod gc;
 pub mod ifb;
+pub mod in_pod;
 pub mod reclaim;
 pub mod reclaim_leases;
 pub mod rollback;

@@ -99,9 +99,10 @@ impl<'a> Teardown<'a> {
         let recorded_store = record.as_ref().and_then(|record| record.store.clone());
         let stores = self.stores(recorded_store.as_deref());
 
-        // The record of a device of ours lists the pod's addresses. Without one, the leases do.
+        // The record of a host link of ours lists the pod's addresses. Any other link may be the
+        // reference's, and then the leases do.
         let mut leased = Vec::new();
-        if record.as_ref().is_none_or(|record| record.device.is_none()) {
+        if record.as_ref().is_none_or(|record| !record.has_host_link()) {
             leased = errors.note(self.leased(&stores)).unwrap_or_default();
         }
 
@@ -217,10 +218,13 @@ impl<'a> Teardown<'a> {
             record,
             clues: None,
         };
-        if let Some(device) = record.and_then(|record| record.device.as_ref()) {
+        let recorded = record.and_then(|record| record.device.as_ref());
+        if let Some(device) = recorded
+            && device.has_host_link()
+        {
             return self.engine.driver_of(device)?.remove(&removal);
         }
-        let Some(device) = self.device else {
+        let Some(device) = recorded.or(self.device) else {
             // Nothing says what was made, but a host link of ours is found by its name.
             return veth::remove(&removal, None);
         };
@@ -242,6 +246,10 @@ impl<'a> Teardown<'a> {
         let node = self.engine.node;
         if let (Some(ipam), Some(call)) = (self.ipam, self.call) {
             ipam.run(self.engine, call, Verb::Del)?;
+        }
+        // The address was seen in use, perhaps on the pod's link in another namespace.
+        if self.reason == Reason::DeadWithSuccessor && record.is_some_and(Record::has_pod_link) {
+            return Ok(());
         }
         for directory in stores {
             let Some(mut store) = Store::open(directory, node.boot()?)? else {

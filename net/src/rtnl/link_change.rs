@@ -10,6 +10,7 @@ use rtnetlink::{LinkMessageBuilder, LinkUnspec};
 
 use super::connection::Rtnl;
 use super::link::Link;
+use super::link_lookup::{naming, query_in};
 use super::request::{CREATE_NEW, encode};
 use crate::error::{Doing, Tolerate};
 
@@ -77,6 +78,22 @@ impl Rtnl {
             .doing(format_args!("configure the link {}", link.name))
     }
 
+    /// Older kernels rename only a link that is down.
+    pub fn rename_link(&self, link: &Link, name: &str) -> io::Result<()> {
+        let request = LinkUnspec::new_with_index(link.index).name(name);
+        self.socket
+            .change(RTM_SETLINK, 0, &encode(&request.build()))
+            .doing(format_args!("rename the link {} to {name}", link.name))
+    }
+
+    /// Makes the link a port of a bridge, or a member of a VRF.
+    pub fn set_master(&self, link: &Link, master: &Link) -> io::Result<()> {
+        let request = LinkUnspec::new_with_index(link.index).controller(master.index);
+        self.socket
+            .change(RTM_SETLINK, 0, &encode(&request.build()))
+            .doing(format_args!("add {} to {}", link.name, master.name))
+    }
+
     /// Fails unless the caller may change this namespace. It finds out by asking for an empty change to loopback.
     pub fn require_privilege(&self) -> io::Result<()> {
         let request = LinkUnspec::new_with_index(LOOPBACK_INDEX).build();
@@ -110,6 +127,19 @@ impl Rtnl {
             .change(RTM_DELLINK, 0, &encode(&request))
             .tolerate(&[Errno::ENODEV])
             .doing(format_args!("delete the link {}", link.name))?;
+        Ok(())
+    }
+
+    /// Deletes the link of this name in the namespace with this id. If either is gone, that is no error.
+    pub fn delete_link_in(&self, nsid: i32, name: &str) -> io::Result<()> {
+        let request = naming(query_in(Some(nsid)), name);
+        let deleted = match self.socket.change(RTM_DELLINK, 0, &request.0) {
+            Err(_) if !self.nsid_exists(nsid)? => Ok(()),
+            deleted => deleted,
+        };
+        deleted
+            .tolerate(&[Errno::ENODEV])
+            .doing(format_args!("delete the link {name} in namespace {nsid}"))?;
         Ok(())
     }
 }

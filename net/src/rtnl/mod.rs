@@ -13,7 +13,9 @@ mod nsid;
 mod request;
 mod route;
 mod tc;
+mod unicast;
 mod veth;
+mod virtual_link;
 
 pub use address::{Address, NewAddress};
 pub use bridge::{NewBridge, PortModes};
@@ -22,4 +24,6 @@ pub use link::Link;
 pub use link_change::LinkChange;
 pub use route::Route;
 pub use tc::Bucket;
+pub use unicast::FurtherMac;
 pub use veth::Veth;
+pub use virtual_link::{IpVlanMode, Kind, MacVlanMode, NewLink, VirtualLink};

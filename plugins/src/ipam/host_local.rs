@@ -5,9 +5,9 @@
 
 use cleat_cni::{Attachment, Call, Error, Outcome, Result, json};
 use cleat_engine::Node;
-use cleat_engine::attach::allocation::Allocation;
+use cleat_engine::attach::allocation::{Allocation, PodLink};
 use cleat_engine::attach::readiness;
-use cleat_engine::liveness::{Sighting, nsid};
+use cleat_engine::liveness::{Sighting, Unwitnessed, nsid};
 use cleat_engine::node::Pod;
 use cleat_engine::plugin::{Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
@@ -26,7 +26,7 @@ pub static PLUGIN: Plugin = Plugin {
     del,
     check,
     gc,
-    status: |engine, call| readiness::check_store(engine.node, call, None),
+    status: |engine, call| readiness::check_store(engine.node, call, None, Unwitnessed::Keep),
 };
 
 fn add(engine: Engine, call: &Call) -> Result<Outcome> {
@@ -37,7 +37,7 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
         config: &config,
         owner: &owner,
         witness: witness(engine.node, call)?,
-        host_end: None,
+        interface: PodLink::Foreign,
     };
     let swept = reclaim::sweep(engine, &Tag::of(&owner));
     engine.node.warn_on_error(swept);

@@ -7,6 +7,7 @@ mod sysctls;
 
 use cleat_cni::{Call, Error, Errors, Outcome, Result, json};
 use cleat_engine::attach::chained;
+use cleat_engine::attach::in_pod::rivals;
 use cleat_engine::node::{Node, Pod};
 use cleat_engine::plugin::{Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
@@ -71,6 +72,9 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
 }
 
 fn tune(node: &Node, pod: &Pod, host_link: Option<&Link>, wanted: &Keys) -> Result<()> {
+    if let Some(mac) = wanted.mac {
+        rivals::take_mac(node, pod, mac)?;
+    }
     wanted.apply(pod)?;
     if let Some(link) = host_link
         && let Some(mtu) = wanted.mtu
