@@ -121,3 +121,20 @@ fn a_list_of_nothing_spares_a_pod_whose_namespace_is_in_use_at_another_path() {
     scene.assert_working([&live]);
     assert_eq!(scene.leased(), live.added.addresses());
 }
+
+#[test]
+fn a_list_of_nothing_spares_another_vendors_pods_whose_records_are_lost() {
+    at_once(Backend::BOTH, |backend| {
+        let scene = Scene::behind(Vendor::Ptp, &own_subnets(), SMALL);
+        scene.use_backend(backend);
+        let outside = scene.outside();
+        let live = scene.start_on("live", 8080);
+        scene.lose_records();
+
+        let keys = json!({"cni.dev/valid-attachments": null});
+        let portmap = scene.modern().call("GC", 1, keys).unwrap();
+        portmap.run().success();
+        assert_published(&outside, 8080, "live");
+        scene.assert_clean_without([&live]);
+    });
+}

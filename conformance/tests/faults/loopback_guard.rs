@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use std::time::Duration;
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::lists::{self, V4};
+use cleat_conformance::lists::{self, Patch, V4};
 use cleat_conformance::{Backend, Host, Network, Node, Pod, at_once, paths};
 use serde_json::json;
 
@@ -180,4 +180,65 @@ fn the_guard_survives_saving_and_loading_the_ruleset() {
     network.check(&pod).unwrap();
     let sender = Sender::new(&pod, "eth0", "10.1.0.2", "10.1.0.1");
     assert_eq!(sender.arrivals(&node), [false; 3]);
+}
+
+/// Returns a pod that is left on `cni0` after the only pod with ports has gone.
+fn open_the_bridge(network: &Network, node: &Node) -> Pod {
+    let stays = node.pod("stays");
+    network.start(&stays);
+    network.del(&publish(network, node, "gone", 8080)).unwrap();
+    stays
+}
+
+#[track_caller]
+fn assert_first_pod_is_shut_out(node: &Node, pod: &Pod) {
+    let sender = Sender::new(pod, "eth0", "10.1.0.2", "10.1.0.1");
+    assert_eq!(sender.arrivals(node), [false; 3]);
+}
+
+#[test]
+fn the_guard_comes_back_after_a_flush_although_no_pod_has_ports() {
+    for next in [lists::bridged(V4), lists::of([lists::bridge(V4)])] {
+        on_each_backend(|node| {
+            let network = bridged(node);
+            let pod = open_the_bridge(&network, node);
+            node.run("nft flush ruleset");
+            network.with_list(next.clone()).start(&node.pod("next"));
+            assert_first_pod_is_shut_out(node, &pod);
+        });
+    }
+}
+
+#[test]
+fn so_it_does_with_our_files_lost_too_on_a_network_without_masquerade() {
+    for foreign in [&[][..], &["bridge", "host-local"]] {
+        on_each_backend(|node| {
+            let bridge = lists::bridge(V4).with(json!({"ipMasq": false}));
+            let theirs = node.copy_reference_plugins("theirs", foreign);
+            let network = bridged(node)
+                .with_list(lists::of([bridge, lists::portmap()]))
+                .with_path(&[&theirs, node.plugin_dir()]);
+            let pod = open_the_bridge(&network, node);
+            fs::remove_dir_all("/run/cleat").unwrap();
+            node.run("nft flush ruleset");
+            network.start(&node.pod("next"));
+            assert_first_pod_is_shut_out(node, &pod);
+        });
+    }
+}
+
+#[test]
+fn the_guard_follows_a_bridge_that_is_renamed() {
+    for (bridge, subnet) in [("renamed", V4), ("cni0", "10.2.0.0/24")] {
+        on_each_backend(|node| {
+            let network = bridged(node);
+            let pod = open_the_bridge(&network, node);
+            node.run("ip link set cni0 down");
+            node.run("ip link set cni0 name renamed up");
+            let bridge = lists::bridge(subnet).with(json!({"bridge": bridge}));
+            let list = lists::of([bridge, lists::portmap()]);
+            network.with_list(list).start(&node.pod("next"));
+            assert_first_pod_is_shut_out(node, &pod);
+        });
+    }
 }

@@ -172,3 +172,25 @@ fn a_container_of_ours_can_come_back_behind_another_vendors_plugin() {
         assert_published(&outside, 8080, again.name());
     });
 }
+
+#[test]
+fn a_store_that_is_moved_back_frees_no_address_that_its_stand_in_gave_out() {
+    let scene = Scene::behind(Vendor::Macvlan, &own_subnets(), 5);
+    let mut pods = vec![scene.start("first")];
+    scene.run("mv /var/lib/cni /var/lib/aside");
+    for name in ["second", "third", "fourth"] {
+        pods.push(scene.start(name));
+        scene.assert_working(&pods);
+        scene.run("mv /var/lib/cni /var/lib/moving");
+        scene.run("mv /var/lib/aside /var/lib/cni");
+        scene.run("mv /var/lib/moving /var/lib/aside");
+    }
+    scene.assert_room_for(1, &pods);
+}
+
+#[test]
+fn a_network_that_gets_its_name_back_frees_no_address() {
+    let scene = Scene::behind(Vendor::Macvlan, &own_subnets(), 3);
+    let pods = [scene.start("first"), renamed(&scene).start("second")];
+    scene.assert_room_for(1, &pods);
+}

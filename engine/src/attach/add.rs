@@ -16,7 +16,7 @@ use crate::node::{Lock, Pod};
 use crate::plugin::Engine;
 use crate::record::{self, Device, Parts, Record, names};
 use crate::recovery;
-use crate::rules::{self, Fallback, flows};
+use crate::rules::{self, Fallback, flows, shared_addresses};
 use crate::teardown::{Reason, Teardown, reclaim};
 
 /// Attaches the pod with the driver's device. If that fails, nothing of it is left.
@@ -190,7 +190,8 @@ impl<'a> Attaching<'a> {
         let owner = &self.record.owner;
         if let Some(earlier) = earlier {
             let addresses = record::not_taken_over(node, Some(&earlier.tag()), &earlier.ips());
-            flows::forget_addresses(&addresses)?;
+            let unheld = shared_addresses::not_held(node, addresses, earlier.nsid);
+            flows::forget_addresses(&unheld)?;
         }
         let mut teardown = Teardown::new(self.engine, owner, Reason::Superseded);
         teardown.call = Some(self.call);

@@ -9,13 +9,14 @@ use cleat_ipam::witness::Witness;
 use cleat_ipam::{Blocked, HostLocal, resolv};
 use cleat_net::rtnl::Link;
 
+use super::stand_ins;
 use super::unleased::{Ranges, Search};
 use crate::claims::{self, Examine, Segment};
 use crate::driver::HostEnd;
 use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed, in_flight};
 use crate::plugin::Engine;
 use crate::record::{self, Parts, Record, Tag};
-use crate::rules::{self, flows};
+use crate::rules::{self, flows, shared_addresses};
 use crate::teardown::reclaim_leases::{Pass, Report};
 
 /// Other calls may take the addresses that this one frees, so it tries several times.
@@ -169,6 +170,9 @@ impl Allocation<'_> {
     fn lock_and_index_store(&self) -> Result<Store> {
         let node = self.engine.node;
         let mut store = self.lock_store()?;
+        if self.may_miss_a_stand_in(&store) {
+            node.warn_on_error(stand_ins::notice(node, &self.config.directory, &mut store));
+        }
         self.claim_for_foreign_pods(&store)?;
         if store.is_indexed() {
             return Ok(store);
@@ -188,6 +192,21 @@ impl Allocation<'_> {
             self.reindex(&mut store)?;
         }
         Ok(store)
+    }
+
+    /// A pod with a host link is protected by its claims, so its ADD only reports a store that is new.
+    /// A caller with no pod may have no state directory.
+    fn may_miss_a_stand_in(&self, store: &Store) -> bool {
+        if self.interface.host_end().is_some() {
+            return !store.is_indexed();
+        }
+        matches!(
+            self.witness,
+            Witness::Pod {
+                namespace: Some(_),
+                ..
+            }
+        )
     }
 
     fn claim_for_foreign_pods(&self, store: &Store) -> Result<()> {
@@ -305,8 +324,11 @@ impl Allocation<'_> {
         }
         let leased: Vec<IpAddr> = leases.iter().map(|lease| lease.ip).collect();
         let addresses = record::not_taken_over(node, Some(&Tag::of(self.owner)), &leased);
-        rules::remove_unrecorded(node, self.owner, None, Parts::ALL, &addresses)?;
-        flows::forget_addresses(&addresses)?;
+        let named = Parts::ALL.without(Parts::FIREWALL);
+        rules::remove_unrecorded(node, self.owner, None, named, &addresses)?;
+        let unheld = shared_addresses::not_held(node, addresses, None);
+        rules::remove_unrecorded(node, self.owner, None, Parts::FIREWALL, &unheld)?;
+        flows::forget_addresses(&unheld)?;
         self.lock_store()?.release(leases)?;
         node.report_repair(format!(
             "replaced the lease of an earlier container {:.12}",

@@ -116,7 +116,7 @@ pub fn del(engine: Engine, call: &Call, parts: Parts) -> Result<()> {
     let owner = call.attachment()?;
     let node = engine.node;
     let tag = Tag::of(&owner);
-    node.warn_on_error(recovery::ensure_for(node, &tag));
+    node.warn_on_error(recovery::ensure_before_removing(node, &tag));
     let _lock = tag.lock(node)?;
     let mut teardown = Teardown::new(engine, &owner, Reason::Asked);
     teardown.call = Some(call);

@@ -28,7 +28,7 @@ pub fn del(engine: Engine, call: &Call, device: &Device) -> Result<()> {
 
     let node = engine.node;
     let tag = Tag::of(&owner);
-    node.warn_on_error(recovery::ensure_for(node, &tag));
+    node.warn_on_error(recovery::ensure_before_removing(node, &tag));
     let _lock = tag.lock(node)?;
     let teardown = Teardown {
         engine,

@@ -22,6 +22,8 @@ pub struct Census {
     /// Addresses on links that lead to a namespace other than this node's. They are the pods of
     /// another node on the same machine, such as a container.
     held_on_other_nodes: HashSet<IpAddr>,
+    /// The pods on this node that hold or claim each address, by nsid. `None` is one that has none.
+    holders: HashMap<IpAddr, Vec<Option<i32>>>,
     /// The addresses that host links of ours claim.
     claimed: HashSet<IpAddr>,
     /// The addresses that the node has a host route to, each with the index of the route's link.
@@ -58,6 +60,13 @@ impl Census {
         }
     }
 
+    fn note_holder(&mut self, ip: IpAddr, nsid: Option<i32>) {
+        let holders = self.holders.entry(ip).or_default();
+        if nsid.is_none() || !holders.contains(&nsid) {
+            holders.push(nsid);
+        }
+    }
+
     fn count_links(&mut self, node: &Node, own_addresses: &[Address]) -> Result<()> {
         // A veth with a subnet of its own is an uplink, as on a node that is itself a container.
         let uplinks: HashSet<u32> = own_addresses
@@ -70,7 +79,10 @@ impl Census {
                 // A pod of ours holds its addresses even if its runtime took them off the
                 // interface. An nsid of -1 says that its namespace is being destroyed.
                 if link.peer_nsid != Some(-1) {
-                    self.claimed.extend(names::claimed_by(&link));
+                    for ip in names::claimed_by(&link) {
+                        self.claimed.insert(ip);
+                        self.note_holder(ip, link.peer_nsid);
+                    }
                 }
             } else if !uplinks.contains(&link.index)
                 && !Tag::is_awaited_by(&link)
@@ -111,6 +123,7 @@ impl Census {
                 self.held_on_other_nodes.insert(address.network.ip());
             } else {
                 self.held.insert(address.network.ip());
+                self.note_holder(address.network.ip(), None);
             }
         }
         Ok(())
@@ -123,6 +136,9 @@ impl Census {
                 continue;
             };
             self.count(&addresses);
+            for address in &addresses {
+                self.note_holder(address.network.ip(), Some(nsid));
+            }
             if !self.referenced.contains(&nsid) {
                 for address in addresses {
                     self.unreferenced.insert(address.network.ip(), nsid);
@@ -139,6 +155,17 @@ impl Census {
 
     pub fn finds_on_this_node(&self, ip: IpAddr) -> bool {
         self.held.contains(&ip) || self.is_claimed(ip)
+    }
+
+    /// Whether several namespaces hold `ip`, as pods on unconnected networks may.
+    pub fn finds_twins(&self, ip: IpAddr) -> bool {
+        self.holders.get(&ip).is_some_and(|all| all.len() > 1)
+    }
+
+    /// Whether a namespace holds `ip` that has none of these nsids.
+    pub fn finds_outside(&self, ip: IpAddr, nsids: &[i32]) -> bool {
+        let mut holders = self.holders.get(&ip).into_iter().flatten();
+        holders.any(|holder| holder.is_none_or(|nsid| !nsids.contains(&nsid)))
     }
 
     /// Whether a pod of ours holds `ip`.

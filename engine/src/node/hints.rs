@@ -25,12 +25,20 @@ pub enum Hint {
     LastNsid,
     /// The nftables generation at which our tables were last known to be right.
     RulesGeneration,
-    /// Whether the records and the other hints have been checked against the kernel.
+    /// The inode of the records' directory, once they and the other hints have been checked against
+    /// the kernel.
     Recovered,
+    /// A number that changes whenever a lease store is new, or has taken another's place.
+    StoresEpoch,
+    /// Whether the loopback guard belongs in iptables, even when no pod there has ports.
+    IptablesGuardUsed,
 }
 
 /// Counters of one byte each begin at this offset.
 const COUNTERS: u64 = 4096;
+/// The slots of lease stores begin at this offset, beyond any counter. Each has two numbers.
+const STORES: u64 = 1 << 20;
+const STORE_BYTES: u64 = 16;
 
 pub struct Hints {
     file: File,
@@ -75,6 +83,19 @@ impl Hints {
             self.write(COUNTERS + index, &[count])?;
         }
         Ok(())
+    }
+
+    /// Which lease store was last used at the slot's path, and in which [`Hint::StoresEpoch`].
+    pub fn store(&self, slot: u16) -> Result<(u64, u64)> {
+        let offset = STORES + STORE_BYTES * u64::from(slot);
+        let identity = u64::from_le_bytes(self.read(offset)?);
+        let epoch = u64::from_le_bytes(self.read(offset + 8)?);
+        Ok((identity, epoch))
+    }
+
+    pub fn set_store(&self, slot: u16, identity: u64, epoch: u64) -> Result<()> {
+        let bytes = [identity.to_le_bytes(), epoch.to_le_bytes()].concat();
+        self.write(STORES + STORE_BYTES * u64::from(slot), &bytes)
     }
 
     /// Past the end of the file, everything reads as zero.

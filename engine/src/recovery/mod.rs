@@ -1,12 +1,14 @@
 //! Rebuilding the state directory from the kernel.
 //!
 //! A missing file is unknown, not empty. Links and rules name their owners, so the records and the
-//! hints are made again from them before a call gives anything out or removes anything.
+//! hints are made again from them before a call gives anything out or removes anything. The same
+//! goes for a directory that an older copy has replaced.
 
 mod pods;
 mod records;
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use cleat_cni::Result;
 
@@ -42,8 +44,21 @@ pub fn ensure_for(node: &Node, tag: &Tag) -> Result<()> {
     ensure(node)
 }
 
+/// Like [`ensure_for`], for a DEL. No earlier call of its list has looked at the directory.
+pub fn ensure_before_removing(node: &Node, tag: &Tag) -> Result<()> {
+    ensure(node)?;
+    ensure_for(node, tag)
+}
+
 fn is_whole(node: &Node) -> Result<bool> {
-    Ok(node.hints()?.get(Hint::Recovered)? != 0 && Record::directory(node)?.exists())
+    let checked = node.hints()?.get(Hint::Recovered)?;
+    Ok(checked != 0 && checked == inode_of_records(node)?)
+}
+
+/// A copy of the records' directory has another inode. A missing one has 0.
+fn inode_of_records(node: &Node) -> Result<u64> {
+    let metadata = Record::directory(node)?.metadata();
+    Ok(metadata.map_or(0, |metadata| metadata.ino()))
 }
 
 /// Gives each live pod that has no record one, and sets the hints. A kill leaves the rest to the
@@ -60,7 +75,8 @@ pub fn rebuild(node: &Node) -> Result<()> {
         ));
     }
     if rebuilt.busy == 0 {
-        node.hints()?.set(Hint::Recovered, 1)?;
+        node.hints()?
+            .set(Hint::Recovered, inode_of_records(node)?)?;
     }
     Ok(())
 }

@@ -35,8 +35,12 @@ struct Leased {
 }
 
 /// The pods that have a link of ours, and the pods of other vendors' plugins that a lease names.
-/// `orphans` are the living ones.
-pub fn without_record(node: &Node, orphans: &[Orphan]) -> Result<Vec<Found>> {
+/// `orphans` are the living ones. The records in `replaceable` count as lost.
+pub fn without_record(
+    node: &Node,
+    orphans: &[Orphan],
+    replaceable: &[Record],
+) -> Result<Vec<Found>> {
     let links = node.rtnl()?.links()?;
     let mut known: BTreeSet<Tag> = BTreeSet::new();
     for tag in Record::tags(node)? {
@@ -47,6 +51,9 @@ pub fn without_record(node: &Node, orphans: &[Orphan]) -> Result<Vec<Found>> {
         {
             known.insert(tag);
         }
+    }
+    for record in replaceable {
+        known.remove(&record.tag());
     }
     let pod_links = our_pod_links(node)?;
     let has_veths = links.iter().any(|link| link.peer_nsid.is_some());

@@ -8,8 +8,10 @@ use cleat_net::rtnl::Link;
 use cleat_net::{Namespace, namespace};
 
 use super::pods::{self, Found};
+use crate::liveness;
 use crate::node::Node;
 use crate::record::{Firewall, Record, names};
+use crate::rules;
 use crate::rules::iptables::Saved;
 use crate::rules::nftables::{self, Orphan};
 
@@ -23,8 +25,10 @@ pub struct Rebuilt {
 /// The caller holds the rules lock.
 pub fn rebuild_missing(node: &Node) -> Result<Rebuilt> {
     let mut rebuilt = Rebuilt::default();
-    let orphans = Orphan::living(node, &Record::all(node)?)?;
-    let pods = pods::without_record(node, &orphans)?;
+    let (replaceable, current): (Vec<Record>, Vec<Record>) =
+        (Record::all(node)?.into_iter()).partition(|record| is_replaceable(node, record));
+    let orphans = Orphan::living(node, &current)?;
+    let pods = pods::without_record(node, &orphans, &replaceable)?;
     if pods.is_empty() {
         return Ok(rebuilt);
     }
@@ -41,13 +45,27 @@ pub fn rebuild_missing(node: &Node) -> Result<Rebuilt> {
             continue;
         };
         let record = evidence.describe(pod)?;
-        if !record.is_empty() && Record::load(node, &tag)?.is_none() {
+        if let Some(earlier) = Record::load(node, &tag)? {
+            if !replaceable.contains(&earlier) {
+                continue;
+            }
+            Record::remove(node, &tag, &earlier.addresses)?;
+        }
+        if !record.is_empty() {
             record.become_last_owner(node)?;
             record.save(node)?;
             rebuilt.saved += 1;
         }
     }
     Ok(rebuilt)
+}
+
+/// Whether a live pod of the record's names would be a later one than it describes.
+fn is_replaceable(node: &Node, record: &Record) -> bool {
+    if record.has_host_link() {
+        return liveness::is_outdated(node, record).unwrap_or(false);
+    }
+    !record.unfinished && !rules::is_attached(node, record)
 }
 
 /// A path to each namespace that has an nsid.

@@ -4,6 +4,7 @@ use cleat_cni::{Cidr, Code, Error, Errors, Result};
 use cleat_net::firewalld::Firewalld;
 
 use super::backend::{PortSharing, RuleBackend, Support};
+use super::shared_addresses;
 use crate::node::Node;
 use crate::record::{Opening, Record};
 
@@ -15,8 +16,11 @@ impl RuleBackend for FirewalldBackend {
         Ok(Support::Supported)
     }
 
-    fn remove(&self, _node: &Node, going: &Record, _staying: &Record) -> Result<()> {
-        remove_sources(going)
+    fn remove(&self, node: &Node, going: &Record, _staying: &Record) -> Result<()> {
+        if zone(going).is_none() {
+            return Ok(());
+        }
+        remove_sources(&shared_addresses::with_own_openings(node, going)?)
     }
 
     fn missing(&self, _node: &Node, record: &Record) -> Result<Option<String>> {

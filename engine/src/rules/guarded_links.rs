@@ -15,7 +15,8 @@ use crate::node::Node;
 use crate::record::{Ports, Record};
 
 /// An alternative name that begins with this says that a link's `route_localnet` is ours. It is
-/// kept by the kernel, so it outlasts our files and our rules, just as the setting does.
+/// kept by the kernel, so it outlasts our files and our rules, just as the setting does. The link's
+/// index follows, and then the name under which it is guarded.
 const MARK_PREFIX: &str = "cleat-localnet-";
 
 /// The size of a link's name in the kernel, with its closing zero.
@@ -85,9 +86,38 @@ pub fn is_marked(link: &Link) -> bool {
     names.any(|name| name.starts_with(MARK_PREFIX))
 }
 
+/// Whether the link is marked under the name that it has now.
+pub fn has_current_mark(link: &Link) -> bool {
+    link.altnames.contains(&mark_of(link))
+}
+
+fn mark_of(link: &Link) -> String {
+    format!("{MARK_PREFIX}{}-{}", link.index, link.name)
+}
+
+pub fn is_any_marked(node: &Node) -> Result<bool> {
+    Ok(node.rtnl()?.links()?.iter().any(is_marked))
+}
+
+/// A link stays guarded under its former names too. If it gets one back, no mark shows the change.
+fn patterns_of(link: &Link) -> Vec<LinkPattern> {
+    let mut patterns = Vec::from_iter(LinkPattern::of(link));
+    for altname in &link.altnames {
+        if let Some(rest) = altname.strip_prefix(MARK_PREFIX)
+            && let Some((_index, name)) = rest.split_once('-')
+        {
+            let former = Link {
+                name: name.into(),
+                ..link.clone()
+            };
+            patterns.extend(LinkPattern::of(&former));
+        }
+    }
+    patterns
+}
+
 pub fn mark(node: &Node, link: &Link) -> Result<()> {
-    let name = format!("{MARK_PREFIX}{}", link.index);
-    let marked = node.rtnl()?.add_altname(link, &name);
+    let marked = node.rtnl()?.add_altname(link, &mark_of(link));
     marked.tolerate(&[Errno::ENODEV])?;
     Ok(())
 }
@@ -120,7 +150,7 @@ pub fn all(node: &Node, records: &[Record]) -> Result<BTreeSet<LinkPattern>> {
     let mut doubtful = Vec::new();
     for link in &links {
         if is_marked(link) {
-            patterns.extend(LinkPattern::of(link));
+            patterns.extend(patterns_of(link));
         } else if link.routes_loopback {
             doubtful.push(link);
         }

@@ -8,8 +8,8 @@ use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::leases::Lease;
 use cleat_ipam::witness::Witness;
 
-use crate::liveness::{self, Life, nsid};
-use crate::node::Node;
+use crate::liveness::{self, Census, Life, nsid};
+use crate::node::{Hint, Node};
 use crate::record::Record;
 
 /// The records that have rules and are still attached, in order of precedence.
@@ -31,7 +31,15 @@ pub fn is_attached(node: &Node, record: &Record) -> bool {
 
 fn has_interface(node: &Node, record: &Record) -> Result<bool> {
     if record.has_host_link() {
-        return Ok(record.tag().host_link(node)?.is_some());
+        let Some(link) = record.tag().host_link(node)? else {
+            return Ok(false);
+        };
+        if liveness::is_of_later_pod(node, &link, record)? {
+            // The next call rebuilds the record.
+            node.warn_on_error(node.hints().and_then(|hints| hints.set(Hint::Recovered, 0)));
+            return Ok(false);
+        }
+        return Ok(true);
     }
     if liveness::of_record(node, record).is_dead() {
         return Ok(false);
@@ -53,14 +61,22 @@ fn has_interface(node: &Node, record: &Record) -> Result<bool> {
 /// The container that is proved to have `ip` now, by one of `records` or by its lease on `network`.
 /// A lease counts only if its own pod is seen to hold the address: it may be left over in a store that the
 /// network no longer uses.
-pub fn holder_of(
+///
+/// A record of another network counts only if no second namespace holds the address. That network may be
+/// this one under a new name, or an unconnected one with the same subnet. Only then is `census` called.
+pub fn holder_of<'c>(
     node: &Node,
     records: &[Record],
     network: Option<&NetworkName>,
     ip: IpAddr,
+    census: impl Fn() -> Result<&'c Census>,
 ) -> Result<Option<String>> {
     for record in records {
-        if record.device.is_some() && record.ips().contains(&ip) && is_attached(node, record) {
+        if record.device.is_none() || !record.ips().contains(&ip) || !is_attached(node, record) {
+            continue;
+        }
+        let is_of_network = network == Some(&record.owner.network);
+        if is_of_network || !census()?.finds_outside(ip, record.nsid.as_slice()) {
             return Ok(Some(record.owner.container.to_string()));
         }
     }

@@ -7,7 +7,7 @@ use cleat_net::rtnl::Link;
 use cleat_net::{Family, sysctl};
 
 use super::guarded_links::{self, LinkPattern};
-use super::nftables;
+use super::{iptables, nftables};
 use crate::node::{Backend, Node};
 use crate::record::Ports;
 
@@ -25,7 +25,7 @@ pub fn mark(node: &Node, ports: &Ports) -> Result<Option<Marked>> {
     let Some(link) = guarded_links::leading_to(node, ports)? else {
         return Ok(None);
     };
-    if link.routes_loopback && guarded_links::is_marked(&link) {
+    if link.routes_loopback && guarded_links::has_current_mark(&link) {
         return Ok(None);
     }
     let for_all_links = sysctl::read(&sysctl::of_link(Family::V4, "all", SETTING));
@@ -37,6 +37,24 @@ pub fn mark(node: &Node, ports: &Ports) -> Result<Option<Marked>> {
     };
     guarded_links::mark(node, &link)?;
     Ok(Some(Marked { link, pattern }))
+}
+
+/// Guards a bridge that has been renamed, since the guard's rules know it by name.
+pub fn follow_renaming(node: &Node, bridge: &Link) -> Result<()> {
+    if guarded_links::is_marked(bridge) && !guarded_links::has_current_mark(bridge) {
+        guard_under_present_names(node)?;
+        guarded_links::mark(node, bridge)?;
+    }
+    Ok(())
+}
+
+/// For a call that had to create its bridge: the one that had the name may only have been renamed.
+pub fn guard_under_present_names(node: &Node) -> Result<()> {
+    if nftables::has_had_guard(node)? {
+        let _lock = node.lock_rules()?;
+        nftables::converge(node)?;
+    }
+    iptables::restore_if_used(node)
 }
 
 impl Marked {

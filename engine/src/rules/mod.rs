@@ -14,6 +14,7 @@
 //! | [`localnet`] | Host ports on 127.0.0.1, with the node's loopback kept private |
 //! | [`mod@reference`] | The rules that the reference made, or will look for after a rollback |
 //! | [`flows`] | Tracked flows that outlive their rules |
+//! | [`shared_addresses`] | Leaving what names only an address to another pod that has it |
 //! | [`port_counts`] | Knowing that a host port is free without reading every record |
 
 mod adding;
@@ -37,6 +38,7 @@ mod read_ports;
 pub mod reference;
 mod removing;
 mod restoring;
+pub mod shared_addresses;
 mod special_ranges;
 
 pub use adding::{Added, Contested, Fallback, add};

@@ -4,7 +4,7 @@ use cleat_cni::{Errors, Result};
 
 use super::all_backends::BACKENDS;
 use super::nftables::Orphan;
-use super::{living, nftables, port_counts};
+use super::{guarded_links, living, nftables, port_counts};
 use crate::node::{Backend, Hint, Node};
 use crate::record::Record;
 
@@ -21,9 +21,12 @@ pub fn restore_if_flushed(node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Whether the kernel may hold host ports of ours, on a node that has no state directory.
+/// Whether the kernel may hold host ports of ours, or a link that needs the guard, on a node that has no state directory.
 pub fn may_be_present(node: &Node) -> Result<bool> {
-    Ok(node.settings.backend == Some(Backend::Iptables) || nftables::has_ip_table(node)?)
+    if node.settings.backend == Some(Backend::Iptables) || nftables::has_ip_table(node)? {
+        return Ok(true);
+    }
+    guarded_links::is_any_marked(node)
 }
 
 /// Sets the hints about rules from the records and the kernel. The caller holds the rules lock.
@@ -43,6 +46,13 @@ pub fn rebuild_hints(node: &Node) -> Result<()> {
     }
     if uses_iptables {
         hints.set(Hint::IptablesPortsUsed, 1)?;
+    }
+    if guarded_links::is_any_marked(node)? {
+        if uses_iptables {
+            hints.set(Hint::IptablesGuardUsed, 1)?;
+        } else {
+            nftables::note_guard(node)?;
+        }
     }
     port_counts::cover(hints, &held)
 }

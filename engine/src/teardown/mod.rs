@@ -8,6 +8,7 @@ pub mod reclaim_leases;
 pub mod rollback;
 mod running;
 mod steps;
+mod twins;
 pub mod veth;
 
 pub use steps::{Reason, Teardown};

@@ -14,7 +14,7 @@ use crate::liveness::{self, LeaseJudge, Life, Suspect, Unwitnessed};
 use crate::node::{Hint, Node};
 use crate::plugin::Engine;
 use crate::record::{self, Parts, Record, Tag};
-use crate::rules::{self, flows};
+use crate::rules::{self, flows, shared_addresses};
 
 /// How many other attachments an ordinary ADD examines. An ADD makes one and may reclaim
 /// several, so the dead cannot pile up.
@@ -44,7 +44,8 @@ pub fn if_dead(engine: Engine, tag: &Tag) -> Result<Reclaimed> {
     };
 
     if !record.has_lost_an_address_to_the_reference() {
-        flows::forget_addresses(&record::not_taken_over(node, Some(tag), &record.ips()))?;
+        let addresses = record::not_taken_over(node, Some(tag), &record.ips());
+        flows::forget_addresses(&shared_addresses::not_held(node, addresses, None))?;
     }
     let mut reason = Reason::Dead;
     if has_foreign_successor(node, &record)? {

@@ -20,7 +20,7 @@ use crate::liveness::{self, LeaseJudge, Life};
 use crate::node::Node;
 use crate::plugin::Engine;
 use crate::record::{self, Record, Tag};
-use crate::rules::flows;
+use crate::rules::{flows, shared_addresses};
 
 /// How long one ADD goes on reclaiming. Removing a pod of the reference's runs iptables, which is
 /// slow beside many rules.
@@ -119,7 +119,8 @@ impl Pass<'_> {
                 addresses.extend(record::not_taken_over(node, tag.as_ref(), &[lease.ip]));
             }
         }
-        flows::forget_addresses(&addresses)
+        let unheld = shared_addresses::not_held(self.engine.node, addresses, None);
+        flows::forget_addresses(&unheld)
     }
 
     fn owner_of(&self, lease: &Lease) -> Option<Attachment> {

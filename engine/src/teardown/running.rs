@@ -43,15 +43,19 @@ impl<'a> Running<'a> {
         })
     }
 
-    /// The caller holds the attachment's lock. Only a record knows the pod's path. Without one,
-    /// whatever may live stays.
+    /// The caller holds the attachment's lock. Only the record of its ADD knows the pod's path.
+    /// Without that, whatever may live stays.
     pub fn includes(&self, owner: &Attachment) -> Result<bool> {
         let tag = Tag::of(owner);
-        if let Some(record) = Record::load(self.node, &tag)?
-            && !record.netns.is_empty()
-            && !record.rebuilt
-        {
-            return Ok(liveness::path_leads_to_pod(self.node, &record)? || self.is_in_use(&record));
+        if let Some(record) = Record::load(self.node, &tag)? {
+            if record.rebuilt {
+                if !liveness::of_record(self.node, &record).is_dead() {
+                    return Ok(true);
+                }
+            } else if !record.netns.is_empty() {
+                let is_at_path = liveness::path_leads_to_pod(self.node, &record)?;
+                return Ok(is_at_path || self.is_in_use(&record));
+            }
         }
         Ok(self.by_lease.contains(&tag) || tag.host_link(self.node)?.is_some())
     }

@@ -11,6 +11,7 @@ use cleat_cni::{Attachment, Call, Errors, Result, Verb};
 use cleat_ipam::files;
 use cleat_ipam::leases::{Lease, Store};
 
+use super::twins::Leaving;
 use super::{ifb, veth};
 use crate::driver::{Clues, Removal};
 use crate::liveness;
@@ -183,11 +184,10 @@ impl<'a> Teardown<'a> {
         let mut errors = Errors::default();
         let addresses = self.own_addresses(record.as_deref(), leased);
         if !self.reason.spares_the_unrecorded() {
-            let removed =
-                rules::remove_unrecorded(node, self.owner, record.as_deref(), parts, &addresses);
+            let removed = self.remove_unrecorded(record.as_deref(), parts, &addresses);
             // Nothing says which host ports those rules had, so all flows to the pod are stale.
             if errors.note(removed) == Some(true) && !self.reason.flows_are_forgotten() {
-                stale = stale.and_udp_to(&addresses);
+                stale = stale.and_udp_to(&self.unshared(record.as_deref(), &addresses));
             }
         }
         if let Some(record) = record {
@@ -195,6 +195,41 @@ impl<'a> Teardown<'a> {
         }
         errors.finish()?;
         Ok(stale)
+    }
+
+    /// Returns whether there were any such rules. A usual DEL finds none, and takes no census.
+    fn remove_unrecorded(
+        &self,
+        record: Option<&Record>,
+        parts: Parts,
+        addresses: &[IpAddr],
+    ) -> Result<bool> {
+        let node = self.engine.node;
+        // An opening names only the address. The other rules name their owner.
+        let named = parts.without(Parts::FIREWALL);
+        let had_named = rules::remove_unrecorded(node, self.owner, record, named, addresses);
+        let is_listed = record.is_some_and(|record| record.firewall.is_some() && !record.rebuilt);
+        if !parts.firewall || is_listed || !rules::iptables::may_have_opening(node, addresses)? {
+            return had_named;
+        }
+        let unshared = self.unshared(record, addresses);
+        let had_opening =
+            rules::remove_unrecorded(node, self.owner, record, Parts::FIREWALL, &unshared)?;
+        Ok(had_named? || had_opening)
+    }
+
+    /// Those of `addresses` that no other pod holds. A census that fails must not fail a DEL.
+    fn unshared(&self, record: Option<&Record>, addresses: &[IpAddr]) -> Vec<IpAddr> {
+        let node = self.engine.node;
+        let leaving = Leaving {
+            node,
+            owner: self.owner,
+            record,
+            call: self.call,
+            is_dead: self.reason == Reason::Dead,
+        };
+        let unshared = node.warn_on_error(leaving.unshared(addresses));
+        unshared.unwrap_or_else(|| addresses.to_vec())
     }
 
     /// The pod's addresses, by its record, its leases and the DEL's `prevResult`. Those that

@@ -11,6 +11,7 @@ use cleat_engine::liveness::{Sighting, Unwitnessed, nsid};
 use cleat_engine::node::Pod;
 use cleat_engine::plugin::{Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
+use cleat_engine::recovery;
 use cleat_engine::teardown::{self, Reason, Teardown, reclaim};
 use cleat_ipam::leases::Store;
 use cleat_ipam::witness::Witness;
@@ -39,9 +40,16 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
         witness: witness(engine.node, call)?,
         interface: PodLink::Foreign,
     };
-    let swept = reclaim::sweep(engine, &Tag::of(&owner));
-    engine.node.warn_on_error(swept);
+    engine.node.warn_on_error(sweep(engine, &owner));
     allocation.run()
+}
+
+/// A dead record from an older copy of the state directory may bear a live pod's names.
+fn sweep(engine: Engine, owner: &Attachment) -> Result<()> {
+    if !Record::tags(engine.node)?.is_empty() {
+        recovery::ensure(engine.node)?;
+    }
+    reclaim::sweep(engine, &Tag::of(owner))
 }
 
 /// Some callers use host-local as a plain allocator, and give no pod's namespace.

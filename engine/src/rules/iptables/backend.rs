@@ -7,6 +7,7 @@ use super::{checking, removing, writing};
 use crate::node::Node;
 use crate::record::Record;
 use crate::rules::backend::{PortSharing, RuleBackend, Support};
+use crate::rules::shared_addresses;
 
 pub struct IptablesBackend;
 
@@ -17,7 +18,12 @@ impl RuleBackend for IptablesBackend {
     }
 
     fn remove(&self, node: &Node, going: &Record, _staying: &Record) -> Result<()> {
-        removing::remove(node, &going.owner, assigned_parts(going), &going.ips())?;
+        let parts = assigned_parts(going);
+        let mut opened = Vec::new();
+        if parts.firewall {
+            opened = shared_addresses::with_own_openings(node, going)?.ips();
+        }
+        removing::remove(node, &going.owner, parts, &opened)?;
         Ok(())
     }
 

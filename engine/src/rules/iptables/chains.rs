@@ -38,6 +38,13 @@ pub fn ports_chain(owner: &Attachment) -> String {
     own_chain("CNI-DN-", owner)
 }
 
+/// Whether the name is that of a pod's own chain.
+pub fn is_a_pods(chain: &str) -> bool {
+    let digits = chain.strip_prefix("CNI-DN-").or(chain.strip_prefix("CNI-"));
+    let is_digest = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    chain.len() == LONGEST_NAME && digits.is_some_and(is_digest)
+}
+
 /// The name leaves out the interface, so a container's interfaces on one network share the chain.
 fn own_chain(prefix: &str, owner: &Attachment) -> String {
     let length = LONGEST_NAME - prefix.len();

@@ -121,7 +121,7 @@ impl Saved {
     }
 }
 
-fn read_if_present(node: &Node, family: Family, table: Table) -> Result<Option<Edit>> {
+pub(super) fn read_if_present(node: &Node, family: Family, table: Table) -> Result<Option<Edit>> {
     let nft = node.nft()?;
     // Reading a table that is not in use would load it.
     let mut flavours = [Flavour::Nft, Flavour::Legacy].into_iter();

@@ -44,6 +44,17 @@ pub fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &[IpAddr
     Ok(removed_any)
 }
 
+/// Whether the filter table may have an opening for one of the addresses. This runs no program.
+pub fn may_have_opening(node: &Node, addresses: &[IpAddr]) -> Result<bool> {
+    for family in Family::BOTH {
+        let located = locate(node, family, &[], &in_family(addresses, family))?;
+        if located.iter().any(|held| !held.accepted.is_empty()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Asks the kernel which flavour holds what. This runs no program.
 fn locate(
     node: &Node,

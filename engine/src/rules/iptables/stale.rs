@@ -11,14 +11,15 @@ use std::path::{Path, PathBuf};
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::leases::Lease;
-use cleat_net::Family;
-use cleat_net::iptables::{Edit, Iptables, flavours_with_chain};
+use cleat_net::iptables::{Edit, Flavour, Iptables, flavours_with_chain};
+use cleat_net::{Family, nft};
 
-use super::chains::{FORWARD, HOST_PORTS, Table};
+use super::chains::{self, FORWARD, HOST_PORTS, Table};
 use super::checking::without_comment;
 use super::lines::{AcceptRules, Lines};
 use super::pod_chains::{self, PodChain};
 use super::programs::program;
+use super::reading::read_if_present;
 use super::removing::remove_chain;
 use crate::liveness::Census;
 use crate::node::Node;
@@ -41,6 +42,7 @@ pub fn read_without(
         node,
         living,
         records: OnceCell::new(),
+        other_family: OnceCell::new(),
         census: OnceCell::new(),
     };
     let outdated = match table {
@@ -61,12 +63,25 @@ pub fn read_without(
     Ok(program.read(table.name())?)
 }
 
-/// Whether a table has host ports, which may be outdated. This runs no program.
+/// Whether a table may have pods' chains, which may be outdated. This runs no program.
 pub fn may_be_in(node: &Node, table: Table, family: Family) -> Result<bool> {
     if table != Table::Nat || Iptables::find(family, None).is_none() {
         return Ok(false);
     }
-    Ok(!flavours_with_chain(node.nft()?, family, table.name(), HOST_PORTS)?.is_empty())
+    let nft = node.nft()?;
+    let nat = nft::Table {
+        family: nft::TableFamily::Ip(family),
+        name: table.name(),
+    };
+    if nft.has_table(nat)?
+        && nft
+            .chains(nat)?
+            .iter()
+            .any(|chain| chains::is_a_pods(chain))
+    {
+        return Ok(true);
+    }
+    Ok(flavours_with_chain(nft, family, table.name(), HOST_PORTS)?.contains(&Flavour::Legacy))
 }
 
 /// On a node whose rules all have records, this reads nothing more.
@@ -74,6 +89,8 @@ struct Judge<'a> {
     node: &'a Node,
     living: &'a [Record],
     records: OnceCell<Vec<Record>>,
+    /// The pods' chains in the family that is not being judged.
+    other_family: OnceCell<Vec<PodChain>>,
     census: OnceCell<Census>,
 }
 
@@ -122,8 +139,7 @@ impl Judge<'_> {
 
     /// Whether the chain's container is proved to have `ip` no longer.
     fn has_left(&self, chain: &PodChain, ip: IpAddr) -> Result<bool> {
-        let network = chain.network.as_ref();
-        if let Some(holder) = living::holder_of(self.node, self.records()?, network, ip)? {
+        if let Some(holder) = self.holder_of(chain, ip)? {
             return Ok(holder != *chain.container);
         }
         if self.is_claimed_by_another(chain, ip)? {
@@ -134,7 +150,58 @@ impl Judge<'_> {
         if !self.shadows_a_living_pod(chain) && self.awaits_reclaiming(chain, ip)? {
             return Ok(false);
         }
-        self.is_nobodys(ip)
+        Ok(self.is_nobodys(ip)? && !self.lives_in_other_family(chain, Family::of(ip))?)
+    }
+
+    fn holder_of(&self, chain: &PodChain, ip: IpAddr) -> Result<Option<String>> {
+        let network = chain.network.as_ref();
+        living::holder_of(self.node, self.records()?, network, ip, || self.census())
+    }
+
+    /// Whether a namespace holds an address that the container's rules or leases name in the other
+    /// family, and which is not known to be another pod's by now.
+    fn lives_in_other_family(&self, chain: &PodChain, family: Family) -> Result<bool> {
+        let mut addresses = BTreeSet::new();
+        for other in self.chains_in_other_family(family)? {
+            if other.container == chain.container && other.network == chain.network {
+                addresses.extend(other.rules.iter().map(|(_, ip)| *ip));
+            }
+        }
+        let mut leases = Vec::new();
+        for store in self.stores_of(chain)? {
+            leases.extend(Lease::list(&store).unwrap_or_default());
+        }
+        for lease in leases {
+            let Some(holder) = lease.holder else {
+                continue;
+            };
+            if holder.container != *chain.container {
+                addresses.remove(&lease.ip);
+            } else if Family::of(lease.ip) != family {
+                addresses.insert(lease.ip);
+            }
+        }
+        for ip in addresses {
+            let holder = self.holder_of(chain, ip)?;
+            if holder.is_none_or(|holder| holder == *chain.container)
+                && self.census()?.finds_on_this_node(ip)
+                && !self.is_claimed_by_another(chain, ip)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn chains_in_other_family(&self, family: Family) -> Result<&[PodChain]> {
+        if let Some(chains) = self.other_family.get() {
+            return Ok(chains);
+        }
+        let nat = read_if_present(self.node, family.pick(Family::V6, Family::V4), Table::Nat)?;
+        let chains = nat.map(|nat| pod_chains::all(&nat)).unwrap_or_default();
+        Ok(self
+            .other_family
+            .get_or_init(|| chains.into_values().collect()))
     }
 
     /// Whether an ADD of another container on the chain's network has got as far as claiming `ip`.
@@ -234,13 +301,15 @@ impl Judge<'_> {
         if !self.node.settings.reclaim || self.is_on_a_lan(ip)? {
             return Ok(false);
         }
-        if self.census.get().is_none() {
-            let _ = self.census.set(Census::take(self.node)?);
+        Ok(self.census()?.judge(ip).is_dead())
+    }
+
+    fn census(&self) -> Result<&Census> {
+        if let Some(census) = self.census.get() {
+            return Ok(census);
         }
-        Ok(self
-            .census
-            .get()
-            .is_some_and(|census| census.judge(ip).is_dead()))
+        let census = Census::take(self.node)?;
+        Ok(self.census.get_or_init(|| census))
     }
 
     /// A pod that the node reaches through a card has no veth, and the census may miss it.

@@ -9,11 +9,11 @@ use cleat_net::Family;
 use cleat_net::iptables::Edit;
 
 use super::assigned::assigned_parts;
-use super::chains::Table;
+use super::chains::{HOST_PORTS, Table};
 use super::checking::SavedRules;
 use super::guard;
 use super::lines::Lines;
-use super::programs::program;
+use super::programs::{is_installed, program};
 use super::stale;
 use crate::node::{Hint, Node};
 use crate::record::{Parts, Record};
@@ -28,16 +28,37 @@ pub fn add(node: &Node, record: &Record) -> Result<()> {
     if parts.ports {
         node.hints()?.set(Hint::IptablesPortsUsed, 1)?;
     }
+    if guard::is_needed_by(record) {
+        node.hints()?.set(Hint::IptablesGuardUsed, 1)?;
+    }
     write_new(node, record, &living::records(node)?)
 }
 
 /// Brings back lost rules on a node whose host ports are in iptables. Any other node runs nothing.
 pub fn restore_if_used(node: &Node) -> Result<()> {
-    if node.directory()?.exists() && node.hints()?.get(Hint::IptablesPortsUsed)? != 0 {
+    if node.directory()?.exists() {
+        restore_beside_nftables(node)?;
+    }
+    Ok(())
+}
+
+/// The same, for an ADD that has put its ports in nftables, and so has a state directory.
+pub fn restore_beside_nftables(node: &Node) -> Result<()> {
+    if node.hints()?.get(Hint::IptablesPortsUsed)? != 0 {
         let _lock = node.lock_rules()?;
         restore(node)?;
     }
     Ok(())
+}
+
+fn has_guard_been_used(node: &Node) -> Result<bool> {
+    Ok(node.hints()?.get(Hint::IptablesGuardUsed)? != 0)
+}
+
+/// Makes the nat tables those of the live pods, after another tool has changed the ruleset. The caller
+/// holds the rules lock.
+pub fn restore_nat(node: &Node) -> Result<()> {
+    write_lost_in(node, &living::records(node)?, &[Table::Nat])
 }
 
 /// Brings back the rules that live pods have lost. The caller holds the rules lock.
@@ -57,11 +78,20 @@ fn write_new(node: &Node, record: &Record, living: &[Record]) -> Result<()> {
 
 /// Goes through every table in which a living pod has rules, and brings back the lost ones.
 pub fn write_lost(node: &Node, living: &[Record]) -> Result<()> {
+    write_lost_in(node, living, &Table::ALL)
+}
+
+fn write_lost_in(node: &Node, living: &[Record], tables: &[Table]) -> Result<()> {
     let mut errors = Errors::default();
-    if living.iter().any(guard::is_needed_by) {
+    // `route_localnet` outlasts the last pod with ports.
+    let may_be_open = has_guard_been_used(node)? && is_installed();
+    if may_be_open || living.iter().any(guard::is_needed_by) {
         errors.note(guard::write(node, living));
     }
     for writer in Writer::all(node, living) {
+        if !tables.contains(&writer.table) {
+            continue;
+        }
         if living.iter().any(|record| !writer.lines(record).is_empty())
             || stale::may_be_in(node, writer.table, writer.family)?
         {
@@ -97,6 +127,10 @@ impl<'a> Writer<'a> {
 
     fn add(&self, record: &Record) -> Result<()> {
         let mut edit = self.read_without_stale(Some(record))?;
+        if self.may_have_lost_guard(&edit, record)? {
+            self.node
+                .warn_on_error(guard::write(self.node, self.living));
+        }
         // The running pods go first, since of two rules for one port the first serves it.
         let mut damaged = self.damaged(&edit);
         damaged.retain(|other| other.owner != record.owner);
@@ -119,6 +153,14 @@ impl<'a> Writer<'a> {
         }
         edits.push(self.rewritten(edit, &[record]));
         self.apply(&edits)
+    }
+
+    /// Whether the table shows a flush, after which the new record does not bring the guard back.
+    fn may_have_lost_guard(&self, edit: &Edit, record: &Record) -> Result<bool> {
+        if self.table != Table::Nat || self.family != Family::V4 || guard::is_needed_by(record) {
+            return Ok(false);
+        }
+        Ok(edit.jumps_to(HOST_PORTS).is_empty() && has_guard_been_used(self.node)?)
     }
 
     fn restore_all(&self) -> Result<()> {

@@ -15,8 +15,9 @@ use super::pods::Pods;
 use super::sets::Set;
 use super::tables::{self, IPV4, TABLES, Usage};
 use crate::node::Node;
-use crate::record::Record;
+use crate::record::{Parts, Record};
 use crate::rules::backend::Support;
+use crate::rules::iptables;
 
 /// Our lock does not stop another tool from flushing a table between our reading and our writing,
 /// so a failure is final only after this many attempts.
@@ -43,6 +44,11 @@ pub fn converge_with(node: &Node, own: &Record) -> Result<Support> {
 }
 
 fn attempt(node: &Node, own: Option<&Record>) -> Result<Support> {
+    // A flush or a reload takes iptables along. A call that has rules there sees to that itself.
+    let uses_iptables = own.is_some_and(|own| iptables::assigned_parts(own) != Parts::NONE);
+    if !uses_iptables && Generation::if_trusted(node)?.is_none() {
+        node.warn_on_error(iptables::restore_nat(node));
+    }
     for _ in 0..ATTEMPTS {
         if try_to_converge(node, own)? == Support::Supported {
             return Ok(Support::Supported);

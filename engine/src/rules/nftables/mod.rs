@@ -30,4 +30,4 @@ pub use reading::isolation_of;
 pub use removing::remove_tables;
 pub(super) use removing::remove_tagged;
 pub use tables::is_damaged;
-pub(super) use tables::{has_ip_table, rebuild_usage};
+pub(super) use tables::{has_had_guard, has_ip_table, note_guard, rebuild_usage};

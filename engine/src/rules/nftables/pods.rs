@@ -8,6 +8,7 @@ use super::conditional;
 use super::elements::Owner;
 use super::orphans::Orphan;
 use super::sets::Set;
+use crate::liveness;
 use crate::node::{Hint, Node};
 use crate::record::{Record, Tag};
 use crate::rules::living;
@@ -23,6 +24,8 @@ pub struct Pods {
 impl Pods {
     pub fn find(node: &Node, own: Option<&Record>) -> Result<Pods> {
         let mut recorded = Record::all(node)?;
+        // The rules of a later pod of the same names are an orphan's.
+        recorded.retain(|record| !liveness::is_outdated(node, record).unwrap_or(false));
         if let Some(own) = own
             && let Some(saved) = recorded.iter_mut().find(|saved| saved.owner == own.owner)
         {

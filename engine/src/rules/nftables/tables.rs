@@ -97,6 +97,19 @@ pub fn rebuild_usage(node: &Node, records: &[Record]) -> Result<()> {
     usage.save(node)
 }
 
+/// Counts the guard as used, so that its loss is noticed.
+pub fn note_guard(node: &Node) -> Result<()> {
+    let mut usage = Usage::load(node)?;
+    usage.insert(IPV4);
+    usage.insert_guard();
+    usage.save(node)
+}
+
+/// Whether the guard has been in our table in this boot.
+pub fn has_had_guard(node: &Node) -> Result<bool> {
+    Ok(Usage::load(node)?.has_guard())
+}
+
 pub fn has_ip_table(node: &Node) -> Result<bool> {
     Ok(node.nft()?.has_table(IPV4)? || node.nft()?.has_table(IPV6)?)
 }

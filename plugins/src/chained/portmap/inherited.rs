@@ -58,7 +58,8 @@ pub fn life(node: &Node, port: &Published, all: &[Published], census: &Census) -
 
 fn life_of_target(node: &Node, port: &Published, census: &Census) -> Result<Life> {
     let records = Record::all(node)?;
-    match rules::holder_of(node, &records, port.network.as_ref(), port.target)? {
+    let network = port.network.as_ref();
+    match rules::holder_of(node, &records, network, port.target, || Ok(census))? {
         Some(container) if container != *port.container => {
             Ok(Life::Dead("its address has gone to another pod"))
         }
@@ -131,7 +132,7 @@ pub(super) fn remove_leading_to(node: &Node, owner: &Attachment, addresses: &[Ci
         let all = unrecorded(node, Family::of(address.ip()))?;
         let stray = all.iter().filter(|port| port.target == address.ip());
         for port in one_for_each_address(stray) {
-            if port.container != owner.container {
+            if port.container != owner.container && !may_be_a_twins(node, port, owner)? {
                 remove_and_report(node, port)?;
             }
         }
@@ -139,17 +140,34 @@ pub(super) fn remove_leading_to(node: &Node, owner: &Attachment, addresses: &[Ci
     Ok(())
 }
 
+/// Whether a port that leads to the address of the owner's new pod may be meant for a pod that has the
+/// same address on another network.
+fn may_be_a_twins(node: &Node, port: &Published, owner: &Attachment) -> Result<bool> {
+    if port.network.as_ref() == Some(&owner.network) {
+        return Ok(false);
+    }
+    Ok(Census::take(node)?.finds_twins(port.target))
+}
+
 /// Removes the rules of dead pods for the `wanted` ports, and fails if a live pod has one of them.
 pub(super) fn clear_the_way(node: &Node, owner: &Attachment, wanted: &Ports) -> Result<()> {
     for &target in &wanted.targets {
         let mut removed = HashSet::new();
+        let mut twins = HashSet::new();
         for port in unrecorded(node, Family::of(target.ip()))? {
             let group = (port.container.clone(), port.target);
             if removed.contains(&group) {
                 continue;
             }
             // Rules under our own names, or into our own address, are those of an earlier pod.
-            let is_superseded = port.target == target.ip() || belongs_to(&port, owner);
+            let mut is_superseded = belongs_to(&port, owner);
+            if port.target == target.ip() && !twins.contains(&group) {
+                if may_be_a_twins(node, &port, owner)? {
+                    twins.insert(group.clone());
+                } else {
+                    is_superseded = true;
+                }
+            }
             let mut ours = wanted.leading_to(target);
             if !is_superseded && !ours.any(|mapping| mapping.overlaps(&port.mapping)) {
                 continue;

@@ -53,6 +53,9 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
         chained::undo(engine, &owner, Parts::PORTS);
         return Err(error);
     }
+    if record.ports_in(Backend::Nftables).is_some() {
+        node.warn_on_error(rules::iptables::restore_beside_nftables(node));
+    }
     Ok(previous)
 }
 

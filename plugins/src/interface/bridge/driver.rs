@@ -10,6 +10,7 @@ use cleat_engine::claims::Segment;
 use cleat_engine::driver::{Add, Difference, Driver, Expected, HostEnd, NewDevice, Removal};
 use cleat_engine::node::{Access, Node};
 use cleat_engine::record::Device;
+use cleat_engine::rules::localnet;
 use cleat_engine::teardown;
 use cleat_net::Family;
 use cleat_net::rtnl::{Link, PortModes};
@@ -167,6 +168,12 @@ impl Driver for Bridge {
     fn make(&self, add: &Add) -> Result<NewDevice<Made>> {
         let (bridge, port) = self.join_bridge(add)?;
         self.configure_port(add.node, &port)?;
+        let guarded = if self.created.get() {
+            localnet::guard_under_present_names(add.node)
+        } else {
+            localnet::follow_renaming(add.node, &bridge)
+        };
+        add.node.warn_on_error(guarded);
 
         let mut segment = Segment {
             bridge: bridge.index,
