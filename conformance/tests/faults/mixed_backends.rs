@@ -1,5 +1,7 @@
 //! Some pods have their rules in iptables, and new ones get theirs in nftables.
 
+use std::path::Path;
+
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, bridged_with, ipam, own_subnets, stem};
 use cleat_conformance::lists::{self, Patch};
@@ -95,4 +97,36 @@ fn the_references_pod_keeps_its_rules_while_it_has_an_address_in_either_family()
         assert_published(&outside, 8080, "live");
         live.assert_gets_out();
     });
+}
+
+#[test]
+fn iptables_is_read_again_only_when_the_references_chains_have_changed() {
+    let scene = Scene::small(&own_subnets());
+    scene.use_backend(Backend::Nftables);
+    let deleted = scene.with_reference().start_on("deleted", 8080);
+    let _kept = scene.with_reference().start_on("kept", 8081);
+    let tools = scene.directory("noting");
+    for program in ["iptables", "ip6tables"] {
+        for action in ["save", "restore"] {
+            let name = format!("{program}-{action}");
+            let body = format!(": > /run/was-run\nexec /usr/sbin/{name} \"$@\"");
+            scene.script(&tools.join(name), &body);
+        }
+    }
+    let bridge = lists::bridge(&own_subnets()).with(json!({"bridge": "cni1"}));
+    let other = scene.with_list(lists::of([bridge]).with(json!({"name": "other"})));
+    let other = other.with_network(other.network.with_env("PATH", tools.to_str().unwrap()));
+    let _first = other.start("first");
+    scene.run("rm /run/was-run");
+
+    scene.run("iptables -t nat -N KUBE-SERVICES");
+    let _second = other.start("second");
+    assert!(!Path::new("/run/was-run").exists());
+
+    // The chains have the same names as when they were last read.
+    scene.write("/run/saved", &scene.run("iptables-save"));
+    scene.del(&deleted);
+    scene.run("iptables-restore /run/saved");
+    other.start("third");
+    assert!(!scene.run("iptables-save").contains("--dport 8080"));
 }

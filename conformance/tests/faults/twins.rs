@@ -126,3 +126,56 @@ fn reclaiming_a_twin_leaves_the_other_pods_flows() {
     server.send_to(b"!", masqueraded).unwrap();
     client.recv(&mut [0]).expect("the answer arrives");
 }
+
+#[test]
+fn a_twins_del_leaves_the_other_pod_its_masquerade() {
+    // The networks' names decide which of the two pods the shared rule names.
+    at_once(["a-twins", "z-twins"], |name| {
+        let subnets = own_subnets();
+        let scene = Scene::small(&subnets);
+        scene.use_backend(Backend::Nftables);
+        let _outside = serving_outside(&scene);
+        let live = scene.start("live");
+        let ipam = ipam(&subnets, SMALL);
+        let bridge = json!({"type": "bridge", "bridge": "cni1", "ipMasq": true, "ipam": ipam});
+        let twins = scene.with_list(lists::of([bridge]).with(json!({"name": name})));
+        let twin = twins.start("twin");
+        assert_twins(&live, &twin);
+
+        twins.del(&twin);
+        live.assert_gets_out();
+        scene.assert_clean_without([&live]);
+    });
+}
+
+#[test]
+fn the_del_of_a_twin_with_no_host_link_leaves_the_firewall_open_too() {
+    at_once([vec![], vec![firewall()]], |chained| {
+        let subnets = own_subnets();
+        let mut list = sized(&subnets, SMALL);
+        list["plugins"][1] = firewall();
+        let scene = Scene::new(list);
+        let _outside = serving_outside(&scene);
+        scene.run("iptables -P FORWARD DROP");
+        scene.run("ip6tables -P FORWARD DROP");
+        let live = start_long_ago(&scene);
+        let cidrs = live.added.cidrs();
+        let addresses = json!([{"address": cidrs[0]}, {"address": cidrs[1]}]);
+        scene.run("ip link add uplink-lan up type veth peer name uplink-switch");
+        scene.run("ip link set uplink-switch up");
+        let ipam = json!({"type": "static", "addresses": addresses});
+        let macvlan = json!({"type": "macvlan", "master": "uplink-lan", "ipam": ipam});
+        let plugins = [vec![macvlan], chained].concat();
+        let twins = scene.with_list(lists::of(plugins).with(json!({"name": "twins"})));
+        let twin = scene.pod("twin");
+        twins.network.add(&twin).unwrap();
+
+        let result = twins.network.cached(&twin);
+        twins.network.del(&twin).unwrap();
+        live.assert_gets_out();
+        let gone = twin.with_netns("");
+        let again = twins.network.step("DEL", 0, &gone, result.as_ref());
+        again.unwrap().run().success();
+        live.assert_gets_out();
+    });
+}

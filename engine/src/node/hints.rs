@@ -32,6 +32,10 @@ pub enum Hint {
     StoresEpoch,
     /// Whether the loopback guard belongs in iptables, even when no pod there has ports.
     IptablesGuardUsed,
+    /// Whether two live pods with rules have had the same address in this boot.
+    TwinsSeen,
+    /// A digest of the pods' chains in iptables, as they were when they were last judged.
+    JudgedChains,
 }
 
 /// Counters of one byte each begin at this offset.

@@ -44,12 +44,15 @@ impl Leaving<'_> {
             }
         }
         if let Some(call) = self.call {
+            let previous = call.previous().ok().flatten().unwrap_or_default();
             if let Some(path) = &call.env.netns
                 && let Ok(Some(namespace)) = Namespace::open(path)
             {
                 nsids.extend(rtnl.nsid_of(&namespace)?);
+            } else if !previous.interfaces.is_empty() {
+                // Nothing leads to a pod that had no host link, so any holder is taken for another.
+                is_known |= previous.interfaces.iter().all(|one| one.sandbox.is_some());
             }
-            let previous = call.previous().ok().flatten().unwrap_or_default();
             for interface in previous.interfaces {
                 let is_host_link =
                     interface.sandbox.is_none() && interface.name.starts_with("veth");

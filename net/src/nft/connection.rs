@@ -11,8 +11,9 @@ use super::listed_rule::ListedRule;
 use super::table::Table;
 use super::uapi::{
     NF_DROP, NFT_MSG_GETCHAIN, NFT_MSG_GETGEN, NFT_MSG_GETRULE, NFT_MSG_GETSET, NFT_MSG_GETSETELEM,
-    NFT_MSG_GETTABLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TABLE, NFTA_GEN_ID,
-    NFTA_RULE_CHAIN, NFTA_SET_ELEM_LIST_SET, NFTA_SET_NAME, NFTA_TABLE_NAME,
+    NFT_MSG_GETTABLE, NFTA_CHAIN_HANDLE, NFTA_CHAIN_NAME, NFTA_CHAIN_POLICY, NFTA_CHAIN_TABLE,
+    NFTA_GEN_ID, NFTA_RULE_CHAIN, NFTA_SET_ELEM_LIST_SET, NFTA_SET_NAME, NFTA_TABLE_HANDLE,
+    NFTA_TABLE_NAME,
 };
 use crate::attr::{Reader, Writer};
 use crate::error::{Doing, Tolerate};
@@ -119,6 +120,26 @@ impl Nft {
                 return None;
             }
             Some(attributes.get(NFTA_CHAIN_NAME)?.text())
+        })
+    }
+
+    /// The handle of a table. One that is deleted and made again has another.
+    pub fn table_handle(&self, table: Table) -> io::Result<Option<u64>> {
+        self.get(NFT_MSG_GETTABLE, &table.message(), |payload| {
+            let handle = nfnetlink::attributes(payload).get(NFTA_TABLE_HANDLE)?;
+            handle.array().map(u64::from_be_bytes)
+        })
+    }
+
+    /// The names of a table's chains, each with its handle. A table gives no handle out twice.
+    pub fn chain_handles(&self, table: Table) -> io::Result<Vec<(String, u64)>> {
+        self.dump(NFT_MSG_GETCHAIN, &table.message(), |payload| {
+            let attributes = nfnetlink::attributes(payload);
+            if attributes.get(NFTA_CHAIN_TABLE)?.text() != table.name {
+                return None;
+            }
+            let handle = u64::from_be_bytes(attributes.get(NFTA_CHAIN_HANDLE)?.array()?);
+            Some((attributes.get(NFTA_CHAIN_NAME)?.text(), handle))
         })
     }
 

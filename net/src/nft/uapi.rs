@@ -30,6 +30,7 @@ pub const NFPROTO_BRIDGE: u8 = 7;
 
 // Tables, lists and data.
 pub const NFTA_TABLE_NAME: u16 = 1;
+pub const NFTA_TABLE_HANDLE: u16 = 4;
 pub const NFTA_LIST_ELEM: u16 = 1;
 pub const NFTA_DATA_VALUE: u16 = 1;
 pub const NFTA_DATA_VERDICT: u16 = 2;
@@ -39,6 +40,7 @@ pub const NFTA_GEN_ID: u16 = 1;
 
 // Chains.
 pub const NFTA_CHAIN_TABLE: u16 = 1;
+pub const NFTA_CHAIN_HANDLE: u16 = 2;
 pub const NFTA_CHAIN_NAME: u16 = 3;
 pub const NFTA_CHAIN_HOOK: u16 = 4;
 pub const NFTA_CHAIN_POLICY: u16 = 5;

@@ -5,6 +5,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
@@ -82,6 +83,28 @@ pub fn may_be_in(node: &Node, table: Table, family: Family) -> Result<bool> {
         return Ok(true);
     }
     Ok(flavours_with_chain(nft, family, table.name(), HOST_PORTS)?.contains(&Flavour::Legacy))
+}
+
+/// A number that changes when a pod's chain comes, goes or is loaded again. `None` means that
+/// nftables holds no such chain. This runs no program.
+pub fn digest_of_chains(node: &Node) -> Result<Option<u64>> {
+    let nft = node.nft()?;
+    let mut hasher = DefaultHasher::new();
+    let mut has_any = false;
+    for family in Family::BOTH {
+        let nat = nft::Table {
+            family: nft::TableFamily::Ip(family),
+            name: Table::Nat.name(),
+        };
+        let Some(table_handle) = nft.table_handle(nat)? else {
+            continue;
+        };
+        let mut handles = nft.chain_handles(nat)?;
+        handles.retain(|(name, _)| chains::is_a_pods(name));
+        has_any |= !handles.is_empty();
+        (table_handle, handles).hash(&mut hasher);
+    }
+    Ok(has_any.then(|| hasher.finish()))
 }
 
 /// On a node whose rules all have records, this reads nothing more.

@@ -58,7 +58,22 @@ fn has_guard_been_used(node: &Node) -> Result<bool> {
 /// Makes the nat tables those of the live pods, after another tool has changed the ruleset. The caller
 /// holds the rules lock.
 pub fn restore_nat(node: &Node) -> Result<()> {
-    write_lost_in(node, &living::records(node)?, &[Table::Nat])
+    let living = living::records(node)?;
+    let has_own_rules = living
+        .iter()
+        .map(assigned_parts)
+        .any(|parts| parts.interface || parts.ports);
+    if has_own_rules || has_guard_been_used(node)? {
+        return write_lost_in(node, &living, &[Table::Nat]);
+    }
+    // kube-proxy changes the ruleset all day, and makes the tables slow to read.
+    let hints = node.hints()?;
+    let chains = stale::digest_of_chains(node)?;
+    if chains == Some(hints.get(Hint::JudgedChains)?) {
+        return Ok(());
+    }
+    write_lost_in(node, &living, &[Table::Nat])?;
+    hints.set(Hint::JudgedChains, chains.unwrap_or(0))
 }
 
 /// Brings back the rules that live pods have lost. The caller holds the rules lock.

@@ -17,7 +17,7 @@ use super::tables::{self, IPV4, TABLES, Usage};
 use crate::node::Node;
 use crate::record::{Parts, Record};
 use crate::rules::backend::Support;
-use crate::rules::iptables;
+use crate::rules::{iptables, shared_addresses};
 
 /// Our lock does not stop another tool from flushing a table between our reading and our writing,
 /// so a failure is final only after this many attempts.
@@ -62,6 +62,7 @@ fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
     let mut usage = Usage::load(node)?;
     let had_tables = generation::have_tables_been_used(node)?;
     let pods = Pods::find(node, own)?;
+    shared_addresses::note_twins(node, &pods.living)?;
     let mut is_repair = tables::is_damaged(node)?;
 
     let mut batch = Batch::default();

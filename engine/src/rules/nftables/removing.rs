@@ -11,11 +11,12 @@ use super::pods::has_unrecorded_port;
 use super::tables::{self, TABLES, Usage};
 use crate::node::{Backend, Node};
 use crate::record::{Parts, Record, Tag};
+use crate::rules::shared_addresses;
 
 /// Removes the elements of `going`. Where another attachment of its container wants one of its
-/// host ports, that attachment takes the port over.
+/// host ports, that attachment takes the port over. So does a twin with what names their address.
 pub fn remove_elements(node: &Node, going: &Record, staying: &Record) -> Result<()> {
-    if shares_a_port_with_a_sibling(node, going)? {
+    if shares_a_port_with_a_sibling(node, going)? || shares_an_element_with_a_twin(node, going)? {
         converge_with(node, staying)?;
         return Ok(());
     }
@@ -53,6 +54,14 @@ fn shares_a_port_with_a_sibling(node: &Node, record: &Record) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+fn shares_an_element_with_a_twin(node: &Node, going: &Record) -> Result<bool> {
+    let is_masqueraded = going.masquerade == Some(Backend::Nftables);
+    if !is_masqueraded && going.ports_in(Backend::Nftables).is_none() {
+        return Ok(false);
+    }
+    shared_addresses::has_recorded_twin(node, going)
 }
 
 /// Whether the record isolates a bridge, and no other pod can be relying on that.
