@@ -23,6 +23,7 @@ use crate::protocol::Protocol::Tcp;
 use crate::reach::assert_reaches;
 use crate::reply::Failure;
 use crate::started::Started;
+use crate::waiting::eventually;
 
 /// The sysctl that turns IPv6's duplicate address detection on for new links.
 pub const DAD: &str = "net/ipv6/conf/default/accept_dad";
@@ -149,7 +150,11 @@ impl Scene {
         let added = self.network.add(&pod)?;
         if self.is_foreign {
             // It does not announce an IPv6 address, so the node may still know a former holder's MAC.
-            self.run("ip neighbour flush all");
+            // A flush fails if an entry goes while it runs.
+            let flush = self.command("ip").args(["neighbour", "flush", "all"]);
+            eventually("the neighbours are flushed", || {
+                flush.run().status.success()
+            });
         }
         Ok(Started::serving(pod, added))
     }
