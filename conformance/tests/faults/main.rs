@@ -33,6 +33,7 @@ mod reloaded_rules;
 mod restored_state;
 mod results;
 mod rewritten_leases;
+mod rival_chains;
 mod rootless;
 mod second_add;
 mod stale_stores;

@@ -1,12 +1,13 @@
 //! The pods' own chains in a nat table, with whose they are and where they lead.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use cleat_cni::{Cidr, ContainerId, NetworkName};
 use cleat_net::iptables::Edit;
 
 use super::chains::HOST_PORTS;
+use crate::record::{Mapping, Record};
 use crate::rules::host_port::{HostPort, argument};
 
 /// A chain of host ports, or one that masquerades.
@@ -16,6 +17,34 @@ pub struct PodChain {
     pub container: ContainerId,
     /// The rules that name an address of the pod, each with that address.
     pub rules: Vec<(String, IpAddr)>,
+}
+
+impl PodChain {
+    /// Whether it has a host port that one of the records publishes too.
+    pub fn contests<'a>(&self, records: impl IntoIterator<Item = &'a Record>) -> bool {
+        let mut by_number: HashMap<u16, Vec<Mapping>> = HashMap::new();
+        for (rule, _) in &self.rules {
+            if let Some(HostPort { mapping, .. }) = HostPort::from_iptables(rule) {
+                by_number
+                    .entry(mapping.host_port)
+                    .or_default()
+                    .push(mapping);
+            }
+        }
+        for record in records {
+            let Some(ports) = &record.ports else {
+                continue;
+            };
+            for theirs in ports.published() {
+                if let Some(own) = by_number.get(&theirs.host_port)
+                    && own.iter().any(|mapping| mapping.overlaps(&theirs))
+                {
+                    return true;
+                }
+            }
+        }
+        false
+    }
 }
 
 /// The chains by name. The comment on the jump to a chain says whose it is.

@@ -168,9 +168,11 @@ impl Judge<'_> {
         if self.is_claimed_by_another(chain, ip)? {
             return Ok(true);
         }
-        // The rules of a pod that has had no DEL go when it is reclaimed. That cannot wait if they
-        // take a living pod's traffic.
-        if !self.shadows_a_living_pod(chain) && self.awaits_reclaiming(chain, ip)? {
+        // The rules of a pod that has had no DEL go when it is reclaimed, and those of a pod on a LAN
+        // when its address is given out. That cannot wait if they take a living pod's traffic: they
+        // are then judged as that pod's ADD judged whatever held its port.
+        let may_wait = !chain.contests(self.living);
+        if may_wait && (self.awaits_reclaiming(chain, ip)? || self.is_on_a_lan(ip)?) {
             return Ok(false);
         }
         Ok(self.is_nobodys(ip)? && !self.lives_in_other_family(chain, Family::of(ip))?)
@@ -242,19 +244,6 @@ impl Judge<'_> {
         Ok(false)
     }
 
-    fn shadows_a_living_pod(&self, chain: &PodChain) -> bool {
-        let mut ports = HashSet::new();
-        for (rule, _) in &chain.rules {
-            ports.extend(argument(rule, "--dport").and_then(|port| port.parse::<u16>().ok()));
-        }
-        let published = self
-            .living
-            .iter()
-            .filter_map(|record| record.ports.as_ref());
-        let mut mappings = published.flat_map(|published| &published.mappings);
-        mappings.any(|mapping| ports.contains(&mapping.host_port))
-    }
-
     /// Whether the chain's container still has a record or a lease for `ip`.
     fn awaits_reclaiming(&self, chain: &PodChain, ip: IpAddr) -> Result<bool> {
         for record in self.records()? {
@@ -309,7 +298,10 @@ impl Judge<'_> {
         for ip in unlisted {
             // The rules of a recorded pod go with its record.
             let mut records = self.records()?.iter();
-            if !records.any(|record| record.ips().contains(&ip)) && self.is_nobodys(ip)? {
+            if !records.any(|record| record.ips().contains(&ip))
+                && !self.is_on_a_lan(ip)?
+                && self.is_nobodys(ip)?
+            {
                 let accept = AcceptRules::of(ip);
                 filter.delete(&accept.replies);
                 filter.delete(&accept.outgoing);
@@ -321,7 +313,7 @@ impl Judge<'_> {
     }
 
     fn is_nobodys(&self, ip: IpAddr) -> Result<bool> {
-        if !self.node.settings.reclaim || self.is_on_a_lan(ip)? {
+        if !self.node.settings.reclaim {
             return Ok(false);
         }
         Ok(self.census()?.judge(ip).is_dead())

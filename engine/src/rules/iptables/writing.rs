@@ -13,6 +13,7 @@ use super::chains::{HOST_PORTS, Table};
 use super::checking::SavedRules;
 use super::guard;
 use super::lines::Lines;
+use super::pod_chains;
 use super::programs::{is_installed, program};
 use super::stale;
 use crate::node::{Hint, Node};
@@ -192,7 +193,8 @@ impl<'a> Writer<'a> {
         let mut restored = 0;
         let mut groups = vec![records];
         while let Some(group) = groups.pop() {
-            let edit = self.rewritten(self.read()?, group);
+            let mut edit = self.rewritten(self.read()?, group);
+            self.put_rivals_last(&mut edit, group);
             match (self.apply(&[edit]), group) {
                 (Ok(()), _) => restored += group.len(),
                 (Err(error), _) if error.code == Code::TRY_AGAIN => return Err(error),
@@ -215,6 +217,22 @@ impl<'a> Writer<'a> {
             ));
         }
         errors.finish()
+    }
+
+    /// A reload can bring back a chain for a port that a living pod has taken since, with no proof that
+    /// the chain's own pod is dead. The chain stays then, but behind the living pod's.
+    fn put_rivals_last(&self, edit: &mut Edit, restored: &[&Record]) {
+        for (name, chain) in pod_chains::all(edit) {
+            let mut owners = self.living.iter().map(|record| &record.owner);
+            let is_living = owners.any(|owner| owner.container == chain.container);
+            if is_living || !chain.contests(restored.iter().copied()) {
+                continue;
+            }
+            for jump in edit.jumps_to(&name) {
+                edit.delete(&jump);
+                edit.ensure_last(&jump);
+            }
+        }
     }
 
     /// The living pods that have lost a rule which can be written again.

@@ -1,0 +1,66 @@
+//! A reload brings back the iptables chain of a deleted pod, for a port that a live pod has taken since.
+
+use cleat_conformance::configs::{SMALL, own_subnets};
+use cleat_conformance::lists::Patch;
+use cleat_conformance::reach::{assert_published, serving_outside};
+use cleat_conformance::scene::Scene;
+use cleat_conformance::started::Started;
+use cleat_conformance::vendor::Vendor;
+use cleat_conformance::{Backend, unique};
+use serde_json::json;
+
+const PORT: u16 = 8080;
+
+fn on_iptables() -> Scene {
+    let scene = Scene::small(&own_subnets());
+    scene.use_backend(Backend::Iptables);
+    scene
+}
+
+/// Saves the rules of a pod of `former`, gives its port to a pod of `scene`, and loads them again.
+/// Returns the pod that has the port.
+fn reload_over_an_heir(scene: &Scene, former: &Scene) -> Started {
+    let deleted = former.start_on(&unique("deleted"), PORT);
+    scene.write("/run/saved4", &scene.run("iptables-save"));
+    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    former.del(&deleted);
+    let heir = scene.start_on("heir", PORT);
+    scene.run("iptables-restore /run/saved4");
+    scene.run("ip6tables-restore /run/saved6");
+    heir
+}
+
+#[test]
+fn the_chain_of_a_deleted_macvlan_pod_goes() {
+    let scene = on_iptables();
+    let outside = serving_outside(&scene);
+    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), SMALL);
+    let lan = lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})));
+    let heir = reload_over_an_heir(&scene, &lan);
+
+    let next = scene.start_on("next", PORT + 1);
+    assert_published(&outside, PORT, heir.name());
+    scene.assert_clean_without([&heir, &next]);
+}
+
+#[test]
+fn a_chain_whose_pod_is_in_doubt_stays_behind_the_live_pods() {
+    let scene = on_iptables();
+    let outside = serving_outside(&scene);
+    let heir = reload_over_an_heir(&scene, &scene);
+    // Like a VM's, this pod shows no address, so it may hold any.
+    let hidden = scene.pod("hidden");
+    scene.run(&format!(
+        "ip link add vethhidden type veth peer name eth0 netns {}",
+        hidden.netns()
+    ));
+
+    let next = scene.start_on("next", PORT + 1);
+    assert_published(&outside, PORT, heir.name());
+    assert!(scene.run("iptables-save").contains("deleted"));
+
+    scene.run("ip link del vethhidden");
+    let last = scene.start_on("last", PORT + 2);
+    assert_published(&outside, PORT, heir.name());
+    scene.assert_clean_without([&heir, &next, &last]);
+}
