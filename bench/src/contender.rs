@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::ValueEnum;
+use cleat_conformance::lan::MASTER;
 use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::{Pod, paths};
 use serde_json::{Value, json};
@@ -13,8 +14,8 @@ use serde_json::{Value, json};
 use crate::step::{Step, Verb};
 
 /// The subnet is large enough for a full bridge of pods.
-const SUBNET: &str = "10.1.0.0/22";
-const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);
+pub const SUBNET: &str = "10.1.0.0/22";
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 1, 0, 1);
 /// podman's network IDs have this many hex digits.
 const NETWORK_ID_DIGITS: usize = 64;
 
@@ -65,7 +66,24 @@ impl Contender {
             Kind::Cleat => plugin_steps(verb, pod, cleat_dir, None),
             Kind::Iptables => plugin_steps(verb, pod, &paths::reference_dir(), Some("iptables")),
             Kind::Nftables => plugin_steps(verb, pod, &paths::reference_dir(), Some("nftables")),
-            Kind::Netavark => vec![netavark_step(verb, index, pod)],
+            Kind::Netavark => vec![netavark_step(verb, pod, &netavark_input(index, pod))],
+        }
+    }
+
+    /// The one call that puts pod number `index` on the LAN with a macvlan, or takes it off.
+    pub fn macvlan_step(&self, verb: Verb, index: u16, pod: &Pod, cleat_dir: &Path) -> Step {
+        let ipam = lists::host_local(SUBNET).with(json!({"routes": [{"dst": "0.0.0.0/0"}]}));
+        let config = json!({"type": "macvlan", "master": MASTER, "ipam": ipam});
+        match self.kind {
+            Kind::Cleat => Step::plugin(cleat_dir, verb, pod, config),
+            Kind::Iptables | Kind::Nftables => {
+                Step::plugin(&paths::reference_dir(), verb, pod, config)
+            }
+            Kind::Netavark => {
+                let network = json!({"driver": "macvlan", "network_interface": MASTER});
+                let changes = json!({"network_info": {"testnet": network}});
+                netavark_step(verb, pod, &netavark_input(index, pod).with(changes))
+            }
         }
     }
 }
@@ -87,7 +105,7 @@ fn plugin_steps(verb: Verb, pod: &Pod, plugin_dir: &Path, backend: Option<&str>)
     steps
 }
 
-fn netavark_step(verb: Verb, index: u16, pod: &Pod) -> Step {
+fn netavark_step(verb: Verb, pod: &Pod, input: &Value) -> Step {
     let action = match verb {
         Verb::Add => "setup",
         Verb::Del => "teardown",
@@ -104,7 +122,7 @@ fn netavark_step(verb: Verb, index: u16, pod: &Pod) -> Step {
         program: netavark(),
         args: args.map(String::from).into(),
         env: Vec::new(),
-        input: netavark_input(index, pod).to_string(),
+        input: input.to_string(),
     }
 }
 

@@ -41,7 +41,7 @@ struct Options {
     /// How often to run the parts. Each figure is the median of the runs, with their spread
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
-    /// The number of pods in the parts chain and burst
+    /// The number of pods in the parts chain, burst and macvlan
     #[arg(long, default_value_t = 110, value_parser = clap::value_parser!(u16).range(2..=1000))]
     pods: u16,
     /// The number of pods in the part growth
@@ -64,6 +64,8 @@ enum Part {
     Chain,
     /// ADDs 16 at a time
     Burst,
+    /// ADD and DEL of macvlan with host-local
+    Macvlan,
     /// The kernel's time to delete a veth
     Floor,
     /// host-local with 10 and 10,000 leases
@@ -125,6 +127,7 @@ fn run_part(part: Part, options: &Options, lineup: &Lineup, report: &mut Report)
     match part {
         Part::Chain => parts::chain::run(report, lineup, disk, options.pods),
         Part::Burst => parts::burst::run(report, lineup, disk, options.pods),
+        Part::Macvlan => parts::macvlan::run(report, lineup, disk, options.pods),
         Part::Floor => parts::floor::run(report),
         Part::Leases => parts::leases::run(report, disk),
         Part::Ports => parts::ports::run(report, disk),

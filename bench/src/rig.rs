@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, process};
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::{Host, Node};
+use cleat_conformance::{Host, Node, Pod};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use serde_json::{Value, json};
@@ -84,13 +84,7 @@ impl<'a> Rig<'a> {
         let first_port = FIRST_HOST_PORT + index;
         let host_ports = first_port..first_port + port_count;
         let mappings = host_ports.clone().map(port_mapping).collect();
-        // A runtime's container IDs have 64 hex digits.
-        let container_id = format!("{index:04x}").repeat(16);
-        let pod = self
-            .node
-            .pod(&format!("pod-{index}"))
-            .with_id(&container_id)
-            .with_capability("portMappings", mappings);
+        let pod = self.pod(index).with_capability("portMappings", mappings);
         let cleat_dir = self.cleat_dir();
         Job {
             add_steps: self.contender.steps(Verb::Add, index, &pod, &cleat_dir),
@@ -99,6 +93,27 @@ impl<'a> Rig<'a> {
             host_ports,
             result: Vec::new(),
         }
+    }
+
+    /// Pod number `index`, with a macvlan and no host port.
+    pub fn macvlan_job(&self, index: u16) -> Job {
+        let pod = self.pod(index);
+        let cleat_dir = self.cleat_dir();
+        let step = |verb| self.contender.macvlan_step(verb, index, &pod, &cleat_dir);
+        Job {
+            add_steps: vec![step(Verb::Add)],
+            del_steps: vec![step(Verb::Del)],
+            pod,
+            host_ports: 0..0,
+            result: Vec::new(),
+        }
+    }
+
+    fn pod(&self, index: u16) -> Pod {
+        // A runtime's container IDs have 64 hex digits.
+        let container_id = format!("{index:04x}").repeat(16);
+        let pod = self.node.pod(&format!("pod-{index}"));
+        pod.with_id(&container_id)
     }
 
     /// Times work on the node.

@@ -5,6 +5,7 @@ pub mod chain;
 pub mod floor;
 pub mod growth;
 pub mod leases;
+pub mod macvlan;
 pub mod ports;
 pub mod size;
 pub mod traffic;

@@ -1,4 +1,4 @@
-//! The lists in examples/.
+//! The lists in examples/. Those in examples/secondary/ run with the tests of their plugins.
 
 use std::fs;
 
@@ -11,6 +11,7 @@ fn every_example_networks_two_pods_and_a_host_port() {
     let examples: Vec<_> = fs::read_dir(format!("{WORKSPACE}/examples"))
         .unwrap()
         .map(Result::unwrap)
+        .filter(|entry| entry.path().is_file())
         .collect();
     assert!(!examples.is_empty());
     for example in examples {

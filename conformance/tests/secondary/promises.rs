@@ -101,7 +101,8 @@ fn appearance(pod: &Pod, result: &Value) -> Value {
 pub fn a_del_with_no_namespace_removes_the_link(lan: &Lan) {
     let ours = lan.start_in(0);
     let theirs = lan.start_by_the_reference_in(1);
-    ours.run("ip link set eth0 down name renamed");
+    ours.run("ip link set eth0 down");
+    ours.run("ip link set eth0 name renamed");
     lan.del(&ours.with_netns(""));
     assert_has_no_link(&ours);
     lan.assert_working([&theirs]);
