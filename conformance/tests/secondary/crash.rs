@@ -16,12 +16,11 @@ pub fn sweep(lan: &Lan, call: Call, sequel: Sequel) {
     let bystanders: Vec<Started> = (1..SLOTS).map(|slot| lan.start_in(slot)).collect();
     let held = lan.leased();
     for step in 0.. {
-        println!("step {step}");
         let victim = lan.new_pod();
         let mut tracer = Tracer::killing_at(step);
         call(lan, &victim, &mut tracer);
         sequel(lan, &victim);
-        assert_eq!(lan.leased(), held);
+        assert_eq!(lan.leased(), held, "at step {step}");
         if !tracer.acted() {
             assert!(step > 3, "the tracer saw only {step} steps");
             break;

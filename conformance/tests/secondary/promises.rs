@@ -197,6 +197,7 @@ pub fn check_sees_a_lost_address_and_another_link(lan: &Lan) {
     let failure = lan.network.check(&pod).unwrap_err();
     failure.assert_is(102, &format!("eth0 is no {}", lan.subject.kind()));
     lan.del(&pod);
+    lan.kill(&pod);
 }
 
 const ALL: [fn(&Lan); 7] = [
