@@ -125,7 +125,7 @@ impl Vm {
         let kernel = self.kernel.display();
         self.host.write(format!("{dir}/console"), "");
         let options = format!(
-            "-accel tcg -cpu max -smp 2 -m 2048 -nodefaults -nic none -display none -no-reboot \
+            "-accel tcg -cpu qemu64 -smp 2 -m 2048 -nodefaults -nic none -display none -no-reboot \
              -serial file:{dir}/console -kernel {kernel}/vmlinuz -initrd {dir}/initramfs {} \
              -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
             self.devices

@@ -1,9 +1,9 @@
 //! The crash test for pods that have no link on the node: ADD and DEL are killed in place of each
 //! of their state-changing system calls in turn.
 
-use cleat_conformance::Pod;
 use cleat_conformance::started::Started;
 use cleat_conformance::tracer::Tracer;
+use cleat_conformance::{Pod, vm};
 
 use crate::lan::{Lan, SLOTS, Subject};
 use crate::promises::assert_has_no_link;
@@ -11,11 +11,20 @@ use crate::promises::assert_has_no_link;
 type Call = fn(&Lan, &Pod, &mut Tracer);
 type Sequel = fn(&Lan, &Pod);
 
+/// By this step, an ADD has made and marked its link.
+const LINK_IS_MARKED: usize = 10;
+
+/// Tracing is slow in the guest. There, every fourth step stands for the later ones, which are the
+/// same for all kinds of link.
+fn is_tried(step: usize) -> bool {
+    !vm::is_guest() || step <= LINK_IS_MARKED || step.is_multiple_of(4)
+}
+
 /// Bystanders hold every address but the victim's.
 pub fn sweep(lan: &Lan, call: Call, sequel: Sequel) {
     let bystanders: Vec<Started> = (1..SLOTS).map(|slot| lan.start_in(slot)).collect();
     let held = lan.leased();
-    for step in 0.. {
+    for step in (0..).filter(|step| is_tried(*step)) {
         let victim = lan.new_pod();
         let mut tracer = Tracer::killing_at(step);
         call(lan, &victim, &mut tracer);

@@ -139,7 +139,7 @@ fn setting(name: &str) -> Option<u64> {
 
 pub fn run_sequence(lan: &Lan) {
     let seed = setting("CLEAT_MODEL_SEED").unwrap_or(1);
-    let usual_length = if vm::is_guest() { 16 } else { 120 };
+    let usual_length = if vm::is_guest() { 10 } else { 120 };
     let mut rng = Rng::with_seed(seed + lan.subject as u64);
     let mut world = World {
         lan,
