@@ -7,7 +7,7 @@ pub const V4: &str = "10.1.0.0/24";
 pub const DUAL: &str = "10.1.0.0/24 fd00:1::/64";
 
 /// Every plugin of the suite.
-pub const PLUGINS: [&str; 15] = [
+pub const PLUGINS: [&str; 17] = [
     "bandwidth",
     "bridge",
     "dummy",
@@ -19,10 +19,12 @@ pub const PLUGINS: [&str; 15] = [
     "macvlan",
     "portmap",
     "ptp",
+    "sbr",
     "static",
     "tap",
     "tuning",
     "vlan",
+    "vrf",
 ];
 
 /// The network `testnet` at CNI 1.0.0, which the packaged reference also speaks.

@@ -3,7 +3,7 @@
 use crate::conntrack::Flow;
 use crate::netlink::messages;
 use crate::nft::{Element, ListedRule};
-use crate::rtnl::{Address, FurtherMac, Link, Route, VirtualLink};
+use crate::rtnl::{Address, FurtherMac, Hop, Link, Route, RoutingRule, VirtualLink, Vrf};
 
 /// Runs every parser of kernel replies over `bytes`, and returns how many accepted something.
 pub fn parse_replies(bytes: &[u8]) -> usize {
@@ -23,6 +23,9 @@ fn count_accepting_parsers(payload: &[u8]) -> usize {
         FurtherMac::parse(payload).is_some(),
         Address::parse(payload).is_some(),
         Route::parse(payload).is_some(),
+        Hop::parse_all(payload).is_some(),
+        RoutingRule::parse(payload).is_some(),
+        Vrf::parse(payload).is_some(),
         Flow::parse(payload).is_some(),
         ListedRule::parse(payload).is_some(),
         !Element::parse_all(payload).is_empty(),

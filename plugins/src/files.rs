@@ -31,12 +31,7 @@ pub fn restore_missing(node: &Node, path: &[PathBuf]) {
     if !node.settings.restore_plugins || runs_under_another_name() {
         return;
     }
-    let mut missing = Vec::new();
-    for plugin in TABLE {
-        if plugin.restored && exec::find(plugin.name, path).is_none() {
-            missing.push(plugin.name);
-        }
-    }
+    let missing = missing_from(path);
     if missing.is_empty() {
         return;
     }
@@ -49,6 +44,26 @@ pub fn restore_missing(node: &Node, path: &[PathBuf]) {
             return;
         }
     }
+}
+
+/// The plugins to restore. Listing a directory takes fewer system calls than asking for each name.
+fn missing_from(path: &[PathBuf]) -> Vec<&'static str> {
+    let restored = TABLE.iter().filter(|plugin| plugin.restored);
+    let mut missing: Vec<&str> = restored.map(|plugin| plugin.name).collect();
+    if let Some(Ok(entries)) = path.first().map(fs::read_dir) {
+        for entry in entries.flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_file()) {
+                let listed = entry.file_name();
+                missing.retain(|name| listed != *name);
+            }
+            if missing.is_empty() {
+                break;
+            }
+        }
+    }
+    // These may be symbolic links, or lie in another directory.
+    missing.retain(|name| exec::find(name, path).is_none());
+    missing
 }
 
 /// Restores on VERSION. CRI-O and podman send that to each plugin of a list, with no real path, and

@@ -39,10 +39,12 @@ pub static TABLE: &[&row::Plugin] = &[
     &interface::macvlan::PLUGIN,
     &chained::portmap::PLUGIN,
     &interface::ptp::PLUGIN,
+    &chained::sbr::PLUGIN,
     &ipam::static_addresses::PLUGIN,
     &interface::tap::PLUGIN,
     &chained::tuning::PLUGIN,
     &interface::vlan::PLUGIN,
+    &chained::vrf::PLUGIN,
 ];
 
 pub fn find(name: &str) -> Option<&'static row::Plugin> {

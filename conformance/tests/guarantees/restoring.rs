@@ -14,7 +14,15 @@ use serde_json::json;
 
 use cleat_conformance::tracer::{Tracer, at_every_step};
 
-const RESTORED: [&str; 5] = ["bandwidth", "firewall", "loopback", "portmap", "tuning"];
+const RESTORED: [&str; 7] = [
+    "bandwidth",
+    "firewall",
+    "loopback",
+    "portmap",
+    "sbr",
+    "tuning",
+    "vrf",
+];
 
 fn only_bridge() -> (Scene, PathBuf) {
     let scene = Scene::small(SMALL_DUAL);

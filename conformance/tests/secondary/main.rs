@@ -7,4 +7,7 @@ mod lan;
 mod macvlan;
 mod model;
 mod promises;
+mod routing;
+mod sbr;
 mod tap;
+mod vrf;

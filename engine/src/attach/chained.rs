@@ -83,6 +83,7 @@ fn record_of_foreign_pod(
             earlier.save(node)?;
         }
         Teardown::new(engine, &earlier.owner, Reason::Moved).only_rules(Parts::ALL)?;
+        node.warn_on_error(teardown::routing::remove_recorded(node, &earlier));
         Record::remove(node, &earlier.tag(), &earlier.addresses)?;
     }
     reclaim::remove_rules_of_former_owners(engine, &fresh)?;

@@ -14,6 +14,7 @@ mod ipam;
 pub mod mac;
 mod plan;
 pub mod readiness;
+pub mod routing;
 mod stand_ins;
 mod unleased;
 pub(crate) mod verbs;

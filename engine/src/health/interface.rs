@@ -56,20 +56,44 @@ pub fn interface_differences(expected: &Expected, state: LinkState) -> Result<Ve
 }
 
 fn missing_routes(expected: &Expected) -> Result<Vec<Difference>> {
-    let present = expected.pod.rtnl.routes()?;
+    let present = expected.pod.rtnl.hops()?;
+    let tables_in_use = tables_in_use(expected)?;
     let mut differences = Vec::new();
     for route in &expected.result.routes {
         let wanted = kernel_route(route, expected.result, expected.interface);
-        let matches = |found: &Route| {
-            // A later plugin may move a route that names no table to another one.
-            let same_table = route.table.is_none() || found.table == wanted.table;
-            // The kernel merges IPv6 routes into one with several next hops, which has no link.
-            let same_next_hop = found.link == 0 || found.gateway == wanted.gateway;
-            found.destination == wanted.destination && same_table && same_next_hop
+        let is_in_place = |found: &Route| {
+            // A later plugin may move a route of the main table to another one.
+            let was_moved = wanted.table == Route::MAIN_TABLE
+                && found.link == wanted.link
+                && tables_in_use.contains(&found.table);
+            found.table == wanted.table || was_moved
         };
-        if !present.iter().any(matches) {
+        let matches = |found: &Route| {
+            found.destination == wanted.destination
+                && found.gateway == wanted.gateway
+                && is_in_place(found)
+        };
+        if !present.iter().any(|hop| matches(&hop.route)) {
             differences.push(Difference(format!("the pod lacks the route {wanted}")));
         }
     }
     Ok(differences)
+}
+
+/// The tables that a routing rule leads to, and that of the interface's VRF.
+fn tables_in_use(expected: &Expected) -> Result<Vec<u32>> {
+    let rtnl = &expected.pod.rtnl;
+    let mut tables: Vec<u32> = rtnl
+        .routing_rules()?
+        .iter()
+        .map(|rule| rule.table)
+        .collect();
+    if let Some(master) = expected.interface.master {
+        for vrf in rtnl.vrfs()? {
+            if vrf.link.index == master {
+                tables.push(vrf.table);
+            }
+        }
+    }
+    Ok(tables)
 }

@@ -12,6 +12,7 @@ use super::firewall::{Firewall, Isolation, Opening};
 use super::names;
 use super::parts::Parts;
 use super::ports::Ports;
+use super::routing::Routing;
 use super::tag::Tag;
 use crate::node::Backend;
 
@@ -51,6 +52,7 @@ pub struct Record {
     pub spoof_guard: Option<Mac>,
     pub ports: Option<Ports>,
     pub firewall: Option<Firewall>,
+    pub routing: Routing,
     /// Whether the host link has qdiscs of ours.
     pub shaped: bool,
     /// The rules of UDP host ports are gone, but the kernel may still track their flows.
@@ -93,6 +95,7 @@ impl Record {
             spoof_guard: None,
             ports: None,
             firewall: None,
+            routing: Routing::default(),
             shaped: false,
             stale_flows: false,
             files: Vec::new(),
@@ -189,6 +192,7 @@ impl Record {
     pub fn is_empty(&self) -> bool {
         self.device.is_none()
             && !self.has_rules()
+            && self.routing.is_empty()
             && !self.shaped
             && !self.stale_flows
             && self.files.is_empty()

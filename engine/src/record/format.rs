@@ -14,6 +14,7 @@ use super::contents::Record;
 use super::device::Device;
 use super::firewall::Firewall;
 use super::ports::Ports;
+use super::routing::Routing;
 use crate::node::Backend;
 
 const FORMAT: u32 = 1;
@@ -42,6 +43,8 @@ struct Line {
     spoof_guard: Option<Mac>,
     ports: Option<Ports>,
     firewall: Option<Firewall>,
+    #[serde(default, skip_serializing_if = "Routing::is_empty")]
+    routing: Routing,
     shaped: bool,
     stale_flows: bool,
     files: Vec<PathBuf>,
@@ -107,6 +110,7 @@ impl Line {
             spoof_guard: record.spoof_guard,
             ports: record.ports,
             firewall: record.firewall,
+            routing: record.routing,
             shaped: record.shaped,
             stale_flows: record.stale_flows,
             files: record.files,
@@ -165,6 +169,7 @@ impl Line {
             spoof_guard: self.spoof_guard,
             ports: self.ports,
             firewall: self.firewall,
+            routing: self.routing,
             shaped: self.shaped,
             stale_flows: self.stale_flows,
             files: self.files,

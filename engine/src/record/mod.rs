@@ -13,6 +13,7 @@ pub mod names;
 mod parts;
 mod ports;
 mod route;
+mod routing;
 mod tag;
 
 pub use contents::Record;
@@ -22,4 +23,5 @@ pub use last_owner::{last_owner_of, not_taken_over};
 pub use parts::Parts;
 pub use ports::{Mapping, Ports, Protocol};
 pub use route::kernel_route;
+pub use routing::{Routing, RoutingPart, SourceRule};
 pub use tag::Tag;

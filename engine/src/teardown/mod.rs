@@ -6,6 +6,7 @@ pub mod in_pod;
 pub mod reclaim;
 pub mod reclaim_leases;
 pub mod rollback;
+pub mod routing;
 mod running;
 mod steps;
 mod twins;

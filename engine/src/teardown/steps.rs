@@ -12,7 +12,7 @@ use cleat_ipam::files;
 use cleat_ipam::leases::{Lease, Store};
 
 use super::twins::Leaving;
-use super::{ifb, veth};
+use super::{ifb, routing, veth};
 use crate::driver::{Clues, Removal};
 use crate::liveness;
 use crate::node::Node;
@@ -110,6 +110,11 @@ impl<'a> Teardown<'a> {
         // One of these steps that fails does not stop the others.
         let stale_flows = errors.note(self.remove_rules(record.as_mut(), Parts::ALL, &leased));
         errors.note(self.remove_device(record.as_ref(), &leased));
+        if let Some(record) = &record {
+            // What stays in the pod holds no address, so it must not keep the leases.
+            let node = self.engine.node;
+            node.warn_on_error(routing::remove_recorded(node, record));
+        }
         if !self.reason.spares_the_unrecorded() {
             errors.note(ifb::remove_unless_shared(self.engine.node, self.owner));
         }

@@ -20,9 +20,9 @@ use crate::error::{Doing, Tolerate};
 use crate::family::Family;
 
 /// The size of struct rtmsg.
-const HEADER_LENGTH: usize = 12;
-const RTAX_MTU: u16 = 2;
-const RTAX_ADVMSS: u16 = 8;
+pub(super) const HEADER_LENGTH: usize = 12;
+pub(super) const RTAX_MTU: u16 = 2;
+pub(super) const RTAX_ADVMSS: u16 = 8;
 
 /// A route. A priority, MTU or MSS of 0 is not set.
 #[derive(Clone, Debug, PartialEq)]
