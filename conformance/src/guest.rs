@@ -8,17 +8,15 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, thread};
 
+use crate::cards;
 use crate::vm::{self, Vm};
 
 /// Every test that calls [`in_guest`] has this in its name.
 const MODULE: &str = "guest::";
 
-/// QEMU's options for the guest's network cards. They lead nowhere outside the guest.
-const CARDS: &str = "";
-
-/// The kernel loads the module for a kind of link when it is asked for one, but /dev/net/tun
-/// exists only once its module is loaded.
-const MODULES: &str = "tun";
+/// The kernel loads the module for a kind of link when it is asked for one. It loads no card's
+/// driver, and /dev/net/tun exists only once its module is loaded.
+const MODULES: &str = "tun e1000 virtio_net uio_pci_generic";
 
 /// Runs its arguments with one set of plugins for all nodes. Emulated, an install takes seconds.
 const INSTALL_ONCE: &str = r#"
@@ -62,8 +60,8 @@ fn run_selected_tests() -> String {
             command.push(name.to_owned());
         }
     }
-    let machine = Vm::new().with_devices(CARDS).with_modules(MODULES);
-    machine.run(&command)
+    let machine = Vm::new().with_devices(&cards::qemu_options());
+    machine.with_modules(MODULES).run(&command)
 }
 
 /// What libtest printed about one failed test, or the whole console if it got no further.

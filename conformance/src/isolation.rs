@@ -14,13 +14,25 @@ pub(crate) const SCRATCH: &str = "/var/lib/conformance";
 
 /// A host with a network namespace, a mount namespace and state directories of its own.
 pub(crate) fn isolated_host(name: &str) -> Host {
+    host_with(name, CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
+}
+
+/// The same, but in the calling thread's network namespace, which it changes. So this is only for
+/// the virtual machine.
+pub(crate) fn host_in_this_network(name: &str) -> Host {
+    host_with(name, CloneFlags::CLONE_NEWNS)
+}
+
+fn host_with(name: &str, new_namespaces: CloneFlags) -> Host {
     let host = on_own_thread(|| {
         // A copy of another node's mounts would keep that node's pods alive.
         join_mounts(&File::open("/proc/self/ns/mnt").expect("/proc is mounted"));
-        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).expect("new namespaces");
+        unshare(new_namespaces).expect("new namespaces");
         let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
         mount(UNUSED, "/", UNUSED, private, UNUSED).expect("the mounts can be made private");
-        mount_new("sysfs", "/sys", "");
+        if new_namespaces.contains(CloneFlags::CLONE_NEWNET) {
+            mount_new("sysfs", "/sys", "");
+        }
         for dir in ["/run", "/var/lib", "/var/log"] {
             mount_tmpfs(dir);
         }

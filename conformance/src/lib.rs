@@ -18,6 +18,7 @@ mod address;
 pub mod allocator;
 mod backend;
 mod call;
+pub mod cards;
 mod commands;
 pub mod configs;
 mod death;

@@ -7,12 +7,13 @@ pub const V4: &str = "10.1.0.0/24";
 pub const DUAL: &str = "10.1.0.0/24 fd00:1::/64";
 
 /// Every plugin of the suite.
-pub const PLUGINS: [&str; 17] = [
+pub const PLUGINS: [&str; 18] = [
     "bandwidth",
     "bridge",
     "dummy",
     "firewall",
     "flannel",
+    "host-device",
     "host-local",
     "ipvlan",
     "loopback",

@@ -38,7 +38,10 @@ impl Node {
 
     /// Makes a further node. The thread stays where it is: reach the files through [`Host::enter`].
     pub fn another(name: &str) -> Self {
-        let host = isolated_host(name);
+        Self::on(isolated_host(name))
+    }
+
+    pub(crate) fn on(host: Host) -> Self {
         if let Some(plugin_dir) = paths::plugin_dir() {
             return Self { host, plugin_dir };
         }

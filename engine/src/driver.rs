@@ -27,6 +27,15 @@ pub trait Driver {
     /// What the record says of the device. It is saved before the device is made.
     fn device(&self) -> Device;
 
+    /// For a device that exists already: finds it, and returns what the record is to say in place
+    /// of [`Driver::device`]. This may reclaim it from a dead pod, and changes nothing else.
+    fn choose(&self, _add: &Add, _reclaim: Reclaim) -> Result<Device>
+    where
+        Self: Sized,
+    {
+        Ok(self.device())
+    }
+
     /// Makes the device, with the pod's interface down and without addresses.
     fn make(&self, add: &Add) -> Result<NewDevice<Self::Made>>
     where
@@ -67,6 +76,9 @@ pub struct Add<'a> {
     /// The IPAM's ranges, if the engine allocates from them itself.
     pub ranges: Option<&'a HostLocal>,
 }
+
+/// Tears down another attachment if its pod is dead, or is seen to die.
+pub type Reclaim<'a> = &'a dyn Fn(&Record) -> Result<()>;
 
 pub struct NewDevice<Made> {
     /// `None` for a device that has no link on the node.

@@ -3,7 +3,9 @@
 use crate::conntrack::Flow;
 use crate::netlink::messages;
 use crate::nft::{Element, ListedRule};
-use crate::rtnl::{Address, FurtherMac, Hop, Link, Route, RoutingRule, VirtualLink, Vrf};
+use crate::rtnl::{
+    Address, AddressedLink, FurtherMac, Hop, Link, Route, RoutingRule, VirtualLink, Vrf,
+};
 
 /// Runs every parser of kernel replies over `bytes`, and returns how many accepted something.
 pub fn parse_replies(bytes: &[u8]) -> usize {
@@ -22,6 +24,7 @@ fn count_accepting_parsers(payload: &[u8]) -> usize {
         VirtualLink::parse(payload).is_some(),
         FurtherMac::parse(payload).is_some(),
         Address::parse(payload).is_some(),
+        AddressedLink::parse(payload).is_some(),
         Route::parse(payload).is_some(),
         Hop::parse_all(payload).is_some(),
         RoutingRule::parse(payload).is_some(),

@@ -24,6 +24,7 @@ pub mod rtnl;
 pub mod sysctl;
 pub mod tap;
 pub mod tool;
+pub mod userspace_driver;
 mod xtables;
 
 pub use error::{Tolerate, errno};

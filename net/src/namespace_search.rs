@@ -9,7 +9,7 @@ use std::thread;
 
 use nix::sched::{CloneFlags, unshare};
 
-use crate::namespace;
+use crate::namespace::{self, Namespace};
 
 /// How many namespaces [`inode_is_free`] makes at most. Each takes a descriptor.
 const MOST_PROBES: usize = 512;
@@ -21,7 +21,7 @@ pub fn everywhere() -> io::Result<Vec<PathBuf>> {
     let mut seen_mount_tables = HashSet::new();
     for process in namespace::processes()? {
         for descriptor in entries(&process.join("fd")) {
-            if fs::read_link(&descriptor).is_ok_and(|target| names_a_namespace(&target)) {
+            if is_a_namespace(&descriptor) {
                 candidates.push(descriptor);
             }
         }
@@ -39,7 +39,14 @@ pub fn everywhere() -> io::Result<Vec<PathBuf>> {
     Ok(candidates)
 }
 
-fn names_a_namespace(target: &Path) -> bool {
+/// One that was opened through a mount shows as `/` once that is unmounted.
+fn is_a_namespace(descriptor: &Path) -> bool {
+    let Ok(target) = fs::read_link(descriptor) else {
+        return false;
+    };
+    if target == Path::new("/") {
+        return matches!(Namespace::open(descriptor), Ok(Some(_)));
+    }
     target.as_os_str().as_encoded_bytes().starts_with(b"net:[")
 }
 

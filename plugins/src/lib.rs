@@ -33,6 +33,7 @@ pub static TABLE: &[&row::Plugin] = &[
     &interface::dummy::PLUGIN,
     &chained::firewall::PLUGIN,
     &interface::flannel::PLUGIN,
+    &interface::host_device::PLUGIN,
     &ipam::host_local::PLUGIN,
     &interface::ipvlan::PLUGIN,
     &interface::loopback::PLUGIN,

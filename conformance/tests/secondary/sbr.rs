@@ -2,7 +2,7 @@
 
 use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::tracer::{Tracer, at_every_step};
-use cleat_conformance::{Call, Network, at_once, ip};
+use cleat_conformance::{Call, Host, Network, at_once, ip};
 use serde_json::{Value, json};
 
 use crate::routing::{
@@ -50,8 +50,9 @@ fn each_address_gets_a_table_and_eth0_keeps_its_routes() {
     }
 }
 
+/// Returns the router, with which the LAN ends.
 #[track_caller]
-fn assert_answers_go_back_to_the_lan(site: &TwoNetworks, network: &Network) {
+fn assert_answers_go_back_to_the_lan(site: &TwoNetworks, network: &Network) -> Host {
     let router = site.node.lan(SECOND);
     send_from_afar(&router);
     network.add(&site.pod).unwrap();
@@ -59,13 +60,14 @@ fn assert_answers_go_back_to_the_lan(site: &TwoNetworks, network: &Network) {
     for (address, far) in SECOND_IPS.into_iter().zip(FAR) {
         assert_eq!(router.assert_reaches(address, 80, &site.pod), ip(far));
     }
+    router
 }
 
 #[test]
 fn answers_leave_by_the_interface_that_was_asked() {
     let site = TwoNetworks::new();
     let network = site.second([macvlan(), sbr()]);
-    assert_answers_go_back_to_the_lan(&site, &network);
+    let _router = assert_answers_go_back_to_the_lan(&site, &network);
     network.check(&site.pod).unwrap();
     network.del(&site.pod).unwrap();
     site.assert_only_eth0_is_left();
@@ -77,8 +79,9 @@ fn it_works_behind_the_references_macvlan() {
     // That macvlan cannot add an IPv6 default route beside eth0's. sbr makes one from the gateway.
     let first = macvlan().with(json!({"ipam": {"routes": null}}));
     let network = site.behind_reference(&site.second([first, sbr()]));
-    assert_answers_go_back_to_the_lan(&site, &network);
-    network.check(&site.pod).unwrap();
+    let _router = assert_answers_go_back_to_the_lan(&site, &network);
+    let result = network.cached(&site.pod).unwrap();
+    sbr_step(&site, &network, "CHECK", &result).run().success();
     network.del(&site.pod).unwrap();
     site.assert_only_eth0_is_left();
 }
@@ -351,4 +354,9 @@ fn pods_can_be_swapped_with_the_reference_in_both_directions() {
     theirs.del(&site.pod).unwrap();
     assert_eq!(routing_of(&site.pod), site.alone);
     assert!(site.node.leases("second").is_empty());
+
+    // Our record of the last pod is still there, and does not list the reference's new rules.
+    let result = theirs.add(&site.pod).unwrap();
+    sbr_step(&site, &ours, "DEL", &result).run().success();
+    assert_eq!(table(&site.pod, "rule"), [""; 0]);
 }

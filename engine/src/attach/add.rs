@@ -17,7 +17,8 @@ use crate::plugin::Engine;
 use crate::record::{self, Device, Parts, Record, names};
 use crate::recovery;
 use crate::rules::{self, Fallback, flows, shared_addresses};
-use crate::teardown::{Reason, Teardown, reclaim};
+use crate::teardown::reclaim::{self, Reclaimed};
+use crate::teardown::{Reason, Teardown};
 
 /// Attaches the pod with the driver's device. If that fails, nothing of it is left.
 pub fn add(
@@ -36,7 +37,7 @@ pub fn add(
 }
 
 fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Result<Outcome> {
-    attaching.record.save(attaching.engine.node)?;
+    attaching.choose_and_record(driver)?;
     let device = driver.make(&attaching.for_driver())?;
     let is_taken = |ip| driver.is_taken(&attaching.for_driver(), &device.made, ip);
     let interface = match &device.host_end {
@@ -164,13 +165,15 @@ impl<'a> Attaching<'a> {
         if earlier.unfinished {
             return Ok(());
         }
-        let Some(found) = inside::tagged(node, &earlier.tag())? else {
-            return Ok(());
+        let holder = match inside::tagged(node, &earlier.tag())? {
+            Some(found) => Some(found.nsid),
+            None if inside::has_untagged_device(node, earlier)? => earlier.nsid,
+            None => return Ok(()),
         };
-        if Some(found.nsid) == self.record.nsid {
+        if holder == self.record.nsid {
             return Err(already_exists(&earlier.owner.ifname));
         }
-        if Some(found.nsid) == earlier.nsid && Suspect::await_death_of(node, earlier)? {
+        if holder == earlier.nsid && Suspect::await_death_of(node, earlier)? {
             return Ok(());
         }
         Err(attached_elsewhere(&earlier.owner))
@@ -202,6 +205,17 @@ impl<'a> Attaching<'a> {
             owner.container
         ));
         Ok(())
+    }
+
+    fn choose_and_record(&mut self, driver: &impl Driver) -> Result<()> {
+        let reclaim = |holder: &Record| {
+            if reclaim::holder_if_dead(self.engine, holder)? == Reclaimed::Busy {
+                reclaim::holder_if_dead(self.engine, holder)?;
+            }
+            Ok(())
+        };
+        self.record.device = Some(driver.choose(&self.for_driver(), &reclaim)?);
+        self.record.save(self.engine.node)
     }
 
     fn for_driver(&self) -> Add<'_> {

@@ -24,4 +24,4 @@ pub use add::add;
 pub use interface::PodInterface;
 pub use ipam::Ipam;
 pub use plan::Plan;
-pub use verbs::{check, del, gc, status};
+pub use verbs::{check, check_ipam, del, gc, status};

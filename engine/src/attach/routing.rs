@@ -4,6 +4,7 @@ use cleat_cni::{Call, Outcome, Result};
 use cleat_net::Rtnl;
 use cleat_net::rtnl::{Hop, Link};
 
+use crate::liveness;
 use crate::node::{Node, Pod};
 use crate::plugin::Engine;
 use crate::record::{Record, Routing, RoutingPart, Tag, kernel_route};
@@ -52,8 +53,8 @@ pub fn delete_hops(rtnl: &Rtnl, hops: &[Hop]) -> Result<()> {
     Ok(())
 }
 
-/// DEL: removes `part` from the pod and from the record. If no record lists that part, as for a pod
-/// of the reference's, `find` says what the pod has of it.
+/// DEL: removes `part` from the pod and from the record. `find` says what else the pod has of it:
+/// the reference may have attached the pod, even since the record was written.
 pub fn del(
     engine: Engine,
     call: &Call,
@@ -73,7 +74,7 @@ pub fn del(
                 let _routing_lock = lock(node, pod)?;
                 teardown::remove(&pod.rtnl, &recorded)?;
             }
-            return record.save_or_remove(node);
+            record.save_or_remove(node)?;
         }
     }
     let Some(pod) = pod else {
@@ -95,7 +96,7 @@ fn pod_to_clear(node: &Node, call: &Call, record: Option<&Record>) -> Result<Opt
         return Ok(named);
     };
     match named {
-        Some(pod) if teardown::is_namespace_of(node, record, &pod.namespace)? => Ok(Some(pod)),
+        Some(pod) if liveness::is_namespace_of(node, record, &pod.namespace)? => Ok(Some(pod)),
         _ => teardown::pod_at_recorded_path(node, record),
     }
 }
@@ -106,7 +107,7 @@ fn is_another_attachments(node: &Node, own: &Tag, pod: &Pod, link: u32) -> Resul
         if record.tag() != *own
             && !record.routing.is_empty()
             && record.routing.link == link
-            && teardown::is_namespace_of(node, &record, &pod.namespace)?
+            && liveness::is_namespace_of(node, &record, &pod.namespace)?
         {
             return Ok(true);
         }

@@ -111,11 +111,17 @@ pub fn check(engine: Engine, call: &Call, driver: &dyn Driver, plan: &Plan) -> R
     };
     health::fail_on_any(health::interface_differences(&expected, plan.link_state)?)?;
     health::fail_on_any(driver.differences(&expected)?)?;
+    check_ipam(engine, call)?;
+    rules::check(node, &wanted_rules(call, plan, &expected)?)
+}
+
+/// Passes the CHECK on to the IPAM, if there is one.
+pub fn check_ipam(engine: Engine, call: &Call) -> Result<()> {
     if let Some(name) = Ipam::name(call)? {
         let ipam = Delegate::find(engine, "ipam.type", &name, &call.env.path)?;
         ipam.run(engine, call, Verb::Check)?;
     }
-    rules::check(node, &wanted_rules(call, plan, &expected)?)
+    Ok(())
 }
 
 /// The config says which rules there should be. Their details may have changed since the ADD, so

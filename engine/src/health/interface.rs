@@ -36,6 +36,7 @@ pub fn interface_differences(expected: &Expected, state: LinkState) -> Result<Ve
     let mut differences = Vec::new();
     let mac = Mac(link.mac);
     if let Some(listed_mac) = &listed.mac
+        && !is_of_other_hardware(listed_mac)
         && listed_mac.parse() != Ok(mac)
     {
         let text = format!("the MAC of {name} is {mac}, not {listed_mac}");
@@ -53,6 +54,12 @@ pub fn interface_differences(expected: &Expected, state: LinkState) -> Result<Ve
     }
     differences.extend(missing_routes(expected)?);
     Ok(differences)
+}
+
+/// Whether this is an address of another length than Ethernet's, such as InfiniBand's.
+fn is_of_other_hardware(address: &str) -> bool {
+    const ETHERNET_BYTES: usize = 6;
+    address.contains(':') && address.split(':').count() != ETHERNET_BYTES
 }
 
 fn missing_routes(expected: &Expected) -> Result<Vec<Difference>> {

@@ -7,6 +7,7 @@ use cleat_cni::Result;
 use cleat_ipam::leases::{Lease, Store};
 
 use crate::liveness;
+use crate::liveness::inside;
 use crate::node::Node;
 use crate::record::{Record, Tag, names};
 
@@ -55,6 +56,9 @@ fn addresses_in_use(node: &Node, record: &Record) -> Result<Vec<IpAddr>> {
         && record.has_pod_link()
         && node.rtnl()?.link_in(nsid, &tag.pod_altname())?.is_some()
     {
+        return Ok(record.ips());
+    }
+    if inside::has_untagged_device(node, record)? {
         return Ok(record.ips());
     }
     Ok(Vec::new())

@@ -7,12 +7,12 @@ use std::time::Duration;
 use cleat_cni::Result;
 use cleat_ipam::Life;
 use cleat_net::rtnl::Link;
-use cleat_net::{Namespace, Rtnl, namespace};
+use cleat_net::{Namespace, Rtnl, namespace, userspace_driver};
 
 use super::far_end::unless_forbidden;
 use super::nsid;
 use crate::node::Node;
-use crate::record::Tag;
+use crate::record::{Device, Record, Tag};
 
 /// How long a macvlan that cannot be seen is given to end with its namespace.
 const UNTIL_GONE: Duration = Duration::from_secs(1);
@@ -89,10 +89,28 @@ pub fn tagged(node: &Node, tag: &Tag) -> Result<Option<LinkInside>> {
     Ok(None)
 }
 
+/// Whether the recorded pod lives, and has a device that we did not make, and so did not tag.
+pub fn has_untagged_device(node: &Node, record: &Record) -> Result<bool> {
+    let (Some(device), Some(id)) = (&record.device, record.nsid) else {
+        return Ok(false);
+    };
+    if !nsid::exists(node, id, record.stamp)? {
+        return Ok(false);
+    }
+    match device {
+        Device::InPod { details, .. } if !details.is_null() => {
+            Ok(node.rtnl()?.link_in(id, &record.owner.ifname)?.is_some())
+        }
+        _ => Ok(*device == Device::without_link()),
+    }
+}
+
 /// What the census cannot say about pods that have no link on the node.
 pub(super) struct BlindSpots {
     /// A link of the node's listens to a MAC that no visible link has.
     has_unseen_macvlan: bool,
+    /// A program drives one of the machine's cards, and may use any address on it.
+    has_userspace_card: bool,
     /// The names of other plugins' links that show no address, as under a VM's runtime.
     without_address: HashSet<String>,
 }
@@ -126,6 +144,7 @@ impl BlindSpots {
         }
         Ok(BlindSpots {
             has_unseen_macvlan,
+            has_userspace_card: userspace_driver::drives_any_card(),
             without_address,
         })
     }
@@ -134,6 +153,10 @@ impl BlindSpots {
     pub fn doubt_about(&self, ifname: &str) -> Option<Life> {
         if self.has_unseen_macvlan {
             let doubt = "it has no witness, and some macvlan's namespace cannot be seen";
+            return Some(Life::Unknown(doubt));
+        }
+        if self.has_userspace_card {
+            let doubt = "it has no witness, and a card that a program drives shows no address";
             return Some(Life::Unknown(doubt));
         }
         if self.without_address.contains(ifname) {

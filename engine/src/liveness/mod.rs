@@ -31,5 +31,5 @@ pub use holders::{Holder, Holders};
 pub use leases::{LeaseJudge, Unwitnessed};
 pub use proof::{HostLink, of_namespace, of_record, of_tag};
 pub use succession::{is_of_later_pod, is_outdated};
-pub use suspect::{Suspect, path_leads_to_pod};
+pub use suspect::{Suspect, is_namespace_of, path_leads_to_pod};
 pub use witness::{Sighting, has_pod_name, is_for_our_host_link, is_for_pod_of, witness_for};

@@ -168,11 +168,18 @@ impl Suspect {
 
 /// Whether the record's `CNI_NETNS` still leads to the pod's namespace.
 pub fn path_leads_to_pod(node: &Node, record: &Record) -> Result<bool> {
-    let (Some(nsid), Some(namespace)) = (record.nsid, Namespace::open(record.netns.as_ref())?)
-    else {
+    match Namespace::open(record.netns.as_ref())? {
+        Some(namespace) => is_namespace_of(node, record, &namespace),
+        None => Ok(false),
+    }
+}
+
+/// Whether this is the recorded pod's namespace.
+pub fn is_namespace_of(node: &Node, record: &Record, namespace: &Namespace) -> Result<bool> {
+    let Some(nsid) = record.nsid else {
         return Ok(false);
     };
-    if node.rtnl()?.nsid_of(&namespace)? != Some(nsid) {
+    if node.rtnl()?.nsid_of(namespace)? != Some(nsid) {
         return Ok(false);
     }
     nsid::exists(node, nsid, record.stamp)

@@ -118,6 +118,11 @@ impl Node {
         self.lock("nsids", Access::Exclusive)
     }
 
+    /// Held while a card is on its way between the node and a pod.
+    pub fn lock_cards(&self) -> Result<Lock> {
+        self.lock("cards", Access::Exclusive)
+    }
+
     /// A call that adds a port to the bridge takes this shared. One that must know all the ports
     /// takes it exclusively.
     pub fn lock_ports_of(&self, bridge: &str, access: Access) -> Result<Lock> {

@@ -31,6 +31,11 @@ impl Device {
         }
     }
 
+    /// Hardware that a program in the pod drives. The kernel shows neither it nor its addresses.
+    pub fn without_link() -> Device {
+        Device::of_kind("no link")
+    }
+
     /// Whether the pod has a link on the node that is named after its tag.
     pub fn has_host_link(&self) -> bool {
         matches!(self, Device::BridgedVeth { .. } | Device::RoutedVeth)

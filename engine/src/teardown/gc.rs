@@ -8,6 +8,7 @@ use cleat_ipam::leases::{Lease, Store};
 
 use super::running::Running;
 use super::steps::{Reason, Teardown};
+use crate::liveness::Unwitnessed;
 use crate::node::Node;
 use crate::plugin::Engine;
 use crate::record::{Device, Record, Tag, names};
@@ -45,7 +46,11 @@ pub fn remove_unlisted(
 
     let mut running = None;
     if valid.is_empty() {
-        running = Some(Running::find(node, &call.network, store)?);
+        let unwitnessed = match device {
+            Some(Device::InPod { .. }) => Unwitnessed::JudgeByWholeCensus,
+            _ => Unwitnessed::JudgeByCensus,
+        };
+        running = Some(Running::find(node, &call.network, store, unwitnessed)?);
     }
     // A listed pod that nothing is known of may hold the address in an unlisted pod's lease, as
     // after a store was restored. Then no link of the reference's is removed for its address.

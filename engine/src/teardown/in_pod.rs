@@ -76,22 +76,26 @@ fn remove_from_namespace(removal: &Removal, del: &Call, clues: &Clues, kind: &st
     let Some(link) = link.filter(|link| is_untagged(link, kind)) else {
         return Ok(false);
     };
-    // The path may lead to another pod by now, or the interface may be another network's. So where
-    // both the leases and the interface show addresses, they must agree.
-    if let Some(leased) = clues.leased {
-        let previous = del.previous().ok().flatten().unwrap_or_default();
-        let mut known: Vec<IpAddr> = previous.ips.iter().map(|ip| ip.address.ip()).collect();
-        known.extend(leased);
-        let mut held = pod.rtnl.addresses_of(link.index)?;
-        held.retain(|address| address.global);
-        let agree = held.iter().any(|held| known.contains(&held.network.ip()));
-        if !held.is_empty() && !agree {
-            return Ok(false);
-        }
+    if !fits_leases(&pod, &link, del, clues)? {
+        return Ok(false);
     }
     removal.node.note_change();
     pod.rtnl.delete_link(&link)?;
     Ok(true)
+}
+
+/// A DEL's path may lead to another pod by now, or the interface may be another network's. So where
+/// both the leases and the interface show addresses, they must agree.
+pub fn fits_leases(pod: &Pod, link: &Link, del: &Call, clues: &Clues) -> Result<bool> {
+    let Some(leased) = clues.leased else {
+        return Ok(true);
+    };
+    let previous = del.previous().ok().flatten().unwrap_or_default();
+    let mut known: Vec<IpAddr> = previous.ips.iter().map(|ip| ip.address.ip()).collect();
+    known.extend(leased);
+    let mut held = pod.rtnl.addresses_of(link.index)?;
+    held.retain(|address| address.global);
+    Ok(held.is_empty() || held.iter().any(|held| known.contains(&held.network.ip())))
 }
 
 /// The only link of the reference's that has the attachment's name and one of its leased addresses.

@@ -36,7 +36,7 @@ pub fn pod_at_recorded_path(node: &Node, record: &Record) -> Result<Option<Pod>>
     let Some(namespace) = Namespace::open(Path::new(&record.netns))? else {
         return Ok(None);
     };
-    if !is_namespace_of(node, record, &namespace)? {
+    if !liveness::is_namespace_of(node, record, &namespace)? {
         return Ok(None);
     }
     Ok(Some(Pod {
@@ -45,16 +45,6 @@ pub fn pod_at_recorded_path(node: &Node, record: &Record) -> Result<Option<Pod>>
         ifname: record.owner.ifname.clone(),
         path: record.netns.clone(),
     }))
-}
-
-pub fn is_namespace_of(node: &Node, record: &Record, namespace: &Namespace) -> Result<bool> {
-    let Some(nsid) = record.nsid else {
-        return Ok(false);
-    };
-    if node.rtnl()?.nsid_of(namespace)? != Some(nsid) {
-        return Ok(false);
-    }
-    Ok(!liveness::of_namespace(node, nsid, record.stamp).is_dead())
 }
 
 /// `rtnl` is the pod's. The caller holds the [`lock`].

@@ -20,7 +20,12 @@ pub struct Running<'a> {
 }
 
 impl<'a> Running<'a> {
-    pub fn find(node: &'a Node, network: &NetworkName, store: Option<&Path>) -> Result<Self> {
+    pub fn find(
+        node: &'a Node,
+        network: &NetworkName,
+        store: Option<&Path>,
+        unwitnessed: Unwitnessed,
+    ) -> Result<Self> {
         let mut leases = Vec::new();
         if let Some(store) = store {
             leases = reclaim_leases::list_under_lock(node, store)?;
@@ -29,7 +34,7 @@ impl<'a> Running<'a> {
         leases.retain(|lease| lease.witness != Witness::NoPod);
         await_the_dying(node, network, &leases)?;
 
-        let judge = LeaseJudge::new(node, network, Unwitnessed::JudgeByCensus);
+        let judge = LeaseJudge::new(node, network, unwitnessed);
         let mut by_lease = HashSet::new();
         for lease in &leases {
             if !is_dead(&judge, lease)? {

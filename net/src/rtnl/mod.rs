@@ -3,6 +3,7 @@
 mod address;
 mod bridge;
 mod connection;
+mod hardware;
 mod hop;
 mod ifb;
 mod link;
@@ -23,6 +24,7 @@ mod vrf;
 pub use address::{Address, NewAddress};
 pub use bridge::{NewBridge, PortModes};
 pub use connection::Rtnl;
+pub use hardware::AddressedLink;
 pub use hop::Hop;
 pub use link::Link;
 pub use link_change::LinkChange;

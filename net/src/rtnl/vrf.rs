@@ -74,15 +74,7 @@ impl Rtnl {
 
     /// The kernel takes the link down and up again, which removes its routes from every table.
     pub fn join_vrf(&self, link: &Link, vrf: &Vrf) -> io::Result<()> {
-        let request = LinkUnspec::new_with_index(link.index)
-            .controller(vrf.link.index)
-            .build();
-        self.socket
-            .change(RTM_SETLINK, 0, &encode(&request))
-            .doing(format_args!(
-                "put {} in the VRF {}",
-                link.name, vrf.link.name
-            ))
+        self.set_master(link, &vrf.link)
     }
 
     /// This too takes the link down and up again.

@@ -67,6 +67,8 @@ pub enum Carrier {
     Expected,
     /// Its master is unplugged, or nobody has opened it yet. IPv6 addresses settle when that changes.
     Absent,
+    /// It is hardware, which may take seconds to find a carrier, or be unplugged.
+    Unknown,
 }
 
 /// Sets the link up with the outcome's addresses and routes, and makes it the outcome's only
@@ -74,7 +76,15 @@ pub enum Carrier {
 pub fn configure(add: &Add, link: Link, carrier: Carrier, outcome: &mut Outcome) -> Result<()> {
     let interface = PodInterface { pod: add.pod, link };
     interface.bring_up(outcome, Dad::AsInThePod)?;
-    if carrier == Carrier::Expected {
+    let has_carrier = match carrier {
+        Carrier::Expected => true,
+        Carrier::Absent => false,
+        // Only IPv6 addresses need one to settle, so only they are worth the wait.
+        Carrier::Unknown => {
+            outcome.ips.iter().any(|ip| !ip.address.is_ipv4()) && interface.await_running().is_ok()
+        }
+    };
+    if has_carrier {
         interface.await_addresses(outcome)?;
     }
     interface.add_routes(outcome)?;
