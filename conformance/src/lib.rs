@@ -17,6 +17,7 @@
 mod address;
 pub mod allocator;
 mod backend;
+mod cache;
 mod call;
 pub mod cards;
 mod commands;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
+use crate::cache;
 use crate::call::Call;
 use crate::host::Host;
 use crate::mounts::Overmount;
@@ -30,6 +31,7 @@ pub struct Network {
     wrapper: Vec<String>,
     overmount: Option<Overmount>,
     cache: Arc<Mutex<Results>>,
+    has_cache_on_disk: bool,
     stderr: Arc<Mutex<String>>,
 }
 
@@ -43,6 +45,7 @@ impl Network {
             wrapper: vec![],
             overmount: None,
             cache: Arc::default(),
+            has_cache_on_disk: false,
             stderr: Arc::default(),
         }
     }
@@ -75,6 +78,14 @@ impl Network {
         let mut network = self.clone();
         network.env.push((name.into(), value.into()));
         network
+    }
+
+    /// Keeps the results in /var/lib/cni/results too, as libcni does.
+    pub fn with_cache_on_disk(&self) -> Self {
+        Self {
+            has_cache_on_disk: true,
+            ..self.clone()
+        }
     }
 
     /// Lets the plugins find the node's `iptables` and `nft`.
@@ -112,6 +123,9 @@ impl Network {
         }
         let result = result.expect("the list has a plugin");
         self.results().insert(key(pod), result.clone());
+        if self.has_cache_on_disk {
+            cache::save(&self.node, &self.list, pod, &result);
+        }
         Ok(Added::from(result))
     }
 
@@ -195,6 +209,9 @@ impl Network {
     /// Loses the pod's cached result, so that its DEL has no `prevResult`.
     pub fn forget(&self, pod: &Pod) {
         self.results().remove(&key(pod));
+        if self.has_cache_on_disk {
+            cache::remove(&self.node, &self.list, pod);
+        }
     }
 
     /// Everything that the plugins have written to stderr.

@@ -4,13 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Args, Attachment, IoContext, Outcome, Result, json, text};
+use cleat_engine::node::cache::DIRECTORY;
 use cleat_ipam::files;
 use serde_json::{Value, json};
 
 use super::list::List;
 use super::target::Target;
-
-const DIRECTORY: &str = "/var/lib/cni/results";
 
 /// The pod's name as libcni's cache has it. The reference keeps it nowhere.
 pub fn cached_pod(owner: &Attachment) -> Option<String> {

@@ -1,6 +1,6 @@
 //! A reload brings back the iptables chain of a deleted pod, for a port that a live pod has taken since.
 
-use cleat_conformance::configs::{SMALL, own_subnets};
+use cleat_conformance::configs::{SMALL, own_subnets, sized};
 use cleat_conformance::lists::Patch;
 use cleat_conformance::reach::{assert_published, serving_outside};
 use cleat_conformance::scene::Scene;
@@ -63,4 +63,25 @@ fn a_chain_whose_pod_is_in_doubt_stays_behind_the_live_pods() {
     let last = scene.start_on("last", PORT + 2);
     assert_published(&outside, PORT, heir.name());
     scene.assert_clean_without([&heir, &next, &last]);
+}
+
+#[test]
+fn the_runtimes_cache_shows_that_the_address_is_a_later_pods_of_the_references() {
+    let scene = Scene::new(sized(&own_subnets(), 2));
+    scene.use_backend(Backend::Iptables);
+    let scene = scene.with_network(scene.network.with_cache_on_disk());
+    let outside = serving_outside(&scene);
+    let deleted = scene.start_on("deleted", PORT);
+    scene.write("/run/saved4", &scene.run("iptables-save"));
+    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    scene.del(&deleted);
+    scene.del(&scene.start("between"));
+    let theirs = scene.with_reference().start(&unique("theirs"));
+    assert_eq!(theirs.added.cidrs(), deleted.added.cidrs());
+    scene.run("iptables-restore /run/saved4");
+    scene.run("ip6tables-restore /run/saved6");
+
+    let next = scene.start_on("next", PORT);
+    assert_published(&outside, PORT, next.name());
+    scene.assert_clean_without([&theirs, &next]);
 }

@@ -9,6 +9,7 @@ use cleat_ipam::Boot;
 use cleat_net::Rtnl;
 use cleat_net::nft::Nft;
 
+use super::cache::{self, Cached};
 use super::directory::StateDirectory;
 use super::hints::Hints;
 use super::locks::{Access, Lock};
@@ -28,6 +29,7 @@ pub struct Node {
     identity: OnceCell<String>,
     directory: OnceCell<StateDirectory>,
     hints: OnceCell<Hints>,
+    cache: OnceCell<Vec<Cached>>,
     repairs: RefCell<Vec<String>>,
     changed: Cell<bool>,
     container_files: OnceCell<PathBuf>,
@@ -70,6 +72,11 @@ impl Node {
 
     pub fn nft(&self) -> Result<&Nft> {
         get_or_open(&self.nft, || Ok(Nft::open()?))
+    }
+
+    /// The entries of libcni's cache, as they were when this was first called.
+    pub fn cache(&self) -> &[Cached] {
+        self.cache.get_or_init(cache::read_all)
     }
 
     /// The name of the node's network namespace within this boot.

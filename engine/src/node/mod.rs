@@ -1,5 +1,6 @@
 //! The node as one call sees it: sockets, locks, the boot, settings and the log.
 
+pub mod cache;
 mod context;
 mod directory;
 mod hints;

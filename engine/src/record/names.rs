@@ -93,6 +93,13 @@ fn parse_claim(name: &str) -> Option<Claim> {
     })
 }
 
+/// The reference names a host link `veth` and eight random hexadecimal digits.
+pub fn is_the_references_name(name: &str) -> bool {
+    name.strip_prefix("veth").is_some_and(|digits| {
+        digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+    })
+}
+
 /// The name of the link that shapes a pod's outgoing traffic. It is the one that the reference
 /// gives, so a container's interfaces on one network share the link.
 pub fn ifb(owner: &Attachment) -> String {

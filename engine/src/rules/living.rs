@@ -8,9 +8,11 @@ use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::leases::Lease;
 use cleat_ipam::witness::Witness;
 
-use crate::liveness::{self, Census, Life, nsid};
+use crate::liveness::{self, Census, FarEnd, Life, nsid};
+use crate::node::cache::Cached;
 use crate::node::{Hint, Node};
 use crate::record::Record;
+use crate::record::names::is_the_references_name;
 
 /// The records that have rules and are still attached, in order of precedence.
 pub fn records(node: &Node) -> Result<Vec<Record>> {
@@ -58,7 +60,8 @@ fn has_interface(node: &Node, record: &Record) -> Result<bool> {
     holds_any(node, nsid, &record.ips())
 }
 
-/// The container that is proved to have `ip` now, by one of `records` or by its lease on `network`.
+/// The container that is proved to have `ip` now, by one of `records`, or on `network` by its lease or
+/// its cached result.
 /// A lease counts only if its own pod is seen to hold the address: it may be left over in a store that the
 /// network no longer uses.
 ///
@@ -83,6 +86,34 @@ pub fn holder_of<'c>(
     let Some(network) = network else {
         return Ok(None);
     };
+    match holder_by_lease(node, network, ip)? {
+        Some(holder) => Ok(Some(holder)),
+        None => holder_by_cache(node, network, ip),
+    }
+}
+
+/// The reference's leases have no witness. But its result names a host link, whose name is random, and
+/// the kernel says whether that link still leads to the address.
+fn holder_by_cache(node: &Node, network: &NetworkName, ip: IpAddr) -> Result<Option<String>> {
+    for Cached { owner, result } in node.cache() {
+        let mut given = result.ips.iter();
+        if owner.network != *network || !given.any(|given| given.address.ip() == ip) {
+            continue;
+        }
+        for interface in &result.interfaces {
+            if is_the_references_name(&interface.name)
+                && let Some(link) = node.rtnl()?.link(&interface.name)?
+                && let FarEnd::Pod(held) = FarEnd::of(node, &link)?
+                && held.iter().any(|held| held.ip() == ip)
+            {
+                return Ok(Some(owner.container.to_string()));
+            }
+        }
+    }
+    Ok(None)
+}
+
+fn holder_by_lease(node: &Node, network: &NetworkName, ip: IpAddr) -> Result<Option<String>> {
     let store = Path::new(DEFAULT_DATA_DIR).join(&**network);
     let Some(lease) = Lease::read(&store, ip)? else {
         return Ok(None);

@@ -9,6 +9,7 @@ use crate::driver::{Clues, Removal};
 use crate::liveness::FarEnd;
 use crate::node::{Node, Pod};
 use crate::record::Tag;
+use crate::record::names::is_the_references_name;
 
 /// Deletes the host link, which takes the pod's end along. `bridge` is the bridge that the link
 /// would be a port of, or `None` for a routed link.
@@ -58,13 +59,6 @@ fn find_inherited_link(node: &Node, clues: &Clues, bridge: Option<&str>) -> Resu
         return Ok(None);
     }
     search.by_addresses(clues.leased_only_here)
-}
-
-/// `veth` and eight hexadecimal digits.
-fn is_the_references_name(name: &str) -> bool {
-    name.strip_prefix("veth").is_some_and(|digits| {
-        digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
-    })
 }
 
 struct Search<'a> {

@@ -39,6 +39,7 @@ impl Runtimes {
     /// Boots the node, and moves the thread into it.
     pub fn new(mix: &Mix) -> Self {
         let bridge = Scene::small(&mix.subnets(0));
+        let bridge = bridge.with_network(bridge.network.with_cache_on_disk());
         bridge.use_backend(mix.backend);
         let vendor = bridge.with_vendor(mix.vendor, &mix.subnets(SUBNET_CHOICES), SMALL);
         let list = vendor.network.list().clone();

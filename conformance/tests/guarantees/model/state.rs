@@ -105,7 +105,6 @@ impl Pods {
 
     /// A whole ADD restores missing rules from the records, and missing records from the rules.
     pub fn note_repair(&mut self) {
-        self.has_stale_rules = false;
         for tenant in self.tenants_mut() {
             if tenant.rules != Rules::Gone && tenant.maker != Maker::Reference {
                 tenant.rules = Rules::Present;

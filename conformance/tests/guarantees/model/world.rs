@@ -54,6 +54,10 @@ impl World {
         let has_flush = matches!(round.last(), Some(Operation::Flush));
         if round.iter().any(is_whole_add_of_cleats) && !has_flush {
             self.pods.note_repair();
+            // Until the reference's ADD has ended, its pod may be the one that a stale chain leads to.
+            if !round.iter().any(is_add_of_the_references) {
+                self.pods.has_stale_rules = false;
+            }
         }
     }
 
@@ -181,6 +185,9 @@ impl World {
                 _ => false,
             });
         }
+        if failure.message.contains("host port") {
+            return self.pods.has_stale_rules && round.iter().any(is_add_of_the_references);
+        }
         // While some veth shows no address yet, none of the reference's leases is provably dead.
         let is_full = failure.message.contains("no IP addresses available");
         is_full && self.mix.has(Hazard::ReferencePods) && round.len() > 1
@@ -244,4 +251,8 @@ fn is_whole_add_of_cleats(operation: &Operation) -> bool {
         Operation::Add(new, caller) => new.maker == Maker::Cleat && caller.kill_at.is_none(),
         _ => false,
     }
+}
+
+fn is_add_of_the_references(operation: &Operation) -> bool {
+    matches!(operation, Operation::Add(new, _) if new.maker == Maker::Reference)
 }

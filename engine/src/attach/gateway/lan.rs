@@ -15,9 +15,6 @@ use super::ports::leads_to_a_vlans_gateway;
 use crate::node::{Access, Node};
 use crate::record::{Tag, names};
 
-/// The reference names a host link `veth`, and then this many hexadecimal digits.
-const REFERENCE_DIGITS: usize = 8;
-
 #[derive(Clone, Copy)]
 pub struct Lan<'a> {
     pub bridge: &'a Link,
@@ -120,9 +117,7 @@ impl Lan<'_> {
 
 /// Only the name tells. The uplink of a node that is a container is a veth into a namespace too.
 fn is_a_pods(port: &Link) -> bool {
-    let digits = port.name.strip_prefix("veth").unwrap_or_default();
-    let is_the_references =
-        digits.len() == REFERENCE_DIGITS && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let is_the_references = names::is_the_references_name(&port.name);
     let is_ours = Tag::of_link(port).is_some() || Tag::is_awaited_by(port);
     is_ours || (is_the_references && port.peer_nsid.is_some())
 }
