@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use std::{env, io};
 
 use cleat_engine::plugin::Plugin;
+use cleat_plugins::ipam::dhcp;
 
 /// The plugin that this run is to be.
 fn plugin() -> Option<&'static Plugin> {
@@ -33,6 +34,9 @@ fn main() -> ExitCode {
     let Some(plugin) = plugin() else {
         return commands::run();
     };
+    if plugin.name == dhcp::PLUGIN.name && env::args_os().nth(1).is_some_and(|it| it == "daemon") {
+        return dhcp::keeper::main(env::args_os().skip(2));
+    }
     let succeeded = cleat_plugins::dispatch::serve_call(
         plugin,
         |name| env::var_os(name),

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::flannel;
 use crate::kernel::{UPLINK, text};
 use crate::node::Node;
+use crate::{dhcp, flannel};
 
 /// The links that a tunnel module puts in every namespace, from the moment that it is loaded.
 const FALLBACK_TUNNELS: [&str; 9] = [
@@ -90,7 +90,7 @@ fn is_pod_link(link: &Value) -> bool {
 
 fn is_pod_file(path: &Path) -> bool {
     let is_in = |dir: &str| path.parent().is_some_and(|parent| parent.ends_with(dir));
-    if path.starts_with("/run/cleat") {
+    if path.starts_with("/run/cleat") || path.starts_with(dhcp::LEASES) {
         // Records, the pointers in `addresses/`, and any kind of file that is added later.
         return !is_shared_state(path);
     }

@@ -23,6 +23,7 @@ pub mod cards;
 mod commands;
 pub mod configs;
 mod death;
+pub mod dhcp;
 pub mod disk;
 mod dns;
 pub mod flannel;

@@ -7,9 +7,10 @@ pub const V4: &str = "10.1.0.0/24";
 pub const DUAL: &str = "10.1.0.0/24 fd00:1::/64";
 
 /// Every plugin of the suite.
-pub const PLUGINS: [&str; 18] = [
+pub const PLUGINS: [&str; 19] = [
     "bandwidth",
     "bridge",
+    "dhcp",
     "dummy",
     "firewall",
     "flannel",

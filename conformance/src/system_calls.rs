@@ -73,6 +73,12 @@ pub fn changes_state(task: Pid) -> Option<bool> {
     Some(changes)
 }
 
+/// Whether a stopped task is about to leave its session, as a daemon does.
+pub fn starts_a_session(task: Pid) -> bool {
+    let line = fs::read_to_string(format!("/proc/{task}/syscall")).unwrap_or_default();
+    line.split(' ').next() == Some(&libc::SYS_setsid.to_string())
+}
+
 fn parse_hex(word: &str) -> Option<u64> {
     u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()
 }

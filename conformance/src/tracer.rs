@@ -15,7 +15,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::system_calls::changes_state;
+use crate::system_calls::{changes_state, starts_a_session};
 use crate::trials::count_up;
 
 /// The shell waits to be traced, and stays as the parent that reports the program's end.
@@ -107,6 +107,10 @@ impl<'a> Tracer<'a> {
                 WaitStatus::PtraceSyscall(task) => {
                     if inside_a_call.contains(&task) {
                         inside_a_call.remove(&task);
+                    } else if starts_a_session(task) {
+                        // The DHCP keeper outlives the call.
+                        _ = ptrace::detach(task, None);
+                        continue;
                     } else {
                         inside_a_call.insert(task);
                         self.before_call(task, program);

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Call, Code, Error, Outcome, Result, Verb, exec};
+use cleat_cni::{Attachment, Call, Code, Error, Outcome, Result, Verb, exec};
 use cleat_net::Namespace;
 use serde_json::Value;
 
 use crate::driver::Driver;
+use crate::liveness::Life;
 use crate::node::{Node, this_build};
 use crate::record::Device;
 
@@ -36,17 +37,43 @@ pub enum Role {
     /// An IPAM that keeps its leases in a store of `cleat-ipam`. When an interface plugin names it,
     /// the engine allocates from that store itself.
     LeaseStore,
+    /// An IPAM whose addresses a server lends for a time.
+    TimedLeases(&'static TimedLeases),
     /// Any other IPAM.
     Ipam,
     /// The engine only calls its verbs.
     Other,
 }
 
+pub type LeaseHolder = (Attachment, Life);
+
+/// What the engine does with timed leases. None of it needs the network's config.
+pub struct TimedLeases {
+    /// The attachments that have one.
+    pub holders: fn(&Node) -> Result<Vec<LeaseHolder>>,
+    /// Makes the address, which the pod has just been given, end with its lease.
+    pub limit_lifetime: fn(&Node, &Attachment) -> Result<()>,
+    /// Takes the address from the pod, and gives it back.
+    pub release: fn(&Node, &Attachment) -> Result<()>,
+    /// Gives the address back if the pod or its interface is gone.
+    pub release_if_unused: fn(&Node, &Attachment) -> Result<()>,
+}
+
 impl Plugin {
+    pub fn timed_leases(&self) -> Option<&'static TimedLeases> {
+        match self.role {
+            Role::TimedLeases(leases) => Some(leases),
+            _ => None,
+        }
+    }
+
     /// Fails unless the plugin can be named in `ipam.type`. A delegate gets its caller's config, so
     /// a plugin that has an IPAM of its own would call itself without end.
     pub fn require_ipam(&self) -> Result<()> {
-        if matches!(self.role, Role::LeaseStore | Role::Ipam) {
+        if matches!(
+            self.role,
+            Role::LeaseStore | Role::TimedLeases(_) | Role::Ipam
+        ) {
             return Ok(());
         }
         let problem = format!(
@@ -111,6 +138,10 @@ impl Engine<'_> {
     pub fn plugin(self, name: &str) -> Option<&'static Plugin> {
         let mut plugins = self.plugins.iter().copied();
         plugins.find(|plugin| plugin.name == name)
+    }
+
+    pub fn timed_leases(self) -> impl Iterator<Item = &'static TimedLeases> {
+        self.plugins.iter().filter_map(|it| it.timed_leases())
     }
 
     /// Fails for a device that only a later release knows.

@@ -8,6 +8,7 @@
 mod attr;
 mod compat;
 pub mod conntrack;
+pub mod datagram;
 mod error;
 mod family;
 pub mod firewalld;

@@ -10,6 +10,7 @@ use cleat_engine::node::{Node, Settings, journal};
 use cleat_engine::plugin::{IPAM_FOR, Plugin, subject_of};
 use serde_json::{Value, json};
 
+use crate::ipam::dhcp;
 use crate::{REFERENCE_LEVEL, files};
 
 #[doc(hidden)]
@@ -52,6 +53,8 @@ pub fn serve_call(
         Some(reply) => print(output, &reply).is_ok(),
         None => true,
     };
+
+    node.warn_on_error(dhcp::keeper::start_if_needed(&node));
 
     let took = started.elapsed();
     journal::record(&node, plugin.name, call.as_ref().ok(), &result, took);

@@ -30,6 +30,7 @@ pub const REFERENCE_LEVEL: &str = "v1.9.1";
 pub static TABLE: &[&row::Plugin] = &[
     &chained::bandwidth::PLUGIN,
     &interface::bridge::PLUGIN,
+    &ipam::dhcp::PLUGIN,
     &interface::dummy::PLUGIN,
     &chained::firewall::PLUGIN,
     &interface::flannel::PLUGIN,

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use cleat_ipam::{Life, Range, RangeSet};
+use cleat_plugins::ipam::dhcp::Phase;
 use serde_json::{Value, json};
 
 use super::owner_filter::OwnerFilter;
@@ -246,6 +247,9 @@ fn entry_cells(entry: &Entry) -> [String; 8] {
         .map(|mapping| format!("{mapping}->{}", mapping.container_port));
     let state = match state(entry.life()) {
         (word, Some(reason)) => format!("{word}: {reason}"),
+        (word, None) if entry.dhcp_phase() == Some(Phase::Ended) => {
+            format!("{word}: its DHCP lease has ended")
+        }
         (word, None) => word.into(),
     };
     [

@@ -29,7 +29,8 @@ impl Debris {
         let addresses = listed(entry.addresses());
         let ports = entry.ports();
         let owner = format!("{} ({proof})", entry.name());
-        if !entry.leases.is_empty() && entry.life().is_dead() {
+        let has_lease = !entry.leases.is_empty() || entry.dhcp.is_some();
+        if has_lease && entry.life().is_dead() {
             self.leases.push(format!("{addresses} of {owner}"));
         } else if ports.is_empty() {
             self.rules.push(format!("{addresses} of {owner}"));

@@ -6,8 +6,8 @@ use cleat_cni::Result;
 
 use super::finding::Findings;
 use super::{
-    bridges, debris, forwarding, leases, lists, overlaps, packet_size, plugins, rules, services,
-    spelling, tables,
+    bridges, debris, dhcp, forwarding, leases, lists, overlaps, packet_size, plugins, rules,
+    services, spelling, tables,
 };
 use crate::survey::Survey;
 
@@ -15,13 +15,14 @@ use crate::survey::Survey;
 type Check = for<'a> fn(&'a Survey, &mut Findings<'a>) -> Result<()>;
 
 /// Every check with its subject, in the order in which an operator should mend the faults.
-const CHECKS: [(&str, Check); 12] = [
+const CHECKS: [(&str, Check); 13] = [
     ("the lists", lists::check),
     ("the plugins", plugins::check),
     ("the keys", spelling::check),
     ("the routes", overlaps::check),
     ("the dead pods", debris::check),
     ("the lease stores", leases::check),
+    ("the DHCP leases", dhcp::check),
     ("the bridges' addresses", bridges::check),
     ("the pods' rules", rules::check),
     ("the node's firewall", forwarding::check),

@@ -4,6 +4,7 @@
 // The checks, one module for each subject. No check imports another.
 mod bridges;
 mod debris;
+mod dhcp;
 mod forwarding;
 mod leases;
 mod lists;

@@ -9,6 +9,7 @@ use cleat_engine::teardown::reclaim;
 use cleat_engine::teardown::reclaim_leases::{self, Pass};
 use cleat_plugins::chained::portmap::inherited;
 use cleat_plugins::interface::flannel;
+use cleat_plugins::ipam::dhcp;
 
 use crate::output::listed;
 use crate::survey::{Pool, Survey};
@@ -22,6 +23,11 @@ pub fn reclaim_dead(survey: &Survey) -> Result<()> {
             && life.is_dead()
         {
             errors.note(reclaim::if_dead(cleat_plugins::engine(node), &record.tag()));
+        }
+        if let Some((lease, life)) = &entry.dhcp
+            && life.is_dead()
+        {
+            errors.note((dhcp::LEASES.release_if_unused)(node, &lease.owner));
         }
     }
     for pool in &survey.pools {

@@ -11,6 +11,7 @@ use cleat_ipam::Life;
 use cleat_ipam::leases::Lease;
 use cleat_net::rtnl::Link;
 use cleat_plugins::chained::portmap::inherited;
+use cleat_plugins::ipam::dhcp;
 
 use super::entry::{Entry, Held};
 use super::snapshot::Survey;
@@ -92,6 +93,7 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
         entry.record = Some((record, life));
     }
     add_leases(survey, &mut entries);
+    add_dhcp_leases(survey, &mut entries);
     for owner in survey.links.iter().filter_map(names::owner_of) {
         entries.get_or_add(Key::of_owner(&owner));
     }
@@ -127,6 +129,18 @@ fn add_leases(survey: &Survey, entries: &mut Entries) {
                 pool: index,
             });
         }
+    }
+}
+
+fn add_dhcp_leases(survey: &Survey, entries: &mut Entries) {
+    let leases = dhcp::Store::of(&survey.node).and_then(|store| store.all());
+    for lease in survey.look("the DHCP leases", leases).unwrap_or_default() {
+        let life = lease.life(&survey.node);
+        let entry = entries.get_or_add(Key::of_owner(&lease.owner));
+        if entry.pod.is_none() {
+            entry.pod = lease.pod.clone();
+        }
+        entry.dhcp = Some((lease, life));
     }
 }
 

@@ -10,6 +10,7 @@ use cleat_engine::rules::reference::ports::Published;
 use cleat_ipam::Life;
 use cleat_ipam::leases::Lease;
 use cleat_net::rtnl::Link;
+use cleat_plugins::ipam::dhcp::{self, Moment, Phase};
 use serde_json::{Value, json};
 
 /// For this many seconds after an attachment is made, the later plugins of its list may be yet to run.
@@ -25,6 +26,7 @@ pub struct Entry {
     pub link: Option<Link>,
     pub record: Option<(Record, Life)>,
     pub leases: Vec<Held>,
+    pub dhcp: Option<(dhcp::Lease, Life)>,
     /// Host ports that the reference published.
     pub inherited: Vec<(Published, Life)>,
 }
@@ -62,6 +64,9 @@ impl Entry {
             lives.push(*life);
         }
         lives.extend(self.leases.iter().map(|held| held.life));
+        if let Some((_, life)) = &self.dhcp {
+            lives.push(*life);
+        }
         lives.extend(self.inherited.iter().map(|(_, life)| *life));
 
         if lives.contains(&Life::Alive) {
@@ -105,6 +110,9 @@ impl Entry {
             addresses.extend(record.ips());
         }
         addresses.extend(self.leases.iter().map(|held| held.lease.ip));
+        if let Some((lease, _)) = &self.dhcp {
+            addresses.push(lease.ip.into());
+        }
         if let Some(link) = &self.link {
             addresses.extend(names::claimed_by(link));
         }
@@ -146,6 +154,9 @@ impl Entry {
         if let Some((record, _)) = &self.record {
             return Some(record.created);
         }
+        if let Some((lease, _)) = &self.dhcp {
+            return Some(lease.created);
+        }
         seconds_since_1970(self.leases.first()?.lease.written)
     }
 
@@ -169,9 +180,18 @@ impl Entry {
         }
     }
 
+    /// The phase of its DHCP lease, if it has been granted one and is not dead.
+    pub fn dhcp_phase(&self) -> Option<Phase> {
+        let (lease, life) = self.dhcp.as_ref()?;
+        if life.is_dead() {
+            return None;
+        }
+        Some(lease.term?.phase())
+    }
+
     pub fn to_json(&self) -> Value {
         let (state, reason) = state(self.life());
-        json!({
+        let mut object = json!({
             "network": known(&self.network),
             "container": known(&self.container),
             "ifname": known(&self.ifname),
@@ -183,7 +203,13 @@ impl Entry {
             "created": self.created(),
             "state": state,
             "reason": reason,
-        })
+        });
+        if let Some((lease, _)) = &self.dhcp {
+            let end = lease.term.map_or(Moment(0), |term| term.end);
+            let seconds_left = (end != Moment::NEVER).then(|| end.time_left().as_secs());
+            object["dhcp"] = json!({"server": lease.server.ip, "secondsLeft": seconds_left});
+        }
+        object
     }
 }
 

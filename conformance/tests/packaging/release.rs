@@ -9,6 +9,7 @@ use cleat_conformance::{Node, file_names, paths};
 use crate::{WORKSPACE, main_job};
 
 const NOTICES: &str = "THIRD-PARTY-NOTICES";
+const UNITS: [&str; 2] = ["cleat-dhcp.service", "cleat-dhcp.socket"];
 
 struct Release {
     dist: PathBuf,
@@ -116,6 +117,7 @@ fn tarball_unpacks_into_a_working_plugin_directory() {
     node.cleat(["install"]).arg(&installed).run().success();
     let mut expected = file_names(&installed);
     expected.extend(["cleat".into(), "LICENSE".into(), NOTICES.into()]);
+    expected.extend(UNITS.map(String::from));
     assert_eq!(file_names(&plugins), expected);
     let bridge = fs::symlink_metadata(plugins.join("bridge")).unwrap();
     assert!(
@@ -152,6 +154,11 @@ fn deb_installs_beside_kubernetes_cni_and_debians_plugins() {
         .run()
         .success();
     main_job::run_with_command(&node, Path::new("/usr/bin/cleat"));
+
+    // systemd looks for the service's program, which the stand-in has brought.
+    let units = UNITS.map(|unit| format!("/usr/lib/systemd/system/{unit}"));
+    let verify = node.command("systemd-analyze").arg("verify").args(units);
+    assert!(!verify.run().success().stderr.contains("cleat-dhcp"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! module named `guest`, which runs on Debian's kernel in QEMU.
 
 mod crash;
+mod dhcp;
 mod host_device;
 mod kinds;
 mod lan;

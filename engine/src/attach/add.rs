@@ -51,6 +51,7 @@ fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Resul
     reclaim::remove_rules_of_former_owners(attaching.engine, &attaching.record)?;
     attaching.save_and_add_rules(plan)?;
     driver.finish(&attaching.for_driver(), device.made, &mut outcome)?;
+    attaching.limit_lifetimes()?;
     complete_result(attaching.call, plan, &mut outcome)?;
     match &device.host_end {
         Some(host_end) => attaching.mark_as_complete(&host_end.link)?,
@@ -231,7 +232,9 @@ impl<'a> Attaching<'a> {
 
     fn get_addresses(&self, interface: PodLink) -> Result<Outcome> {
         // If the IPAM refuses because a pod of the same names has a lease, a DEL would free that.
-        self.owes_ipam_a_del.set(!self.has_delegated_lease()?);
+        // The teardown ends an unused timed lease without one.
+        let may_be_anothers = self.has_delegated_lease()? || self.ipam.timed_leases().is_some();
+        self.owes_ipam_a_del.set(!may_be_anothers);
         let request = addresses::Request {
             engine: self.engine,
             call: self.call,
@@ -289,6 +292,14 @@ impl<'a> Attaching<'a> {
             Fallback::ToIptables
         };
         rules::add(node, record, Parts::INTERFACE, fallback)?;
+        Ok(())
+    }
+
+    /// A result has no field for an address's lifetime, so the IPAM sets that itself.
+    fn limit_lifetimes(&self) -> Result<()> {
+        if let Some(leases) = self.ipam.timed_leases() {
+            (leases.limit_lifetime)(self.engine.node, &self.record.owner)?;
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cleat_cni::{Call, Error, Result, json};
 use cleat_ipam::{HostLocal, config};
 
-use crate::plugin::{self, Delegate, Engine, Plugin, Role};
+use crate::plugin::{self, Delegate, Engine, Plugin, Role, TimedLeases};
 
 pub enum Ipam {
     /// The config names none, so the pod gets no address.
@@ -100,6 +100,14 @@ impl Ipam {
         match self {
             Ipam::Ranges(ranges) => Some(ranges),
             Ipam::None | Ipam::Delegated { .. } => None,
+        }
+    }
+
+    /// Present if the IPAM has timed leases, and runs in this process.
+    pub fn timed_leases(&self) -> Option<&'static TimedLeases> {
+        match self.delegate()? {
+            Delegate::BuiltIn(plugin) => plugin.timed_leases(),
+            Delegate::Program(_) => None,
         }
     }
 

@@ -43,6 +43,11 @@ pub fn remove_unlisted(
     owners.extend(Record::all(node)?.into_iter().map(|record| record.owner));
     // A link's alias names its owner even if the record and the lease are lost.
     owners.extend(node.rtnl()?.links()?.iter().filter_map(names::owner_of));
+    let mut timed = Vec::new();
+    for leases in engine.timed_leases() {
+        timed.extend(errors.note((leases.holders)(node)).unwrap_or_default());
+    }
+    owners.extend(timed.iter().map(|(owner, _)| owner.clone()));
 
     let mut running = None;
     if valid.is_empty() {
@@ -50,7 +55,8 @@ pub fn remove_unlisted(
             Some(Device::InPod { .. }) => Unwitnessed::JudgeByWholeCensus,
             _ => Unwitnessed::JudgeByCensus,
         };
-        running = Some(Running::find(node, &call.network, store, unwitnessed)?);
+        let found = Running::find(node, &call.network, store, unwitnessed)?;
+        running = Some(found.with_holders(&timed));
     }
     // A listed pod that nothing is known of may hold the address in an unlisted pod's lease, as
     // after a store was restored. Then no link of the reference's is removed for its address.

@@ -8,7 +8,7 @@ use cleat_ipam::leases::Lease;
 use cleat_ipam::witness::Witness;
 
 use super::reclaim_leases;
-use crate::liveness::{self, Census, LeaseJudge, Suspect, Unwitnessed};
+use crate::liveness::{self, Census, LeaseJudge, Life, Suspect, Unwitnessed};
 use crate::node::Node;
 use crate::record::{Record, Tag, names};
 
@@ -46,6 +46,16 @@ impl<'a> Running<'a> {
             by_lease,
             census: Census::take(node)?,
         })
+    }
+
+    /// Adds the holders of leases that lie in no store.
+    pub fn with_holders(mut self, holders: &[(Attachment, Life)]) -> Self {
+        for (owner, life) in holders {
+            if !life.is_dead() {
+                self.by_lease.insert(Tag::of(owner));
+            }
+        }
+        self
     }
 
     /// The caller holds the attachment's lock. Only the record of its ADD knows the pod's path.

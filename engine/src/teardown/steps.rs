@@ -287,6 +287,13 @@ impl<'a> Teardown<'a> {
         if let (Some(ipam), Some(call)) = (self.ipam, self.call) {
             ipam.run(self.engine, call, Verb::Del)?;
         }
+        for leases in self.engine.timed_leases() {
+            match self.reason {
+                Reason::Asked => (leases.release)(node, self.owner)?,
+                // The lease may be that of a later pod of the same names.
+                _ => (leases.release_if_unused)(node, self.owner)?,
+            }
+        }
         // The address was seen in use, perhaps on the pod's link in another namespace.
         if self.reason == Reason::DeadWithSuccessor && record.is_some_and(Record::has_pod_link) {
             return Ok(());

@@ -19,7 +19,7 @@ use crate::error::{Doing, Tolerate};
 
 // The layout of struct ifaddrmsg.
 const HEADER_INDEX: usize = 4;
-const HEADER_LENGTH: usize = 8;
+pub(super) const HEADER_LENGTH: usize = 8;
 
 const IFA_PROTO: u16 = 11;
 const IFAPROT_UNSPEC: u8 = 0;
@@ -84,7 +84,7 @@ impl NewAddress {
 }
 
 /// A message about one address of a link. In IPv4 it also names the subnet's broadcast address.
-fn address_message(link: &Link, network: IpNetwork) -> AddressMessage {
+pub(super) fn address_message(link: &Link, network: IpNetwork) -> AddressMessage {
     let mut message = match network {
         IpNetwork::V4(network) => AddressMessageBuilder::<Ipv4Addr>::new()
             .index(link.index)
