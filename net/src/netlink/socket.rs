@@ -138,13 +138,19 @@ impl Socket {
     pub fn drain(&self) -> io::Result<()> {
         let mut buffer = self.buffer.borrow_mut();
         let mut status = Ok(());
+        let mut overflow = Ok(());
         loop {
             buffer.clear();
             let received = match self.inner.recv(&mut *buffer, MSG_DONTWAIT) {
                 Ok(_) => first_refusal(&buffer),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return status,
-                // The queue overflowed, and what did fit is still in it.
-                Err(error) if errno(&error) == Some(Errno::ENOBUFS) => Err(error),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    return status.and(overflow);
+                }
+                // The queue overflowed. What did fit is still in it, and says more.
+                Err(error) if errno(&error) == Some(Errno::ENOBUFS) => {
+                    overflow = Err(error);
+                    continue;
+                }
                 Err(error) => return Err(error),
             };
             if status.is_ok() {
