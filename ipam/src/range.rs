@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use cleat_cni::{Cidr, Error, Result, address_number, numbered_address};
 use serde::Deserialize;
 
-/// A subnet needs room for its own address, a gateway and a pod.
-const MIN_HOST_BITS: u8 = 2;
+/// The smallest subnet has room for a gateway and a pod, and reserves no address (RFC 3021 and
+/// RFC 6164).
+const MIN_HOST_BITS: u8 = 1;
 
 /// A range as a config gives it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -49,6 +50,14 @@ impl Range {
     /// The range of a config that gives only the subnet.
     fn whole(subnet: Cidr) -> Range {
         let mut end = subnet.last();
+        if subnet.host_bits() == MIN_HOST_BITS {
+            return Range {
+                subnet,
+                start: subnet.ip(),
+                end,
+                gateway: subnet.ip(),
+            };
+        }
         if subnet.is_ipv4() {
             // The last IPv4 address is the broadcast address.
             end = numbered_address(end, address_number(end) - 1);

@@ -157,7 +157,7 @@ fn an_impossible_range_is_code_7() {
         json!([]),
         json!([[]]),
         json!([[{}]]),
-        json!([[{"subnet": "10.1.0.0/31"}]]),
+        json!([[{"subnet": "10.1.0.0/32"}]]),
         json!([[{"subnet": "10.1.0.5/24"}]]),
         json!([[{"subnet": "10.1.0.0/+8"}]]),
         json!([[{"subnet": "10.1.0.0/255.255.255.0"}]]),
