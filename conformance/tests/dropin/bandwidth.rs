@@ -140,7 +140,7 @@ fn check_notices_a_lost_or_changed_limit() {
     for drift in [
         "tc qdisc delete dev HOST root",
         "tc qdisc replace dev HOST root tbf rate 1mbit burst 20000 latency 25ms",
-        "tc qdisc delete dev HOST ingress",
+        "tc qdisc delete dev HOST clsact",
         "ip link delete IFB",
     ] {
         let node = Node::boot();

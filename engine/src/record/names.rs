@@ -107,6 +107,11 @@ pub fn ifb(owner: &Attachment) -> String {
     format!("bwp{digits}")
 }
 
+/// The link that shapes traffic into the pod, where another program has the host link's root qdisc.
+pub fn ingress_ifb(owner: &Attachment) -> String {
+    Tag::of(owner).link_name().replacen("veth", "bwin", 1)
+}
+
 /// The name of the file in which a plugin that changes the pod's interface saves its earlier
 /// settings. It is the one that the reference gives.
 pub fn settings_backup(owner: &Attachment) -> String {

@@ -1,4 +1,5 @@
-//! The link that shapes a pod's outgoing traffic. A container's interfaces on one network share it.
+//! The links that shape a pod's traffic. A container's interfaces on one network share the one for
+//! outgoing traffic.
 
 use cleat_cni::{Attachment, Result};
 use cleat_net::rtnl::Link;
@@ -51,7 +52,18 @@ fn may_be_a_siblings(link: &Link, own: &Tag) -> bool {
     leads_to_a_pod && tag.is_none_or(|tag| tag != *own && tag.may_share_container(own))
 }
 
+/// Removes the link that shapes traffic into the pod, which few pods have.
+pub fn remove_for_ingress(node: &Node, owner: &Attachment) -> Result<()> {
+    let found = node.rtnl()?.link(&names::ingress_ifb(owner))?;
+    if let Some(link) = found.filter(|link| link.kind == "ifb") {
+        node.note_change();
+        node.rtnl()?.delete_link(&link)?;
+    }
+    Ok(())
+}
+
 pub(super) fn remove_unless_shared(node: &Node, owner: &Attachment) -> Result<()> {
+    remove_for_ingress(node, owner)?;
     if let Some(link) = unless_shared(node, owner)? {
         node.note_change();
         node.rtnl()?.delete_link(&link)?;

@@ -13,6 +13,7 @@ mod link_lookup;
 mod neighbour;
 mod netconf;
 mod nsid;
+mod redirect;
 mod request;
 mod route;
 mod routing_rule;

@@ -1,12 +1,9 @@
-//! Traffic control: token bucket filters, and redirecting a link's incoming traffic.
+//! Traffic control: a link's qdiscs, and token bucket filters.
 
 use std::io;
 
 use nix::errno::Errno;
-use nix::libc::{
-    ETH_P_ALL, RTM_DELQDISC, RTM_GETQDISC, RTM_GETTFILTER, RTM_NEWQDISC, RTM_NEWTFILTER, TCA_KIND,
-    TCA_OPTIONS,
-};
+use nix::libc::{RTM_DELQDISC, RTM_GETQDISC, RTM_NEWQDISC, TCA_KIND, TCA_OPTIONS};
 use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use rtnetlink::packet_route::tc::TcMessage;
 
@@ -18,12 +15,16 @@ use crate::error::{Doing, Tolerate};
 
 // The layout of struct tcmsg.
 const HEADER_INDEX: usize = 4;
-const HEADER_LENGTH: usize = 20;
+pub(super) const HEADER_HANDLE: usize = 8;
+const HEADER_PARENT: usize = 12;
+pub(super) const HEADER_INFO: usize = 16;
+pub(super) const HEADER_LENGTH: usize = 20;
 
 const TC_H_ROOT: u32 = 0xffff_ffff;
-const TC_H_INGRESS: u32 = 0xffff_fff1;
-/// The handle that `tc` shows as `ffff:`.
-const INGRESS_HANDLE: u32 = 0xffff_0000;
+/// The handle of a qdisc that the kernel gave a link by itself.
+const DEFAULT_HANDLE: u32 = 0;
+/// The handle that `tc` shows as `c1ea:`.
+const BACKSTOP_HANDLE: u32 = 0xc1ea_0000;
 /// The handle that `tc` shows as `1:`.
 const TBF_HANDLE: u32 = 0x0001_0000;
 
@@ -39,27 +40,10 @@ const TBF_LENGTH: usize = 36;
 /// The queue holds the burst, and 25 ms of traffic.
 const QUEUE_PARTS_OF_A_SECOND: u64 = 40;
 
-const FILTER_PRIORITY: u32 = 1;
-const TCA_U32_SEL: u16 = 5;
-const TCA_U32_ACT: u16 = 7;
-const TC_U32_TERMINAL: u8 = 1;
-// The layout of struct tc_u32_sel with one key.
-const SELECTOR_FLAGS: usize = 0;
-const SELECTOR_KEY_COUNT: usize = 2;
-const SELECTOR_LENGTH: usize = 32;
-
-/// A filter's actions are attributes that are numbered by their order.
-const FIRST_ACTION: u16 = 1;
-const TCA_ACT_KIND: u16 = 1;
-const TCA_ACT_OPTIONS: u16 = 2;
-const TCA_MIRRED_PARMS: u16 = 2;
-const TC_ACT_STOLEN: u32 = 4;
-const TCA_EGRESS_REDIR: u32 = 1;
-// The layout of struct tc_mirred.
-const MIRRED_VERDICT: usize = 8;
-const MIRRED_ACTION: usize = 20;
-const MIRRED_TARGET: usize = 24;
-const MIRRED_LENGTH: usize = 28;
+pub(super) struct Qdisc {
+    pub kind: String,
+    handle: u32,
+}
 
 /// A token bucket filter, as the kernel reports it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,35 +68,20 @@ impl Bucket {
     }
 }
 
-fn link_message(link: &Link) -> TcMessage {
+pub(super) fn link_message(link: &Link) -> TcMessage {
     TcMessage::with_index(link.index.cast_signed())
 }
 
 /// Starts a request about the token bucket filter at a link's root.
-fn tbf_qdisc(link: &Link) -> Writer {
+fn tbf_qdisc(link: &Link, handle: u32) -> Writer {
     let mut message = link_message(link);
-    message.header.handle = TBF_HANDLE.into();
+    message.header.handle = handle.into();
     message.header.parent = TC_H_ROOT.into();
     Writer(encode(&message)).text(TCA_KIND, "tbf")
 }
 
-/// Starts a request about a link's ingress qdisc.
-fn ingress_qdisc(link: &Link) -> Writer {
-    let mut message = link_message(link);
-    message.header.handle = INGRESS_HANDLE.into();
-    message.header.parent = TC_H_INGRESS.into();
-    Writer(encode(&message))
-}
-
-/// A message about the filters of a link's ingress qdisc.
-fn ingress_filters(link: &Link) -> TcMessage {
-    let mut message = link_message(link);
-    message.header.parent = INGRESS_HANDLE.into();
-    message
-}
-
 /// Sets the 32-bit field at `offset` in one of the kernel's structs.
-fn set_field(bytes: &mut [u8], offset: usize, value: u32) {
+pub(super) fn set_field(bytes: &mut [u8], offset: usize, value: u32) {
     bytes[offset..offset + size_of::<u32>()].copy_from_slice(&value.to_ne_bytes());
 }
 
@@ -132,37 +101,14 @@ fn tbf_parameters(rate: u64, burst: u32) -> [u8; TBF_LENGTH] {
     parameters
 }
 
-/// A request for a filter that takes every packet that `link` receives, and sends it out of `ifb`.
-fn redirect_filter(link: &Link, ifb: &Link) -> Writer {
-    // The one key is all zeros, and so matches everything.
-    let mut selector = [0; SELECTOR_LENGTH];
-    selector[SELECTOR_FLAGS] = TC_U32_TERMINAL;
-    selector[SELECTOR_KEY_COUNT] = 1;
-
-    let mut mirred = [0; MIRRED_LENGTH];
-    set_field(&mut mirred, MIRRED_VERDICT, TC_ACT_STOLEN);
-    set_field(&mut mirred, MIRRED_ACTION, TCA_EGRESS_REDIR);
-    set_field(&mut mirred, MIRRED_TARGET, ifb.index);
-    let action = Writer::default()
-        .text(TCA_ACT_KIND, "mirred")
-        .nest(TCA_ACT_OPTIONS, |options| {
-            options.bytes(TCA_MIRRED_PARMS, &mirred)
-        });
-    let options = Writer::default()
-        .bytes(TCA_U32_SEL, &selector)
-        .nest(TCA_U32_ACT, |actions| actions.nested(FIRST_ACTION, &action));
-
-    // A filter's `info` holds its priority in the high half, and its protocol in the low half.
-    let all_protocols = (ETH_P_ALL as u16).to_be();
-    let mut message = ingress_filters(link);
-    message.header.info = FILTER_PRIORITY << u16::BITS | u32::from(all_protocols);
-    Writer(encode(&message))
-        .text(TCA_KIND, "u32")
-        .nested(TCA_OPTIONS, &options)
+fn tbf_options(rate: u64, burst: u32) -> Writer {
+    Writer::default()
+        .bytes(TCA_TBF_PARMS, &tbf_parameters(rate, burst))
+        .bytes(TCA_TBF_RATE64, &rate.to_ne_bytes())
 }
 
 /// The options in a reply, if it is about a qdisc or filter of this kind on `link`.
-fn parse_options<'a>(link: &Link, kind: &str, payload: &'a [u8]) -> Option<Reader<'a>> {
+pub(super) fn parse_options<'a>(link: &Link, kind: &str, payload: &'a [u8]) -> Option<Reader<'a>> {
     let index = Reader::after(HEADER_INDEX, payload).u32()?;
     let attributes = Reader::after(HEADER_LENGTH, payload);
     if index != link.index || attributes.get(TCA_KIND)?.text() != kind {
@@ -183,20 +129,21 @@ fn parse_bucket(link: &Link, payload: &[u8]) -> Option<Bucket> {
     Some(Bucket { rate, burst_ticks })
 }
 
-fn parse_redirect_target(link: &Link, payload: &[u8]) -> Option<u32> {
-    let options = parse_options(link, "u32", payload)?;
-    let action = options.get(TCA_U32_ACT)?.get(FIRST_ACTION)?;
-    let mirred = action.get(TCA_ACT_OPTIONS)?.get(TCA_MIRRED_PARMS)?;
-    Reader::after(MIRRED_TARGET, mirred.0).u32()
+fn parse_qdisc(link: &Link, parent: u32, payload: &[u8]) -> Option<Qdisc> {
+    let field = |offset| Reader::after(offset, payload).u32();
+    if field(HEADER_INDEX)? != link.index || field(HEADER_PARENT)? != parent {
+        return None;
+    }
+    Some(Qdisc {
+        kind: Reader::after(HEADER_LENGTH, payload).get(TCA_KIND)?.text(),
+        handle: field(HEADER_HANDLE)?,
+    })
 }
 
 impl Rtnl {
     /// Limits what a link sends to `rate` bytes a second, with bursts of `burst` bytes.
     pub fn limit_rate(&self, link: &Link, rate: u64, burst: u32) -> io::Result<()> {
-        let options = Writer::default()
-            .bytes(TCA_TBF_PARMS, &tbf_parameters(rate, burst))
-            .bytes(TCA_TBF_RATE64, &rate.to_ne_bytes());
-        let request = tbf_qdisc(link).nested(TCA_OPTIONS, &options);
+        let request = tbf_qdisc(link, TBF_HANDLE).nested(TCA_OPTIONS, &tbf_options(rate, burst));
         self.socket
             .change(RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &request.0)
             .doing(format_args!("limit the rate of {}", link.name))
@@ -217,41 +164,48 @@ impl Rtnl {
         Ok(buckets.first().copied())
     }
 
-    /// Sends all that `link` receives through the qdisc of `ifb`.
-    pub fn redirect_incoming(&self, link: &Link, ifb: &Link) -> io::Result<()> {
-        let action = format_args!("redirect {} to {}", link.name, ifb.name);
-        let qdisc = ingress_qdisc(link).text(TCA_KIND, "ingress");
-        self.socket
-            .change(RTM_NEWQDISC, CREATE_NEW, &qdisc.0)
-            .doing(action)?;
-        let filter = redirect_filter(link, ifb);
-        self.socket
-            .change(RTM_NEWTFILTER, CREATE_NEW, &filter.0)
-            .doing(action)
+    /// Undoes [`Rtnl::limit_rate`].
+    pub(super) fn lift_rate_limit(&self, link: &Link) -> io::Result<()> {
+        self.delete_qdisc(link, &tbf_qdisc(link, TBF_HANDLE))
     }
 
-    /// The index of the link that `link`'s incoming traffic is redirected to.
-    pub fn redirection(&self, link: &Link) -> io::Result<Option<u32>> {
-        let query = encode(&ingress_filters(link));
-        let targets = self
+    /// Whether [`Rtnl::limit_rate`] would take the place of another program's qdisc.
+    pub fn has_foreign_root_qdisc(&self, link: &Link) -> io::Result<bool> {
+        let Some(root) = self.qdisc_under(link, TC_H_ROOT)? else {
+            return Ok(false);
+        };
+        let is_ours = root.kind == "tbf" && root.handle == TBF_HANDLE;
+        Ok(!is_ours && root.handle != DEFAULT_HANDLE)
+    }
+
+    /// Like [`Rtnl::limit_rate`], but a link that has been given any root qdisc keeps that.
+    pub fn add_backstop(&self, link: &Link, rate: u64, burst: u32) -> io::Result<()> {
+        let options = tbf_options(rate, burst);
+        let request = tbf_qdisc(link, BACKSTOP_HANDLE).nested(TCA_OPTIONS, &options);
+        self.socket
+            .change(RTM_NEWQDISC, CREATE_NEW, &request.0)
+            .tolerate(&[Errno::EEXIST])
+            .doing(format_args!("limit the rate of {}", link.name))?;
+        Ok(())
+    }
+
+    pub fn remove_backstop(&self, link: &Link) -> io::Result<()> {
+        self.delete_qdisc(link, &tbf_qdisc(link, BACKSTOP_HANDLE))
+    }
+
+    pub(super) fn qdisc_under(&self, link: &Link, parent: u32) -> io::Result<Option<Qdisc>> {
+        let query = encode(&link_message(link));
+        let mut qdiscs = self
             .socket
-            .dump(RTM_GETTFILTER, &query, |payload| {
-                parse_redirect_target(link, payload)
+            .dump(RTM_GETQDISC, &query, |payload| {
+                parse_qdisc(link, parent, payload)
             })
-            .doing(format_args!("list the filters of {}", link.name))?;
-        Ok(targets.first().copied())
-    }
-
-    /// Undoes [`Rtnl::limit_rate`] and [`Rtnl::redirect_incoming`], and leaves other qdiscs alone.
-    pub fn stop_shaping(&self, link: &Link) -> io::Result<()> {
-        if self.redirection(link)?.is_some() {
-            self.delete_qdisc(link, &ingress_qdisc(link))?;
-        }
-        self.delete_qdisc(link, &tbf_qdisc(link))
+            .doing(format_args!("list the qdiscs of {}", link.name))?;
+        Ok(qdiscs.pop())
     }
 
     /// Deletes a qdisc. It is no error if the qdisc or the link is gone, or another qdisc is in its place.
-    fn delete_qdisc(&self, link: &Link, qdisc: &Writer) -> io::Result<()> {
+    pub(super) fn delete_qdisc(&self, link: &Link, qdisc: &Writer) -> io::Result<()> {
         self.socket
             .change(RTM_DELQDISC, 0, &qdisc.0)
             .tolerate(&[Errno::ENOENT, Errno::EINVAL, Errno::ENODEV])
