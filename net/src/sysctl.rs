@@ -29,6 +29,15 @@ pub fn ensure(name: &str, value: &str) -> io::Result<()> {
     }
 }
 
+/// Writes even a value that is in effect, since some writes also reach other settings. Where
+/// /proc/sys is read-only, such a value is no error.
+pub fn write_where_possible(name: &str, value: &str) -> io::Result<()> {
+    match write(name, value) {
+        Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => ensure(name, value),
+        written => written,
+    }
+}
+
 /// The name of one interface's setting.
 pub fn of_link(family: Family, link: &str, setting: &str) -> String {
     format!("{}/conf/{link}/{setting}", family.pick("ipv4", "ipv6"))

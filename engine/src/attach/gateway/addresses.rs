@@ -58,8 +58,10 @@ pub fn remove(node: &Node, link: &Link, address: Cidr, current: &[Cidr], why: &s
     let rtnl = node.rtnl()?;
     if address.is_ipv4() {
         // Otherwise the other addresses of its subnet would go with it.
-        let promote = sysctl::of_link(Family::V4, &link.name, "promote_secondaries");
-        sysctl::ensure(&promote, "1")?;
+        let promote = |link| sysctl::of_link(Family::V4, link, "promote_secondaries");
+        if !sysctl::read(&promote("all")).is_ok_and(|value| value == "1") {
+            sysctl::ensure(&promote(&link.name), "1")?;
+        }
     }
     rtnl.delete_address(link, address.0)?;
     // The same IPv6 address under its new prefix length can take the place of its stand-in now.

@@ -86,7 +86,9 @@ impl Keys {
         let mut errors = Errors::default();
         for (key, value) in &self.sysctl {
             let path = sysctls::path(key, &pod.ifname)?;
-            let written = pod.namespace.enter(|| sysctl::write(&path, value))?;
+            let written = pod
+                .namespace
+                .enter(|| sysctl::write_where_possible(&path, value))?;
             errors.note(written.map_err(|error| {
                 Error::config("sysctl", format!("{error}; correct or remove it"))
             }));
