@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use cleat_cni::{Call, json, text};
-use cleat_engine::attach::veth;
+use cleat_engine::attach::{uplink, veth};
 use cleat_engine::node::settings;
 use cleat_ipam::{HostLocal, fixed};
 use cleat_plugins::chained::{bandwidth, firewall, portmap, tuning};
@@ -25,6 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = bridge::config::name(&call);
     let _ = bridge::config::requested_mac(&call);
     let _ = veth::Keys::read(&call);
+    let _ = uplink::Keys::read(&call);
     let _ = call.typed::<bandwidth::Keys>();
     let _ = call.typed::<firewall::Keys>();
     let _ = call.typed::<tuning::Keys>();

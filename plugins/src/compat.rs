@@ -463,7 +463,7 @@ pub mod attachment {
                 masquerade: source.masquerade,
                 spoof_guard: source.spoof_guard,
                 ports: source.ports.as_ref().map(Ports::from),
-                firewall: source.firewall.clone(),
+                firewall: source.firewall.as_ref().map(Firewall::from),
                 shaped: source.shaped,
                 stale_flows: source.stale_flows,
                 files: source.files.clone(),
@@ -501,11 +501,13 @@ pub mod attachment {
             record.addresses = self.addresses.clone();
             record.masquerade = self.masquerade;
             record.spoof_guard = self.spoof_guard;
-            record.firewall = self.firewall.clone();
             record.shaped = self.shaped;
             record.stale_flows = self.stale_flows;
             record.files = self.files.clone();
-            // The engine may know more about these two, so they stay unless the user changed them.
+            // The engine may know more about these three, so they stay unless the user changed them.
+            if self.firewall != record.firewall.as_ref().map(Firewall::from) {
+                record.firewall = self.firewall.as_ref().map(Firewall::to_engine);
+            }
             if self.wire != Wire::of(&record) {
                 record.device = self.wire.as_ref().map(Wire::device);
                 let wire = self.wire.clone().unwrap_or_default();
@@ -933,7 +935,7 @@ pub mod rules {
     use super::attachment::Record;
 
     pub use cleat_engine::node::Backend;
-    pub use cleat_engine::record::{Firewall, Isolation, Mapping, Opening, Protocol};
+    pub use cleat_engine::record::{Mapping, Opening, Protocol};
     pub use cleat_engine::rules::{remove_inherited_ports, restore_all, restore_if_flushed};
 
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -973,6 +975,46 @@ pub mod rules {
         #[must_use]
         pub fn others(self) -> Parts {
             Parts::ALL.without(self)
+        }
+    }
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    pub struct Firewall {
+        pub opening: Option<Opening>,
+        pub isolation: Option<Isolation>,
+    }
+
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    pub struct Isolation {
+        pub bridge: String,
+        pub within: bool,
+        pub backend: Backend,
+    }
+
+    impl From<&record::Firewall> for Firewall {
+        fn from(firewall: &record::Firewall) -> Firewall {
+            Firewall {
+                opening: firewall.opening.clone(),
+                isolation: firewall.isolation.as_ref().map(|isolation| Isolation {
+                    bridge: isolation.bridge.clone(),
+                    within: isolation.within,
+                    backend: isolation.backend,
+                }),
+            }
+        }
+    }
+
+    impl Firewall {
+        pub(super) fn to_engine(&self) -> record::Firewall {
+            record::Firewall {
+                opening: self.opening.clone(),
+                isolation: self.isolation.as_ref().map(|isolation| record::Isolation {
+                    bridge: isolation.bridge.clone(),
+                    within: isolation.within,
+                    backend: isolation.backend,
+                    allows_host_ports: false,
+                }),
+            }
         }
     }
 
@@ -1024,6 +1066,7 @@ pub mod rules {
                 mark_chain: self.mark_chain.clone(),
                 conditions_v4: self.conditions_v4.clone(),
                 conditions_v6: self.conditions_v6.clone(),
+                source_ranges: None,
                 order: self.order,
             }
         }

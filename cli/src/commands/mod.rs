@@ -81,7 +81,7 @@ Examples:
     #[command(
         after_help = "Example:\n  cleat rollback && tar -C /opt/cni/bin -xzf cni-plugins-linux-amd64-v1.9.1.tgz"
     )]
-    Rollback,
+    Rollback(rollback::Options),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  cleat completions bash > /etc/bash_completion.d/cleat")]
     Completions { shell: manual::Shell },
@@ -127,7 +127,7 @@ impl Command {
             Command::Check(attachment) => attachment.check()?,
             Command::Del(attachment) => attachment.del()?,
             Command::Status(network) => network.status()?,
-            Command::Rollback => rollback::run()?,
+            Command::Rollback(options) => rollback::run(&options)?,
             Command::Completions { shell } => manual::completions(shell, Command::command())?,
             Command::Man => manual::man(Command::command())?,
         }

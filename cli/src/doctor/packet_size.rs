@@ -93,7 +93,7 @@ fn check_pods(
         return Ok(());
     };
     let mut source = MtuSource::Other;
-    if let Some(mtu) = mtu_of_list(network)
+    if let Some(mtu) = mtu_of_list(survey, network)
         && mtu > overlay.mtu
     {
         source = MtuSource::List;
@@ -108,8 +108,13 @@ fn check_pods(
 }
 
 /// The MTU that the list gives a new pod, if that is known.
-fn mtu_of_list(network: &Network) -> Option<u32> {
-    if let Some(mtu) = network.veth_plugin.as_ref()?.keys.mtu() {
+fn mtu_of_list(survey: &Survey, network: &Network) -> Option<u32> {
+    let plugin = network.veth_plugin.as_ref()?;
+    if let Some(mtu) = plugin
+        .uplink_keys
+        .mtu(&survey.node, plugin.keys.mtu())
+        .ok()?
+    {
         return Some(mtu);
     }
     // flannel's MTU comes from subnet.env, as its ranges do. Without them it is not known.

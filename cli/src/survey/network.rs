@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use cleat_cni::{Cidr, IoContext, Result};
-use cleat_engine::attach::veth;
+use cleat_engine::attach::{uplink, veth};
 use cleat_engine::plugin::Role;
 use cleat_ipam::{HostLocal, Range, config};
 use cleat_plugins::interface::bridge;
@@ -38,6 +38,7 @@ pub struct VethPlugin {
     /// `None` for ptp.
     pub bridge: Option<bridge::config::Keys>,
     pub keys: veth::Keys,
+    pub uplink_keys: uplink::Keys,
 }
 
 impl VethPlugin {
@@ -46,12 +47,14 @@ impl VethPlugin {
             return Some(VethPlugin {
                 bridge: Some(bridge::config::Keys::read(&stage.call).ok()?),
                 keys: stage.call.typed().unwrap_or_default(),
+                uplink_keys: stage.call.typed().unwrap_or_default(),
             });
         }
         let stage = Stage::find(stages, "ptp")?;
         Some(VethPlugin {
             bridge: None,
             keys: stage.call.typed().unwrap_or_default(),
+            uplink_keys: stage.call.typed().unwrap_or_default(),
         })
     }
 

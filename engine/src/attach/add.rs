@@ -274,6 +274,9 @@ impl<'a> Attaching<'a> {
         if !record.addresses.is_empty() {
             record.masquerade = plan.masquerade_for_new_pod(node, &record.addresses)?;
         }
+        if record.masquerade.is_some() {
+            record.unmasqueraded = plan.unmasqueraded.clone();
+        }
         Ok(())
     }
 

@@ -17,6 +17,7 @@ pub mod readiness;
 pub mod routing;
 mod stand_ins;
 mod unleased;
+pub mod uplink;
 pub(crate) mod verbs;
 pub mod veth;
 

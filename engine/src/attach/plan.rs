@@ -4,6 +4,7 @@ use cleat_cni::{Call, Cidr, Dns, Result, json};
 
 use crate::health::LinkState;
 use crate::node::{Backend, Node};
+use crate::record::Ranges;
 use crate::rules::choice::{self, Purpose};
 
 pub struct Plan {
@@ -13,6 +14,8 @@ pub struct Plan {
     pub masquerade: bool,
     /// The backend that the config chooses for that.
     pub masquerade_backend: Option<Backend>,
+    /// The destinations that are left out of that.
+    pub unmasqueraded: Ranges,
     /// Whether frames from the pod that carry another source MAC are dropped.
     pub spoof_guard: bool,
     pub link_state: LinkState,
@@ -24,6 +27,7 @@ impl Default for Plan {
             dns: Dns::default(),
             masquerade: false,
             masquerade_backend: None,
+            unmasqueraded: Ranges::default(),
             spoof_guard: false,
             link_state: LinkState::Up,
         }

@@ -130,8 +130,12 @@ pub(crate) fn wanted_rules(call: &Call, plan: &Plan, expected: &Expected) -> Res
     let mut wanted = Record::new(call)?;
     wanted.addresses = expected.result.addresses_of(&expected.pod.ifname);
     if let Some(configured) = plan.masquerade_in(expected.node) {
-        let recorded = expected.record.and_then(|record| record.masquerade);
-        wanted.masquerade = Some(recorded.unwrap_or(configured));
+        wanted.masquerade = Some(configured);
+        wanted.unmasqueraded = plan.unmasqueraded.clone();
+        if let Some(record) = expected.record.filter(|record| record.masquerade.is_some()) {
+            wanted.masquerade = record.masquerade;
+            wanted.unmasqueraded = record.unmasqueraded.clone();
+        }
     }
     if plan.spoof_guard {
         let recorded = expected.record.and_then(|record| record.spoof_guard);

@@ -12,6 +12,7 @@ use super::firewall::{Firewall, Isolation, Opening};
 use super::names;
 use super::parts::Parts;
 use super::ports::Ports;
+use super::ranges::Ranges;
 use super::routing::Routing;
 use super::tag::Tag;
 use crate::node::Backend;
@@ -48,6 +49,8 @@ pub struct Record {
     /// The directory of the pod's leases. Known only if the device is ours.
     pub store: Option<PathBuf>,
     pub masquerade: Option<Backend>,
+    /// The destinations that see the pod's own address, in spite of `masquerade`.
+    pub unmasqueraded: Ranges,
     /// The only source MAC that the pod's frames may have.
     pub spoof_guard: Option<Mac>,
     pub ports: Option<Ports>,
@@ -92,6 +95,7 @@ impl Record {
             gateways: Vec::new(),
             store: None,
             masquerade: None,
+            unmasqueraded: Ranges::default(),
             spoof_guard: None,
             ports: None,
             firewall: None,
@@ -156,6 +160,7 @@ impl Record {
         let mut record = self.clone();
         if !parts.interface {
             record.masquerade = None;
+            record.unmasqueraded = Ranges::default();
             record.spoof_guard = None;
         }
         if !parts.ports {

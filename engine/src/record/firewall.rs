@@ -23,9 +23,13 @@ pub enum Opening {
 
 /// Keeps the pods of other isolated bridges from reaching this bridge's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Isolation {
     pub bridge: String,
     /// Also keeps the bridge's pods from each other.
     pub within: bool,
     pub backend: Backend,
+    /// The pods of other isolated bridges may still call this pod's host ports.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allows_host_ports: bool,
 }

@@ -14,6 +14,7 @@ use super::contents::Record;
 use super::device::Device;
 use super::firewall::Firewall;
 use super::ports::Ports;
+use super::ranges::Ranges;
 use super::routing::Routing;
 use crate::node::Backend;
 
@@ -40,8 +41,13 @@ struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     in_pod: Option<InPod>,
     masquerade: Option<Backend>,
+    #[serde(default, skip_serializing_if = "Ranges::is_empty")]
+    unmasqueraded: Ranges,
     spoof_guard: Option<Mac>,
     ports: Option<Ports>,
+    /// Ports with source ranges. Under `ports`, a reader that knows no ranges would make them public.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    private_ports: Option<Ports>,
     firewall: Option<Firewall>,
     #[serde(default, skip_serializing_if = "Routing::is_empty")]
     routing: Routing,
@@ -107,8 +113,10 @@ impl Line {
             veth: None,
             in_pod: None,
             masquerade: record.masquerade,
+            unmasqueraded: record.unmasqueraded,
             spoof_guard: record.spoof_guard,
             ports: record.ports,
+            private_ports: None,
             firewall: record.firewall,
             routing: record.routing,
             shaped: record.shaped,
@@ -116,6 +124,7 @@ impl Line {
             files: record.files,
             rebuilt: record.rebuilt,
         };
+        line.private_ports = line.ports.take_if(|ports| ports.source_ranges.is_some());
         match record.device {
             None => {}
             Some(Device::BridgedVeth {
@@ -166,8 +175,9 @@ impl Line {
             gateways: Vec::new(),
             store: None,
             masquerade: self.masquerade,
+            unmasqueraded: self.unmasqueraded,
             spoof_guard: self.spoof_guard,
-            ports: self.ports,
+            ports: self.ports.or(self.private_ports),
             firewall: self.firewall,
             routing: self.routing,
             shaped: self.shaped,

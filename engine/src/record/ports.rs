@@ -8,6 +8,7 @@ use cleat_cni::Cidr;
 use cleat_net::Family;
 use serde::{Deserialize, Serialize};
 
+use super::ranges::Ranges;
 use crate::node::Backend;
 
 /// The order here is part of the hints' format.
@@ -100,6 +101,9 @@ pub struct Ports {
     pub mark_chain: Option<String>,
     pub conditions_v4: Vec<String>,
     pub conditions_v6: Vec<String>,
+    /// If this is set, only the node and callers in these ranges reach the ports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_ranges: Option<Ranges>,
     /// Where several attachments of one container publish the same port, the lowest serves it.
     pub order: u32,
 }
@@ -150,6 +154,11 @@ impl Ports {
 
     pub fn conditions(&self, family: Family) -> &[String] {
         family.pick(&self.conditions_v4, &self.conditions_v6)
+    }
+
+    /// The ranges that may call in one family, beside the node. `None` means that anyone may.
+    pub fn callers(&self, family: Family) -> Option<Vec<Cidr>> {
+        Some(self.source_ranges.as_ref()?.of(family))
     }
 
     /// Whether some of its rules are in the `nft` program's syntax.

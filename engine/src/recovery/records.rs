@@ -153,8 +153,7 @@ impl Evidence<'_> {
             record.ports = None;
         }
         if record.firewall.is_none()
-            && let Some(bridge) = record.device.as_ref().and_then(|device| device.bridge())
-            && let Some(isolation) = nftables::isolation_of(self.node, bridge)?
+            && let Some(isolation) = nftables::isolation_of(self.node, record, orphans)?
         {
             record.firewall = Some(Firewall {
                 opening: None,
@@ -171,6 +170,9 @@ fn is_shaped(node: &Node, record: &Record, link: &Link) -> Result<bool> {
     if let Some(ifb) = rtnl.link(&names::ifb(&record.owner))?
         && rtnl.redirection(link)? == Some(ifb.index)
     {
+        return Ok(true);
+    }
+    if rtnl.link(&names::ingress_ifb(&record.owner))?.is_some() {
         return Ok(true);
     }
     Ok(record.has_host_link() && rtnl.rate_limit(link)?.is_some())

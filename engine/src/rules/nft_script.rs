@@ -80,6 +80,12 @@ pub fn header(family: Family) -> &'static str {
     family.pick("ip", "ip6")
 }
 
+/// An anonymous set. There must be at least one range.
+pub fn set_of(ranges: &[Cidr]) -> String {
+    let ranges: Vec<String> = ranges.iter().map(Cidr::to_string).collect();
+    format!("{{ {} }}", ranges.join(", "))
+}
+
 /// The rule that sends packets for the node to [`HOST_PORTS`], if they meet the conditions.
 pub fn entrance_rule(ports: &Ports, family: Family) -> String {
     let conditions = ports.conditions(family).join(" ");

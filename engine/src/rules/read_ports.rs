@@ -36,6 +36,7 @@ pub fn unmarked(backend: Backend, found: &[HostPort], record: &Record) -> Option
         mark_chain: None,
         conditions_v4: Vec::new(),
         conditions_v6: Vec::new(),
+        source_ranges: None,
         order: 0,
     })
 }

@@ -76,6 +76,33 @@ impl Rule {
             .compare(NFT_CMP_EQ, &bits)
     }
 
+    /// Matches if connection tracking knows no flow for the packet, and starts none.
+    #[must_use]
+    pub fn is_invalid(self) -> Rule {
+        self.load_from_flow(NFT_CT_STATE)
+            .has_any(NF_CT_STATE_INVALID_BIT)
+    }
+
+    /// Matches if DNAT has redirected the packet's flow.
+    #[must_use]
+    pub fn is_redirected(self) -> Rule {
+        self.load_from_flow(NFT_CT_STATUS).has_any(IPS_DST_NAT)
+    }
+
+    /// Matches if the packet comes from the side that began its flow.
+    #[must_use]
+    pub fn is_request(self) -> Rule {
+        self.load_from_flow(NFT_CT_DIRECTION)
+            .compare(NFT_CMP_EQ, &[IP_CT_DIR_ORIGINAL])
+    }
+
+    /// Matches if the packet goes to the side that began its flow.
+    #[must_use]
+    pub fn is_reply(self) -> Rule {
+        self.load_from_flow(NFT_CT_DIRECTION)
+            .compare(NFT_CMP_EQ, &[IP_CT_DIR_REPLY])
+    }
+
     /// Sets `bits` in the packet's mark, and keeps its other bits.
     #[must_use]
     pub fn set_mark(self, bits: u32) -> Rule {
@@ -116,6 +143,13 @@ impl Rule {
     #[must_use]
     pub fn discard(self) -> Rule {
         let verdict = Writer::default().be32(NFTA_VERDICT_CODE, NF_DROP.cast_unsigned());
+        self.verdict(&verdict)
+    }
+
+    /// Skips the rest of the chain.
+    #[must_use]
+    pub fn leave_chain(self) -> Rule {
+        let verdict = Writer::default().be32(NFTA_VERDICT_CODE, NFT_RETURN.cast_unsigned());
         self.verdict(&verdict)
     }
 
@@ -164,6 +198,20 @@ impl Rule {
                 self.append("payload", &payload)
             }
         }
+    }
+
+    /// Loads what connection tracking knows under `key`.
+    fn load_from_flow(self, key: u32) -> Rule {
+        let ct = Writer::default()
+            .be32(NFTA_CT_DREG, REGISTER)
+            .be32(NFTA_CT_KEY, key);
+        self.append("ct", &ct)
+    }
+
+    /// Matches if one of `bits` is set in the loaded value.
+    fn has_any(self, bits: u32) -> Rule {
+        self.mask(&bits.to_ne_bytes())
+            .compare(NFT_CMP_NEQ, &0u32.to_ne_bytes())
     }
 
     /// Compares the loaded value with `value`.

@@ -107,6 +107,17 @@ pub const NFT_META_OIFNAME: u32 = 7;
 pub const NFT_META_L4PROTO: u32 = 16;
 pub const NFT_META_IIFKIND: u32 = 26;
 
+// The `ct` expression. The bits are those of linux/netfilter/nf_conntrack_common.h.
+pub const NFTA_CT_DREG: u16 = 1;
+pub const NFTA_CT_KEY: u16 = 2;
+pub const NFT_CT_STATE: u32 = 0;
+pub const NFT_CT_DIRECTION: u32 = 1;
+pub const NFT_CT_STATUS: u32 = 2;
+pub const NF_CT_STATE_INVALID_BIT: u32 = 1;
+pub const IPS_DST_NAT: u32 = 1 << 5;
+pub const IP_CT_DIR_ORIGINAL: u8 = 0;
+pub const IP_CT_DIR_REPLY: u8 = 1;
+
 // The `payload` expression.
 pub const NFTA_PAYLOAD_DREG: u16 = 1;
 pub const NFTA_PAYLOAD_BASE: u16 = 2;

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use nix::libc::{IFLA_AF_SPEC, RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK};
+use nix::libc::{
+    IFLA_AF_SPEC, IFLA_INFO_DATA, IFLA_LINKINFO, RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK,
+};
 use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::link::{BridgeVlanInfoFlags, InfoKind, LinkAttribute, LinkExtentMask};
 use rtnetlink::{LinkBridge, LinkBridgePort, LinkBridgeVlan, LinkMessageBuilder, LinkUnspec};
@@ -14,6 +16,7 @@ use super::request::{CREATE_NEW, encode};
 use crate::attr::Reader;
 use crate::error::Doing;
 
+const IFLA_BR_GROUP_FWD_MASK: u16 = 9;
 const IFLA_BRIDGE_VLAN_INFO: u16 = 2;
 /// Where struct bridge_vlan_info holds the VLAN's id.
 const VLAN_INFO_ID: usize = 2;
@@ -63,6 +66,11 @@ fn parse_vlans(port: &Link, payload: &[u8]) -> Option<Vec<u16>> {
     Some(ids)
 }
 
+fn parse_group_forward_mask(payload: &[u8]) -> Option<u16> {
+    let info = Reader::after(link::HEADER_LENGTH, payload).get(IFLA_LINKINFO)?;
+    info.get(IFLA_INFO_DATA)?.get(IFLA_BR_GROUP_FWD_MASK)?.u16()
+}
+
 impl Rtnl {
     /// Creates a bridge, and leaves it down.
     pub fn create_bridge(&self, bridge: &NewBridge) -> io::Result<()> {
@@ -110,6 +118,24 @@ impl Rtnl {
         self.socket
             .change(RTM_NEWLINK, 0, &encode(&request))
             .doing(format_args!("turn on VLAN filtering on {}", bridge.name))
+    }
+
+    /// The link-local groups whose frames a bridge forwards. Bit N stands for 01:80:c2:00:00:0N.
+    pub fn group_forward_mask(&self, bridge: &Link) -> io::Result<u16> {
+        let query = encode(&LinkUnspec::new_with_index(bridge.index).build());
+        self.socket
+            .get(RTM_GETLINK, &query, parse_group_forward_mask)
+            .doing(format_args!("read the group_fwd_mask of {}", bridge.name))
+    }
+
+    pub fn set_group_forward_mask(&self, bridge: &Link, mask: u16) -> io::Result<()> {
+        let request = LinkMessageBuilder::<LinkBridge>::new_with_info_kind(InfoKind::Bridge)
+            .index(bridge.index)
+            .group_fwd_mask(mask)
+            .build();
+        self.socket
+            .change(RTM_NEWLINK, 0, &encode(&request))
+            .doing(format_args!("set the group_fwd_mask of {}", bridge.name))
     }
 
     pub fn configure_port(&self, port: &Link, modes: PortModes) -> io::Result<()> {

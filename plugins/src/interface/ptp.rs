@@ -3,7 +3,7 @@
 use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result, json};
 use cleat_engine::attach::gateway::rivals;
 use cleat_engine::attach::interface::{self, Dad};
-use cleat_engine::attach::{self, Ipam, PodInterface, veth};
+use cleat_engine::attach::{self, Ipam, Plan, PodInterface, uplink, veth};
 use cleat_engine::claims::Segment;
 use cleat_engine::driver::{Add, Difference, Driver, Expected, HostEnd, NewDevice, Removal};
 use cleat_engine::node::Pod;
@@ -17,7 +17,13 @@ pub static PLUGIN: Plugin = Plugin {
     name: "ptp",
     role: Role::Interface(driver_of),
     restored: false,
-    keys: json::keys_of::<veth::Keys>,
+    keys: || {
+        [
+            json::keys_of::<veth::Keys>(),
+            json::keys_of::<uplink::Keys>(),
+        ]
+        .concat()
+    },
     add,
     del: |engine, call| attach::del(engine, call, &Device::RoutedVeth),
     check,
@@ -35,16 +41,27 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
         return Err(Error::config("ipam.type", problem));
     }
     let keys = veth::Keys::read(call)?;
-    attach::add(engine, call, &Ptp { mtu: keys.mtu() }, &ipam, &keys.plan())
+    let uplink_keys = uplink::Keys::read(call)?;
+    let mtu = uplink_keys.mtu(engine.node, keys.mtu())?;
+    attach::add(engine, call, &Ptp { mtu }, &ipam, &plan(&keys, uplink_keys))
 }
 
 fn check(engine: Engine, call: &Call) -> Result<()> {
     let keys = veth::Keys::read(call)?;
-    attach::check(engine, call, &Ptp { mtu: keys.mtu() }, &keys.plan())
+    let plan = plan(&keys, uplink::Keys::read(call)?);
+    attach::check(engine, call, &Ptp { mtu: keys.mtu() }, &plan)
+}
+
+fn plan(keys: &veth::Keys, uplink_keys: uplink::Keys) -> Plan {
+    Plan {
+        unmasqueraded: uplink_keys.ip_masq_exclude,
+        ..keys.plan()
+    }
 }
 
 fn status(engine: Engine, call: &Call) -> Result<()> {
     veth::Keys::read(call)?;
+    uplink::Keys::read(call)?;
     attach::status(engine, call, Some(Segment::ROUTED))
 }
 

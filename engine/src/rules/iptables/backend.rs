@@ -19,11 +19,11 @@ impl RuleBackend for IptablesBackend {
 
     fn remove(&self, node: &Node, going: &Record, _staying: &Record) -> Result<()> {
         let parts = assigned_parts(going);
-        let mut opened = Vec::new();
+        let mut addresses = going.ips();
         if parts.firewall {
-            opened = shared_addresses::with_own_openings(node, going)?.ips();
+            addresses = shared_addresses::with_own_openings(node, going)?.ips();
         }
-        removing::remove(node, &going.owner, parts, &opened)?;
+        removing::remove(node, &going.owner, parts, &addresses)?;
         Ok(())
     }
 

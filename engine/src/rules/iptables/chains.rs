@@ -1,4 +1,4 @@
-//! The names of tables and chains. The chains' names are the reference's.
+//! The names of tables and chains. All but one of the chains' names are the reference's.
 
 use cleat_cni::{Attachment, Error, Result, text};
 use cleat_ipam::digest;
@@ -9,6 +9,8 @@ pub const MASQUERADE_MARKED: &str = "CNI-HOSTPORT-MASQ";
 pub const FORWARD: &str = "CNI-FORWARD";
 pub const ISOLATION_1: &str = "CNI-ISOLATION-STAGE-1";
 pub const ISOLATION_2: &str = "CNI-ISOLATION-STAGE-2";
+/// In the mangle table. The reference has no such chain.
+pub const INVALID: &str = "CNI-CLEAT-INVALID";
 
 /// iptables' limit on the name of a chain.
 const LONGEST_NAME: usize = 28;
@@ -17,15 +19,20 @@ const LONGEST_NAME: usize = 28;
 pub enum Table {
     Nat,
     Filter,
+    Mangle,
 }
 
 impl Table {
-    pub const ALL: [Table; 2] = [Table::Nat, Table::Filter];
+    pub const ALL: [Table; 3] = [Table::Nat, Table::Filter, Table::Mangle];
+    /// A pod works without its rules in the mangle table. Those of the reference and of an earlier
+    /// release have none there.
+    pub const ESSENTIAL: [Table; 2] = [Table::Nat, Table::Filter];
 
     pub fn name(self) -> &'static str {
         match self {
             Table::Nat => "nat",
             Table::Filter => "filter",
+            Table::Mangle => "mangle",
         }
     }
 }

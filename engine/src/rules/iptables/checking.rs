@@ -15,7 +15,7 @@ use crate::record::Record;
 /// Names one of the record's rules that iptables lacks.
 pub fn missing(node: &Node, record: &Record) -> Result<Option<String>> {
     for family in Family::BOTH {
-        for table in Table::ALL {
+        for table in Table::ESSENTIAL {
             if let Some(rule) = missing_from(node, table, family, record)? {
                 return Ok(Some(rule));
             }

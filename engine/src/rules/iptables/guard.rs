@@ -5,13 +5,13 @@ use cleat_cni::Result;
 use cleat_net::Family;
 use cleat_net::iptables::Edit;
 
+use super::chains::Table;
 use super::programs::program;
 use crate::node::{Backend, Node};
 use crate::record::Record;
 use crate::rules::guarded_links;
 use crate::rules::special_ranges::loopback;
 
-pub const TABLE: &str = "mangle";
 const ENDING: &str = "-m comment --comment \"cleat: loopback stays private\" -j DROP";
 
 pub fn is_needed_by(record: &Record) -> bool {
@@ -34,7 +34,7 @@ pub fn edit(node: &Node, living: &[Record]) -> Result<Edit> {
             wanted.push(format!("PREROUTING {side} {loopback} -i {links} {ENDING}"));
         }
     }
-    let mut mangle = program(Family::V4, None)?.read(TABLE)?;
+    let mut mangle = program(Family::V4, None)?.read(Table::Mangle.name())?;
     delete_all_but(&mut mangle, &wanted);
     for rule in &wanted {
         mangle.ensure_first(rule);

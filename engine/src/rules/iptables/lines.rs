@@ -7,8 +7,10 @@ use cleat_cni::{Attachment, Cidr};
 use cleat_net::Family;
 use cleat_net::iptables::{Edit, quote};
 
+use super::additions;
 use super::chains::{
-    self, FORWARD, HOST_PORTS, ISOLATION_1, ISOLATION_2, MASQUERADE_MARKED, SET_MARK, Table,
+    self, FORWARD, HOST_PORTS, INVALID, ISOLATION_1, ISOLATION_2, MASQUERADE_MARKED, SET_MARK,
+    Table,
 };
 use crate::node::Backend;
 use crate::record::{Isolation, Mapping, Opening, Ports, Protocol, Record};
@@ -18,6 +20,9 @@ use crate::rules::special_ranges::multicast;
 const LONGEST_COMMENT: usize = 255;
 /// The `multiport` match takes at most this many ports.
 const MOST_PORTS_IN_A_RULE: usize = 15;
+
+/// Matches the packets that the node itself sends.
+pub const FROM_THE_NODE: &str = " -m addrtype --src-type LOCAL";
 
 /// Where a rule goes among its chain's other rules.
 #[derive(Clone, Copy)]
@@ -60,6 +65,7 @@ impl Lines {
         match table {
             Table::Nat => lines.add_nat_rules(family, record),
             Table::Filter => lines.add_filter_rules(family, record),
+            Table::Mangle => lines.add_mangle_rules(family, record),
         }
         lines
     }
@@ -128,7 +134,7 @@ impl Lines {
     fn add_nat_rules(&mut self, family: Family, record: &Record) {
         let addresses = record.addresses_in(family);
         if record.masquerade == Some(Backend::Iptables) && !addresses.is_empty() {
-            self.add_masquerade(&record.owner, family, &addresses);
+            self.add_masquerade(record, family, &addresses);
         }
         if let Some(ports) = record.ports_in(Backend::Iptables)
             && let Some(target) = ports.target(family)
@@ -151,12 +157,46 @@ impl Lines {
         }
         if let Some(isolation) = record.isolation_in(Backend::Iptables) {
             self.add_isolation(isolation);
+            if isolation.allows_host_ports {
+                self.add_calls_to_host_ports(isolation, &addresses);
+            }
         }
     }
 
-    fn add_masquerade(&mut self, owner: &Attachment, family: Family, addresses: &[Cidr]) {
-        let chain = chains::masquerade_chain(owner);
-        let comment = comment(&owner_in_comments(owner));
+    /// NAT skips a packet that belongs to no tracked flow, so that is dropped before it leaves with
+    /// the pod's address. In the filter table, an earlier rule could accept it.
+    fn add_mangle_rules(&mut self, family: Family, record: &Record) {
+        let addresses = record.addresses_in(family);
+        if record.masquerade != Some(Backend::Iptables) || addresses.is_empty() {
+            return;
+        }
+        self.shared_chains.push(INVALID.into());
+        let shared = comment("cleat: no packet escapes masquerading");
+        self.insert(format!(
+            "FORWARD -m conntrack --ctstate INVALID {shared} -j {INVALID}"
+        ));
+        let multicast = multicast(family);
+        self.insert(format!("{INVALID} -d {multicast} {shared} -j RETURN"));
+
+        let own = comment(&additions::owner_comment(&record.tag()));
+        for address in addresses {
+            let pod = Cidr::host(address.ip());
+            for range in record.unmasqueraded.of(family) {
+                let to_range = range_match("-d", range);
+                self.insert(format!("{INVALID} -s {pod}{to_range} {own} -j RETURN"));
+            }
+            let subnet = address.subnet();
+            self.append(format!("{INVALID} -s {pod} ! -d {subnet} {own} -j DROP"));
+        }
+    }
+
+    fn add_masquerade(&mut self, record: &Record, family: Family, addresses: &[Cidr]) {
+        let chain = chains::masquerade_chain(&record.owner);
+        let comment = comment(&owner_in_comments(&record.owner));
+        for range in record.unmasqueraded.of(family) {
+            let to_range = range_match("-d", range);
+            self.insert(format!("{chain}{to_range} {comment} -j RETURN"));
+        }
         for address in addresses {
             let subnet = address.subnet();
             let pod = Cidr::host(address.ip());
@@ -195,7 +235,8 @@ impl Lines {
         ));
     }
 
-    /// The pod's own chain. For each host port, it marks some callers and then redirects them all.
+    /// The pod's own chain. For each host port, it marks some callers, and then redirects all that
+    /// may call.
     fn add_own_port_rules(&mut self, chain: &str, family: Family, ports: &Ports, target: Cidr) {
         if family == Family::V6 {
             // IPv6 cannot route ::1 to a pod. Left alone, a call to it is refused at once, and
@@ -205,6 +246,7 @@ impl Lines {
         }
         let mark_chain = ports.mark_chain.as_deref().unwrap_or(SET_MARK);
         let sources = masqueraded_sources(family, ports, target);
+        let allowed_callers = ports.callers(family);
         for mapping in ports.leading_to(target) {
             let port = port_match(&mapping);
             for source in &sources {
@@ -212,7 +254,16 @@ impl Lines {
                 self.append(format!("{chain}{source} {port} -j {mark_chain}"));
             }
             let pod = SocketAddr::new(target.ip(), mapping.container_port);
-            self.append(format!("{chain} {port} -j DNAT --to-destination {pod}"));
+            let redirect = format!("-j DNAT --to-destination {pod}");
+            let Some(ranges) = &allowed_callers else {
+                self.append(format!("{chain} {port} {redirect}"));
+                continue;
+            };
+            self.append(format!("{chain} {port}{FROM_THE_NODE} {redirect}"));
+            for &range in ranges {
+                let from_range = range_match("-s", range);
+                self.append(format!("{chain}{from_range} {port} {redirect}"));
+            }
         }
     }
 
@@ -278,15 +329,7 @@ impl Lines {
         } else {
             policy_comment("same-bridge")
         };
-        let mut bridge = isolation.bridge.clone();
-        let mut check = Check::Required;
-        let is_plain = bridge
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        if !is_plain {
-            bridge = quote(&bridge);
-            check = Check::Skipped;
-        }
+        let (bridge, check) = spell_link(&isolation.bridge);
         self.shared_chains.push(ISOLATION_1.into());
         self.shared_chains.push(ISOLATION_2.into());
 
@@ -306,6 +349,42 @@ impl Lines {
             self.push(rest, Position::Last, Check::Skipped);
         }
     }
+
+    /// Takes the flows that DNAT sends to the pod past the rules of its bridge, in both directions,
+    /// unless the caller is on that bridge. Only such callers reach the second stage.
+    fn add_calls_to_host_ports(&mut self, isolation: &Isolation, addresses: &[Cidr]) {
+        let (bridge, check) = spell_link(&isolation.bridge);
+        let redirected = "-m conntrack --ctstate DNAT --ctdir";
+        let ending = additions::CALLABLE_ENDING;
+        for address in addresses {
+            let pod = Cidr::host(address.ip());
+            let requests = format!("{ISOLATION_2} -d {pod} {redirected} ORIGINAL {ending}");
+            self.insert(requests);
+            let replies =
+                format!("{ISOLATION_1} -s {pod} ! -o {bridge} {redirected} REPLY {ending}");
+            self.push(replies, Position::First, check);
+        }
+    }
+}
+
+/// A link's name as a rule has it, and whether `iptables-save` is sure to print it alike.
+fn spell_link(name: &str) -> (String, Check) {
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    if is_plain {
+        (name.into(), Check::Required)
+    } else {
+        (quote(name), Check::Skipped)
+    }
+}
+
+/// The `option`, which is `-s` or `-d`, after a space. It is left out for a range of all addresses.
+fn range_match(option: &str, range: Cidr) -> String {
+    if range.prefix() == 0 {
+        return String::new();
+    }
+    format!(" {option} {range}")
 }
 
 /// The rules that let the traffic of one pod address be forwarded.
@@ -335,11 +414,7 @@ fn masqueraded_sources(family: Family, ports: &Ports, target: Cidr) -> Vec<Strin
     let Some(callers) = ports.masqueraded_callers(target) else {
         return sources;
     };
-    if callers.prefix() == 0 {
-        sources.push(String::new());
-    } else {
-        sources.push(format!(" -s {callers}"));
-    }
+    sources.push(range_match("-s", callers));
     if !ports.masq_all && family == Family::V4 {
         sources.push(" -s 127.0.0.1/32".into());
     }

@@ -1,6 +1,7 @@
 //! The iptables backend: the reference's chains, written with one `iptables-restore` for each
 //! family.
 
+mod additions;
 mod assigned;
 mod backend;
 mod chains;

@@ -7,11 +7,12 @@ use cleat_cni::{Cidr, Result};
 use cleat_net::Family;
 use cleat_net::iptables::{Edit, Flavour};
 
+use super::additions;
 use super::chains::{self, FORWARD, ISOLATION_1, SET_MARK, Table};
 use super::checking::{SavedRules, without_comment};
-use super::lines::{AcceptRules, Lines};
+use super::lines::{AcceptRules, FROM_THE_NODE, Lines};
 use crate::node::{Backend, Node};
-use crate::record::{Firewall, Isolation, Opening, Parts, Ports, Record};
+use crate::record::{Firewall, Isolation, Opening, Parts, Ports, Ranges, Record};
 use crate::rules::host_port::{HostPort, argument};
 use crate::rules::read_ports;
 
@@ -41,12 +42,14 @@ impl Saved {
     pub fn describe_in(&self, record: &mut Record) {
         let mut guess = record.clone();
         guess.masquerade = Some(Backend::Iptables);
+        guess.unmasqueraded = self.unmasqueraded(record);
         guess.ports = self.ports(record);
         guess.firewall = self.firewall(record);
 
         let can_masquerade = record.device.is_some() && !record.addresses.is_empty();
         if record.masquerade.is_none() && can_masquerade && self.has(&guess, Parts::INTERFACE) {
             record.masquerade = guess.masquerade;
+            record.unmasqueraded = guess.unmasqueraded.clone();
         }
         if record.ports.is_none() && self.has(&guess, Parts::PORTS) {
             record.ports = guess.ports.clone();
@@ -63,6 +66,44 @@ impl Saved {
             .filter(|rule| rule.ends_with(" -j ACCEPT"))
             .filter_map(|rule| argument(rule, "-d")?.parse::<Cidr>().ok())
             .find(|subnet| subnet.contains(ip))
+    }
+
+    fn unmasqueraded(&self, record: &Record) -> Ranges {
+        let chain = chains::masquerade_chain(&record.owner);
+        let mut ranges = Vec::new();
+        for address in &record.addresses {
+            let Some(nat) = self.nat.get(&Family::of(address.ip())) else {
+                continue;
+            };
+            for rule in rules_in(nat, &chain).filter(|rule| rule.ends_with(" -j RETURN")) {
+                ranges.extend(range_in(rule, "-d", *address));
+            }
+        }
+        ranges.into()
+    }
+
+    /// `None` if no rule of `chain` redirects only some callers to the `targets`.
+    fn source_ranges(&self, chain: &str, targets: &[Cidr]) -> Option<Ranges> {
+        let mut is_private = false;
+        let mut ranges = Vec::new();
+        for &target in targets {
+            for rule in rules_in(self.nat.get(&Family::of(target.ip()))?, chain) {
+                if HostPort::from_iptables(rule).is_none_or(|port| port.target != target.ip()) {
+                    continue;
+                }
+                if rule.contains(FROM_THE_NODE) {
+                    is_private = true;
+                } else {
+                    is_private |= argument(rule, "-s").is_some();
+                    ranges.extend(range_in(rule, "-s", target));
+                }
+            }
+        }
+        if is_private {
+            Some(ranges.into())
+        } else {
+            None
+        }
     }
 
     fn has(&self, guess: &Record, part: Parts) -> bool {
@@ -96,6 +137,7 @@ impl Saved {
         }
         let mut ports = read_ports::unmarked(Backend::Iptables, &found, record)?;
         ports.order = order?;
+        ports.source_ranges = self.source_ranges(&chain, &ports.targets);
         for target in ports.targets.clone() {
             let family = Family::of(target.ip());
             let nat = self.nat.get(&family)?;
@@ -116,7 +158,7 @@ impl Saved {
         let bridge = record.device.as_ref().and_then(|device| device.bridge());
         Some(Firewall {
             opening: Some(Opening::Iptables(argument(to_admin, "-j")?.into())),
-            isolation: bridge.and_then(|bridge| isolation_of(filter, bridge)),
+            isolation: bridge.and_then(|bridge| isolation_of(filter, bridge, ip)),
         })
     }
 }
@@ -137,6 +179,14 @@ pub(super) fn read_if_present(node: &Node, family: Family, table: Table) -> Resu
 fn rules_in<'a>(table: &'a Edit, chain: &'a str) -> impl Iterator<Item = &'a str> {
     let rules = table.saved();
     rules.filter(move |rule| rule.split(' ').next() == Some(chain))
+}
+
+/// The range after a rule's `option`. Without the option, it is all addresses of the `pod`'s family.
+fn range_in(rule: &str, option: &str, pod: Cidr) -> Option<Cidr> {
+    match argument(rule, option) {
+        Some(range) => range.parse().ok(),
+        None => Some(pod.everything()),
+    }
 }
 
 /// Reads which callers the chain marks, and how.
@@ -183,16 +233,18 @@ fn conditions_of(nat: &Edit, chain: &str) -> Option<Vec<String>> {
     common
 }
 
-fn isolation_of(filter: &Edit, bridge: &str) -> Option<Isolation> {
+fn isolation_of(filter: &Edit, bridge: &str, ip: IpAddr) -> Option<Isolation> {
     let from_bridge: Vec<&str> = rules_in(filter, ISOLATION_1)
         .filter(|rule| argument(rule, "-i") == Some(bridge))
         .collect();
     if from_bridge.is_empty() {
         return None;
     }
+    let callable = additions::for_host_ports(filter);
     Some(Isolation {
         bridge: bridge.into(),
         within: from_bridge.iter().any(|rule| rule.ends_with(" -j DROP")),
         backend: Backend::Iptables,
+        allows_host_ports: callable.iter().any(|(_, pod)| *pod == ip),
     })
 }

@@ -5,8 +5,10 @@ use std::net::IpAddr;
 use cleat_cni::{Attachment, Result};
 use cleat_net::Family;
 use cleat_net::iptables::{Edit, Flavour, Iptables, flavours_naming, flavours_with_chain};
+use cleat_net::nft::Nft;
 
-use super::chains::{self, FORWARD, Table};
+use super::additions;
+use super::chains::{self, FORWARD, INVALID, ISOLATION_2, Table};
 use super::guard;
 use super::lines::{AcceptRules, Lines};
 use super::pod_chains;
@@ -19,25 +21,18 @@ struct Held {
     flavour: Flavour,
     /// The attachment's own chains in the nat table.
     chains: Vec<String>,
-    /// Addresses for which the filter table may have [`AcceptRules`].
+    /// Addresses for which the filter table may have [`AcceptRules`], or those of `allowHostPorts`.
     accepted: Vec<IpAddr>,
+    /// The mangle table may have rules for the attachment's invalid packets.
+    drops_invalid: bool,
 }
 
 /// Removes the rules of the owner's `parts` from whichever flavour of iptables has them. Returns
 /// whether there were any.
 pub fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &[IpAddr]) -> Result<bool> {
-    let mut own_chains = Vec::new();
-    if parts.interface {
-        own_chains.push(chains::masquerade_chain(owner));
-    }
-    if parts.ports {
-        own_chains.push(chains::ports_chain(owner));
-    }
-    let accepted = if parts.firewall { addresses } else { &[] };
-
     let mut removed_any = false;
     for family in Family::BOTH {
-        for held in locate(node, family, &own_chains, &in_family(accepted, family))? {
+        for held in locate(node, family, owner, parts, &in_family(addresses, family))? {
             removed_any |= remove_held(node, owner, family, &held)?;
         }
     }
@@ -47,27 +42,55 @@ pub fn remove(node: &Node, owner: &Attachment, parts: Parts, addresses: &[IpAddr
 /// Whether the filter table may have an opening for one of the addresses. This runs no program.
 pub fn may_have_opening(node: &Node, addresses: &[IpAddr]) -> Result<bool> {
     for family in Family::BOTH {
-        let located = locate(node, family, &[], &in_family(addresses, family))?;
-        if located.iter().any(|held| !held.accepted.is_empty()) {
+        if !flavours_opening(node, family, &in_family(addresses, family))?.is_empty() {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
+/// The flavours whose filter table may let one of the addresses through.
+fn flavours_opening(node: &Node, family: Family, addresses: &[IpAddr]) -> Result<Vec<Flavour>> {
+    let mut holders = Vec::new();
+    if addresses.is_empty() {
+        return Ok(holders);
+    }
+    let filter = Table::Filter.name();
+    for chain in [FORWARD, ISOLATION_2] {
+        holders.extend(flavours_naming(
+            node.nft()?,
+            family,
+            filter,
+            chain,
+            addresses,
+        )?);
+    }
+    Ok(holders)
+}
+
 /// Asks the kernel which flavour holds what. This runs no program.
 fn locate(
     node: &Node,
     family: Family,
-    own_chains: &[String],
-    accepted: &[IpAddr],
+    owner: &Attachment,
+    parts: Parts,
+    addresses: &[IpAddr],
 ) -> Result<[Held; 2]> {
     let mut by_flavour = [Flavour::Nft, Flavour::Legacy].map(|flavour| Held {
         flavour,
         chains: Vec::new(),
         accepted: Vec::new(),
+        drops_invalid: false,
     });
-    for chain in own_chains {
+    let masquerade_chain = chains::masquerade_chain(owner);
+    let mut own_chains = Vec::new();
+    if parts.interface {
+        own_chains.push(masquerade_chain.clone());
+    }
+    if parts.ports {
+        own_chains.push(chains::ports_chain(owner));
+    }
+    for chain in &own_chains {
         let holders = flavours_with_chain(node.nft()?, family, Table::Nat.name(), chain)?;
         for held in &mut by_flavour {
             if holders.contains(&held.flavour) {
@@ -75,21 +98,33 @@ fn locate(
             }
         }
     }
-    if !accepted.is_empty() {
-        let filter = Table::Filter.name();
-        let holders = flavours_naming(node.nft()?, family, filter, FORWARD, accepted)?;
+    if parts.firewall {
+        let holders = flavours_opening(node, family, addresses)?;
         for held in &mut by_flavour {
             if holders.contains(&held.flavour) {
-                held.accepted = accepted.to_vec();
+                held.accepted = addresses.to_vec();
             }
         }
+    }
+    let is_masqueraded = |held: &Held| held.chains.contains(&masquerade_chain);
+    let mangle = Table::Mangle.name();
+    let holders = if by_flavour.iter().any(is_masqueraded) {
+        flavours_with_chain(node.nft()?, family, mangle, INVALID)?
+    } else if parts.interface && !addresses.is_empty() {
+        // The nat table alone may have been flushed.
+        flavours_naming(node.nft()?, family, mangle, INVALID, addresses)?
+    } else {
+        Vec::new()
+    };
+    for held in &mut by_flavour {
+        held.drops_invalid = holders.contains(&held.flavour);
     }
     Ok(by_flavour)
 }
 
 /// Returns whether anything changed.
 fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> Result<bool> {
-    if held.chains.is_empty() && held.accepted.is_empty() {
+    if held.chains.is_empty() && held.accepted.is_empty() && !held.drops_invalid {
         return Ok(false);
     }
     let program = program(family, Some(held.flavour))?;
@@ -122,7 +157,22 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
             filter.delete(&accept.outgoing);
             filter.delete(&accept.host_port_callers);
         }
+        for (rule, ip) in additions::for_host_ports(&filter) {
+            if held.accepted.contains(&ip) {
+                filter.delete(&rule);
+            }
+        }
         edits.push(filter);
+    }
+    if held.drops_invalid {
+        let mut mangle = program.read(Table::Mangle.name())?;
+        let own_tag = Tag::of(owner);
+        for (rule, tag) in additions::for_invalid_packets(&mangle) {
+            if tag == own_tag {
+                mangle.delete(&rule);
+            }
+        }
+        edits.push(mangle);
     }
     Ok(program.apply(&edits)?)
 }
@@ -180,8 +230,9 @@ pub(super) fn remove_chain(nat: &mut Edit, family: Family, chain: &String, sibli
     }
 }
 
-/// Removes the rules that the reference would never remove: the loopback guard, and the rule that
-/// accepts callers of host ports for each of these pod addresses.
+/// Removes the rules that the reference would never remove: the loopback guard, the chain for
+/// invalid packets, the rules of `allowHostPorts`, and the rule that accepts callers of host ports
+/// for each of these pod addresses.
 pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
     for family in Family::BOTH {
         let Some(program) = Iptables::find(family, None) else {
@@ -189,18 +240,27 @@ pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
         };
         let addresses = in_family(addresses, family);
         // Only IPv4 has the guard.
-        if family == Family::V6 && addresses.is_empty() {
+        if family == Family::V6 && addresses.is_empty() && !has_invalid_chain(family)? {
             continue;
         }
         let mut filter = program.read(Table::Filter.name())?;
-        let mut mangle = program.read(guard::TABLE)?;
+        let mut mangle = program.read(Table::Mangle.name())?;
         for ip in addresses {
             filter.delete(&AcceptRules::of(ip).host_port_callers);
         }
+        for (rule, _) in additions::for_host_ports(&filter) {
+            filter.delete(&rule);
+        }
+        mangle.delete_chain(INVALID);
         guard::delete_all_but(&mut mangle, &[]);
         program.apply(&[filter, mangle])?;
     }
     Ok(())
+}
+
+fn has_invalid_chain(family: Family) -> Result<bool> {
+    let holders = flavours_with_chain(&Nft::open()?, family, Table::Mangle.name(), INVALID)?;
+    Ok(!holders.is_empty())
 }
 
 fn in_family(addresses: &[IpAddr], family: Family) -> Vec<IpAddr> {

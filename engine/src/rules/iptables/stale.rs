@@ -15,6 +15,7 @@ use cleat_ipam::leases::Lease;
 use cleat_net::iptables::{Edit, Flavour, Iptables, flavours_with_chain};
 use cleat_net::{Family, nft};
 
+use super::additions;
 use super::chains::{self, FORWARD, HOST_PORTS, Table};
 use super::checking::without_comment;
 use super::lines::{AcceptRules, Lines};
@@ -23,7 +24,7 @@ use super::programs::program;
 use super::reading::read_if_present;
 use super::removing::remove_chain;
 use crate::liveness::Census;
-use crate::node::Node;
+use crate::node::{Backend, Node};
 use crate::record::{Opening, Record, names};
 use crate::rules::host_port::argument;
 use crate::rules::living;
@@ -48,7 +49,8 @@ pub fn read_without(
     };
     let outdated = match table {
         Table::Nat => judge.remove_chains(&mut edit, family, new),
-        Table::Filter => judge.remove_openings(&mut edit),
+        Table::Filter => judge.remove_from_filter(&mut edit),
+        Table::Mangle => judge.remove_from_mangle(&mut edit, family),
     };
     let removed = match outdated {
         Ok(0) => return Ok(edit),
@@ -276,9 +278,63 @@ impl Judge<'_> {
         Ok(stores)
     }
 
-    /// Returns how many addresses had such rules. Only we accept the callers of host ports, so that
+    /// Returns how many attachments had rules for invalid packets that are outdated.
+    fn remove_from_mangle(&self, mangle: &mut Edit, family: Family) -> Result<usize> {
+        let mut expected = HashSet::new();
+        let mut listed = BTreeSet::new();
+        for record in self.living {
+            let lines = Lines::of(Table::Mangle, family, record);
+            expected.extend(lines.required().map(String::from));
+            if record.masquerade.is_some() {
+                listed.insert(record.tag());
+            }
+        }
+        let mut owners = BTreeSet::new();
+        for (rule, tag) in additions::for_invalid_packets(mangle) {
+            if expected.contains(&rule) {
+                continue;
+            }
+            if listed.contains(&tag) || tag.host_link(self.node)?.is_none() {
+                mangle.delete(&rule);
+                owners.insert(tag);
+            }
+        }
+        Ok(owners.len())
+    }
+
+    /// Returns how many addresses had outdated rules.
+    fn remove_from_filter(&self, filter: &mut Edit) -> Result<usize> {
+        let mut addresses = self.remove_openings(filter)?;
+        for (rule, ip) in additions::for_host_ports(filter) {
+            if !self.may_allow_host_ports(ip)? {
+                filter.delete(&rule);
+                addresses.insert(ip);
+            }
+        }
+        Ok(addresses.len())
+    }
+
+    fn may_allow_host_ports(&self, ip: IpAddr) -> Result<bool> {
+        let mut holders = self
+            .living
+            .iter()
+            .filter(|record| record.ips().contains(&ip))
+            .peekable();
+        if holders.peek().is_none() {
+            return Ok(!self.is_nobodys(ip)?);
+        }
+        Ok(
+            holders.any(|record| match record.isolation_in(Backend::Iptables) {
+                Some(isolation) => isolation.allows_host_ports,
+                // A rebuilt record may not list its pod's isolation.
+                None => record.rebuilt,
+            }),
+        )
+    }
+
+    /// Returns the addresses that had such rules. Only we accept the callers of host ports, so that
     /// rule tells our openings from the reference's.
-    fn remove_openings(&self, filter: &mut Edit) -> Result<usize> {
+    fn remove_openings(&self, filter: &mut Edit) -> Result<BTreeSet<IpAddr>> {
         let mut unlisted = BTreeSet::new();
         for rule in filter.saved().filter(|rule| rule.starts_with(FORWARD)) {
             if let Some(Ok(pod)) = argument(rule, "-d").map(str::parse::<Cidr>)
@@ -294,7 +350,7 @@ impl Judge<'_> {
                 }
             }
         }
-        let mut removed = 0;
+        let mut removed = BTreeSet::new();
         for ip in unlisted {
             // The rules of a recorded pod go with its record.
             let mut records = self.records()?.iter();
@@ -306,7 +362,7 @@ impl Judge<'_> {
                 filter.delete(&accept.replies);
                 filter.delete(&accept.outgoing);
                 filter.delete(&accept.host_port_callers);
-                removed += 1;
+                removed.insert(ip);
             }
         }
         Ok(removed)

@@ -56,7 +56,7 @@ fn has_guard_been_used(node: &Node) -> Result<bool> {
     Ok(node.hints()?.get(Hint::IptablesGuardUsed)? != 0)
 }
 
-/// Makes the nat tables those of the live pods, after another tool has changed the ruleset. The caller
+/// Makes the rules of NAT those of the live pods, after another tool has changed the ruleset. The caller
 /// holds the rules lock.
 pub fn restore_nat(node: &Node) -> Result<()> {
     let living = living::records(node)?;
@@ -65,7 +65,7 @@ pub fn restore_nat(node: &Node) -> Result<()> {
         .map(assigned_parts)
         .any(|parts| parts.interface || parts.ports);
     if has_own_rules || has_guard_been_used(node)? {
-        return write_lost_in(node, &living, &[Table::Nat]);
+        return write_lost_in(node, &living, &[Table::Nat, Table::Mangle]);
     }
     // kube-proxy changes the ruleset all day, and makes the tables slow to read.
     let hints = node.hints()?;
@@ -85,7 +85,7 @@ pub fn restore(node: &Node) -> Result<()> {
 /// Writes the rules of a new record, and those that `living` pods have lost from the same tables.
 fn write_new(node: &Node, record: &Record, living: &[Record]) -> Result<()> {
     for writer in Writer::all(node, living) {
-        if !writer.lines(record).is_empty() {
+        if writer.is_essential() && !writer.lines(record).is_empty() {
             writer.add(record)?;
         }
     }
@@ -111,7 +111,11 @@ fn write_lost_in(node: &Node, living: &[Record], tables: &[Table]) -> Result<()>
         if living.iter().any(|record| !writer.lines(record).is_empty())
             || stale::may_be_in(node, writer.table, writer.family)?
         {
-            errors.note(writer.restore_all());
+            if writer.is_essential() {
+                errors.note(writer.restore_all());
+            } else {
+                node.warn_on_error(writer.restore_all());
+            }
         }
     }
     errors.finish()
@@ -141,7 +145,39 @@ impl<'a> Writer<'a> {
         writers
     }
 
+    fn is_essential(&self) -> bool {
+        Table::ESSENTIAL.contains(&self.table)
+    }
+
+    /// A pod's rules in the mangle table follow those in the nat table, in the same run.
     fn add(&self, record: &Record) -> Result<()> {
+        let mut edits = self.edits_for(record)?;
+        let mangle = Writer {
+            table: Table::Mangle,
+            ..*self
+        };
+        if self.table != Table::Nat || mangle.lines(record).is_empty() {
+            return self.apply(&edits);
+        }
+        let optional = self.node.warn_on_error(mangle.edits_for(record));
+        edits.extend(optional.unwrap_or_default());
+        let applied = self.apply(&edits);
+        if applied.is_err() && self.has_rules_of(record) {
+            self.node.warn_on_error(applied);
+            return Ok(());
+        }
+        applied
+    }
+
+    fn has_rules_of(&self, record: &Record) -> bool {
+        let Ok(edit) = self.read() else {
+            return false;
+        };
+        SavedRules::of(&edit).missing(&self.lines(record)).is_none()
+    }
+
+    /// Restores the other pods' lost rules, and returns the edits that add the record's.
+    fn edits_for(&self, record: &Record) -> Result<Vec<Edit>> {
         let mut edit = self.read_without_stale(Some(record))?;
         if self.may_have_lost_guard(&edit, record)? {
             self.node
@@ -168,7 +204,7 @@ impl<'a> Writer<'a> {
             edits.push(guard::edit(self.node, self.living)?);
         }
         edits.push(self.rewritten(edit, &[record]));
-        self.apply(&edits)
+        Ok(edits)
     }
 
     /// Whether the table shows a flush, after which the new record does not bring the guard back.
@@ -210,7 +246,8 @@ impl<'a> Writer<'a> {
                 }
             }
         }
-        if restored > 0 {
+        // The pods of an earlier release never had the other rules.
+        if restored > 0 && self.is_essential() {
             self.node.report_repair(format!(
                 "restored the iptables {} rules of {restored} pods, which another tool had removed",
                 self.table.name()

@@ -203,8 +203,16 @@ impl OwnTable<'_> {
             } else {
                 format!("{ip} daddr != {}", loopback(self.family))
             };
+            let rule = match self.ports.callers(self.family) {
+                Some(ranges) if hook == "prerouting" && ranges.is_empty() => "return".into(),
+                Some(ranges) if hook == "prerouting" => {
+                    let ranges = nft_script::set_of(&ranges);
+                    format!("{ip} saddr {ranges} {restriction} {entrance}")
+                }
+                _ => format!("{restriction} {entrance}"),
+            };
             script.add_nat_chain(self.table(), hook, hook, priority);
-            script.add_rule(self.table(), hook, &format!("{restriction} {entrance}"));
+            script.add_rule(self.table(), hook, &rule);
         }
     }
 

@@ -13,7 +13,7 @@ use super::guard;
 use super::layout::Layout;
 use super::pods::Pods;
 use super::sets::Set;
-use super::tables::{self, IPV4, TABLES, Usage};
+use super::tables::{self, IPV4, Rules, TABLES, Usage};
 use crate::node::Node;
 use crate::record::{Parts, Record};
 use crate::rules::backend::Support;
@@ -208,8 +208,7 @@ impl Plan {
         if self.sets_after.is_empty() {
             return Ok(false);
         }
-        let is_whole = tables::has_layout(node, self.table, &self.sets_after)?;
-        Ok(!is_whole || guard::is_outdated(node, self.table)?)
+        Ok(tables::compare_rules(node, self.table, &self.sets_after)? != Rules::Current)
     }
 
     /// Deletes and makes sets, and writes all the rules anew. The sets that stay keep their

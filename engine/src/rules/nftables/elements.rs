@@ -1,12 +1,13 @@
 //! The set elements that records call for. Each names its owner in its comment.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use cleat_cni::{Cidr, Mac};
 use cleat_net::nft::{Element, TableFamily};
-use cleat_net::{Family, octets};
+use cleat_net::{Family, ip_from, octets};
 
-use super::sets::{PortKey, Set, padded_name};
+use super::sets::{LINK_NAME_BYTES, PortKey, Set, padded_name};
 use crate::node::Backend;
 use crate::record::{Isolation, Mapping, Ports, Record, Tag};
 use crate::rules::host_port::HostPort;
@@ -135,6 +136,9 @@ impl Contents {
             for address in &addresses {
                 let set = Set::Masquerade(address.subnet());
                 self.insert_key(set, octets(address.ip()), comment);
+                for range in record.unmasqueraded.of(family) {
+                    self.insert_key(Set::Unmasqueraded(range), octets(address.ip()), comment);
+                }
             }
         }
         if let Some(ports) = record.ports_in(Backend::Nftables)
@@ -150,6 +154,12 @@ impl Contents {
             && !addresses.is_empty()
         {
             self.add_isolation(isolation);
+            if isolation.allows_host_ports {
+                for address in &addresses {
+                    let key = [octets(address.ip()), padded_name(&isolation.bridge)].concat();
+                    self.insert_key(Set::Callable, key, comment);
+                }
+            }
         }
     }
 
@@ -162,6 +172,7 @@ impl Contents {
             self.insert_key(Set::Hairpin, pod.repeat(2), comment);
             masqueraded = family.pick(Some(loopback(family)), None);
         }
+        let allowed_callers = ports.callers(family);
         for mapping in ports.leading_to(target) {
             let key = match mapping.only_on() {
                 Some(_) => PortKey::OneAddress,
@@ -178,6 +189,12 @@ impl Contents {
                 comment: comment.into(),
             };
             self.insert(Set::Ports(key), element);
+            if let Some(ranges) = &allowed_callers {
+                self.insert_key(Set::Private(key), host_port.clone(), comment);
+                for &callers in ranges {
+                    self.insert_key(Set::OpenTo { key, callers }, host_port.clone(), comment);
+                }
+            }
             if let Some(callers) = masqueraded {
                 let bit = ports.mark_bit.min(HIGHEST_MARK_BIT);
                 self.insert_key(Set::Marked { key, bit, callers }, host_port, comment);
@@ -216,6 +233,22 @@ pub fn host_port_of(set: Set, element: &Element) -> Option<HostPort> {
     HostPort::from_fields(&[host_ip, &protocol[..1], host_port, target, container_port])
 }
 
+/// What an element of [`Set::Callable`] stands for.
+pub struct CallablePod {
+    pub ip: IpAddr,
+    pub bridge: String,
+}
+
+pub fn callable_pod(key: &[u8]) -> Option<CallablePod> {
+    let (ip, bridge) = key.split_last_chunk::<LINK_NAME_BYTES>()?;
+    Some(CallablePod {
+        ip: ip_from(ip)?,
+        bridge: String::from_utf8_lossy(bridge)
+            .trim_end_matches('\0')
+            .into(),
+    })
+}
+
 fn padded(field: &[u8]) -> Vec<u8> {
     let mut bytes = field.to_vec();
     bytes.resize(field.len().next_multiple_of(REGISTER_BYTES), 0);
@@ -230,6 +263,9 @@ pub fn describe(set: Set, element: &Element) -> String {
             let port = u16::from_be_bytes([*high, *low]);
             format!("the rule for host port {port}")
         }
+        (Set::Private(_) | Set::OpenTo { .. }, _) => "a rule for the pod's sourceRanges".into(),
+        (Set::Unmasqueraded(range), _) => format!("the pod's ipMasqExclude rule for {range}"),
+        (Set::Callable, _) => "the pod's allowHostPorts rule".into(),
         (Set::Masquerade(_), _) => "the pod's masquerade rule".into(),
         _ => format!("the pod's element of the set {}", set.name()),
     }

@@ -8,12 +8,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use cleat_cni::Result;
 use cleat_net::nft::Batch;
-use cleat_net::{Errno, Tolerate};
+use cleat_net::{Errno, Family, Tolerate};
 
 use super::layout::Layout;
 use super::sets::Set;
 use super::tables::{IPV4, Usage};
 use crate::node::{Hint, Node};
+use crate::rules::special_ranges::loopback;
 
 /// The generation that the kernel has if every transaction since some moment was ours.
 #[derive(Clone, Copy)]
@@ -51,7 +52,9 @@ impl Generation {
     /// The high half stands for the layout, so that a build with other rules trusts nothing that
     /// this one wrote. It is never 0.
     fn as_hint(self) -> u64 {
-        let sets = BTreeSet::from_iter([&Set::PORTS[..], &Set::ISOLATION].concat());
+        let mut sets = BTreeSet::from_iter([&Set::PORTS[..], &Set::ISOLATION].concat());
+        // Any subnet shows the rules of masquerading.
+        sets.insert(Set::Masquerade(loopback(Family::V4)));
         let mut hasher = DefaultHasher::new();
         env!("CARGO_PKG_VERSION").hash(&mut hasher);
         for rule in Layout::of(IPV4.family, &sets).rules {

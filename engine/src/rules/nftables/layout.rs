@@ -31,6 +31,8 @@ pub enum Chain {
     Prerouting,
     Output,
     Forward,
+    /// Stops the packets that masquerading would miss. An earlier release's table lacks it.
+    Invalid,
     Postrouting,
 }
 
@@ -42,6 +44,7 @@ impl Chain {
             Chain::Prerouting => "prerouting",
             Chain::Output => "output",
             Chain::Forward => "forward",
+            Chain::Invalid => "invalid_packets",
             Chain::Postrouting => "postrouting",
         }
     }
@@ -65,7 +68,7 @@ impl Chain {
                 point: Hook::OUTPUT,
                 priority: DNAT_PRIORITY,
             }),
-            Chain::Forward => Some(Hook {
+            Chain::Forward | Chain::Invalid => Some(Hook {
                 nat: false,
                 point: Hook::FORWARD,
                 priority: FILTER_PRIORITY,
@@ -129,11 +132,14 @@ impl Layout {
             Set::Marked { key, bit, callers } => self.add_marking(family, key, bit, callers),
             Set::Ports(PortKey::OneAddress) if all.contains(&Set::Ports(PortKey::AnyAddress)) => {
                 self.add_dnat(family);
+                self.add_source_ranges(family, all);
                 self.add_entrances(family);
             }
             Set::Localnet(links) => self.add_loopback_guard(links),
             Set::Hairpin => self.add_hairpin(family),
+            Set::Unmasqueraded(range) => self.add_exclusion(family, range),
             Set::Masquerade(subnet) => self.add_masquerade(family, subnet),
+            Set::Callable => self.add_calls_to_host_ports(family),
             Set::Open if all.contains(&Set::Isolated) => self.add_isolation(),
             _ => {}
         }
@@ -149,11 +155,7 @@ impl Layout {
             sources.push(loopback(family));
         }
         for source in sources {
-            let mut rule = Rule::default();
-            if source.prefix() != 0 {
-                rule = rule.inside(Field::Source(family), source.0);
-            }
-            let rule = rule
+            let rule = within(Rule::default(), Field::Source(family), source)
                 .member_of(&port_fields(family, key), &set)
                 .set_mark(mark);
             self.push(Chain::HostPorts, rule, &format!("{set} from {source}"));
@@ -169,6 +171,35 @@ impl Layout {
             let map = Set::Ports(key).name();
             let rule = Rule::default().dnat_by(family, &port_fields(family, key), &map);
             self.push(Chain::HostPorts, rule, &map);
+        }
+    }
+
+    /// Lets the callers of each range in to its private ports, and turns all others away. The
+    /// node's own packets do not pass this chain.
+    fn add_source_ranges(&mut self, family: Family, all: &BTreeSet<Set>) {
+        // This is the order in which the maps of ports are asked.
+        for key in [PortKey::OneAddress, PortKey::AnyAddress] {
+            let port = port_fields(family, key);
+            for &set in all {
+                if let Set::OpenTo {
+                    key: its_key,
+                    callers,
+                } = set
+                    && its_key == key
+                {
+                    let rule = within(Rule::default(), Field::Source(family), callers)
+                        .member_of(&port, &set.name())
+                        .outside(Field::Destination(family), loopback(family).0)
+                        .for_this_node()
+                        .jump(Chain::HostPorts.name());
+                    self.push(Chain::Prerouting, rule, &set.name());
+                }
+            }
+            if all.contains(&Set::Private(key)) {
+                let set = Set::Private(key).name();
+                let rule = Rule::default().member_of(&port, &set).leave_chain();
+                self.push(Chain::Prerouting, rule, &set);
+            }
         }
     }
 
@@ -218,16 +249,60 @@ impl Layout {
         self.push(Chain::Postrouting, rule, &set);
     }
 
-    /// Masquerades the unicast packets that pods send out of their subnet.
+    /// Takes what pods send to `range` past the rules of [`Layout::add_masquerade`].
+    fn add_exclusion(&mut self, family: Family, range: Cidr) {
+        let set = Set::Unmasqueraded(range).name();
+        let exclude = |start: Rule| {
+            within(start, Field::Destination(family), range)
+                .member_of(&[Field::Source(family)], &set)
+                .leave_chain()
+        };
+        self.push(Chain::Invalid, exclude(Rule::default().is_invalid()), &set);
+        self.push(Chain::Postrouting, exclude(Rule::default()), &set);
+    }
+
+    /// Masquerades the unicast packets that pods send out of their subnet. NAT skips a packet that
+    /// belongs to no tracked flow, so that is dropped before it leaves with the pod's address.
     fn add_masquerade(&mut self, family: Family, subnet: Cidr) {
         let set = Set::Masquerade(subnet).name();
-        let mut rule = Rule::default()
-            .member_of(&[Field::Source(family)], &set)
-            .outside(Field::Destination(family), subnet.0);
-        if let Ok(groups) = multicast(family).parse::<Cidr>() {
-            rule = rule.outside(Field::Destination(family), groups.0);
-        }
-        self.push(Chain::Postrouting, rule.masquerade(), &set);
+        let leaving = |start: Rule| {
+            let rule = start
+                .member_of(&[Field::Source(family)], &set)
+                .outside(Field::Destination(family), subnet.0);
+            match multicast(family).parse::<Cidr>() {
+                Ok(groups) => rule.outside(Field::Destination(family), groups.0),
+                Err(_) => rule,
+            }
+        };
+        let invalid = leaving(Rule::default().is_invalid());
+        self.push(Chain::Invalid, invalid.discard(), &set);
+        self.push(
+            Chain::Postrouting,
+            leaving(Rule::default()).masquerade(),
+            &set,
+        );
+    }
+
+    /// Takes the flows that DNAT sends to a pod past [`Layout::add_isolation`], in both directions,
+    /// unless the caller is on the pod's own bridge.
+    fn add_calls_to_host_ports(&mut self, family: Family) {
+        let set = Set::Callable.name();
+        let receiver = Field::Destination(family);
+        let requests = Rule::default()
+            .is_redirected()
+            .is_request()
+            .member_of(&[receiver, Field::OutputName], &set)
+            .not_member_of(&[receiver, Field::InputName], &set)
+            .leave_chain();
+        self.push(Chain::Forward, requests, "allowHostPorts: requests");
+        let sender = Field::Source(family);
+        let replies = Rule::default()
+            .is_redirected()
+            .is_reply()
+            .member_of(&[sender, Field::InputName], &set)
+            .not_member_of(&[sender, Field::OutputName], &set)
+            .leave_chain();
+        self.push(Chain::Forward, replies, "allowHostPorts: replies");
     }
 
     /// Drops packets between isolated bridges, unless that pair of bridges is open.
@@ -248,6 +323,14 @@ impl Layout {
             .discard();
         self.push(Chain::Guard, rule, "a pod sends only from its own MAC");
     }
+}
+
+/// Narrows a rule to packets whose address in `field` is in `range`.
+fn within(rule: Rule, field: Field, range: Cidr) -> Rule {
+    if range.prefix() == 0 {
+        return rule;
+    }
+    rule.inside(field, range.0)
 }
 
 /// The fields of a packet that make up the key of a host port.

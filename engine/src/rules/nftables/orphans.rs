@@ -16,7 +16,7 @@ use super::sets::Set;
 use super::tables::{self, TABLES};
 use crate::liveness::{self, Census, FarEnd, Life};
 use crate::node::{Backend, Node};
-use crate::record::{self, Mapping, Record, Tag, names};
+use crate::record::{self, Mapping, Parts, Record, Tag, names};
 use crate::rules::host_port::HostPort;
 use crate::rules::living;
 
@@ -122,8 +122,11 @@ impl Orphan {
     pub fn addresses(&self) -> Vec<IpAddr> {
         let mut addresses: Vec<IpAddr> = self.host_ports().iter().map(|port| port.target).collect();
         for placed in &self.elements {
-            if let Set::Masquerade(_) = placed.set {
-                addresses.extend(cleat_net::ip_from(&placed.element.key));
+            let key = &placed.element.key;
+            match placed.set {
+                Set::Masquerade(_) => addresses.extend(cleat_net::ip_from(key)),
+                Set::Callable => addresses.extend(elements::callable_pod(key).map(|pod| pod.ip)),
+                _ => {}
             }
         }
         addresses.sort_unstable();
@@ -184,8 +187,9 @@ fn speaks_for(record: &Record, set: Set) -> bool {
         return true;
     }
     match set {
-        Set::Masquerade(_) => record.masquerade == Some(Backend::Nftables),
-        _ if set.is_for_host_ports() => record.ports.is_some(),
+        Set::Masquerade(_) | Set::Unmasqueraded(_) => record.masquerade == Some(Backend::Nftables),
+        Set::Callable => record.isolation_in(Backend::Nftables).is_some(),
+        _ if set.part() == Parts::PORTS => record.ports.is_some(),
         _ => record.spoof_guard.is_some(),
     }
 }

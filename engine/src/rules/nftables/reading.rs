@@ -7,12 +7,12 @@ use cleat_cni::{Cidr, Mac, Result};
 use cleat_net::Family;
 use cleat_net::nft::TableFamily;
 
-use super::elements::Contents;
+use super::elements::{self, Contents};
 use super::orphans::Orphan;
 use super::sets::{Set, padded_name};
 use super::tables::{self, TABLES};
 use crate::node::{Backend, Node};
-use crate::record::{Isolation, Parts, Ports, Record};
+use crate::record::{Isolation, Parts, Ports, Ranges, Record};
 use crate::rules::read_ports;
 
 /// An element's place and meaning, without its comment.
@@ -38,17 +38,21 @@ impl Orphan {
     /// Adds to `record` each part of the rules for which it then calls for exactly these elements.
     pub fn describe_in(&self, record: &mut Record) {
         let mut guess = record.clone();
+        let mut unmasqueraded = Vec::new();
         for placed in &self.elements {
             match placed.set {
+                Set::Unmasqueraded(range) => unmasqueraded.push(range),
                 Set::Masquerade(_) => guess.masquerade = Some(Backend::Nftables),
                 Set::Allowed => guess.spoof_guard = mac_in(&placed.element.key),
                 _ => {}
             }
         }
+        guess.unmasqueraded = unmasqueraded.into();
         guess.ports = self.ports(record);
 
         if self.matches(&guess, Parts::INTERFACE) {
             record.masquerade = guess.masquerade;
+            record.unmasqueraded = guess.unmasqueraded.clone();
             record.spoof_guard = guess.spoof_guard;
         }
         if self.matches(&guess, Parts::PORTS) {
@@ -58,8 +62,13 @@ impl Orphan {
 
     fn ports(&self, record: &Record) -> Option<Ports> {
         let mut ports = read_ports::unmarked(Backend::Nftables, &self.host_ports(), record)?;
+        let mut source_ranges: Option<Vec<Cidr>> = None;
         for placed in &self.elements {
             match placed.set {
+                Set::Private(_) => {
+                    source_ranges.get_or_insert_default();
+                }
+                Set::OpenTo { callers, .. } => source_ranges.get_or_insert_default().push(callers),
                 Set::Marked { bit, callers, .. } => {
                     ports.snat = true;
                     ports.masq_all = callers.prefix() == 0;
@@ -69,13 +78,14 @@ impl Orphan {
                 _ => {}
             }
         }
+        ports.source_ranges = source_ranges.map(Ranges::from);
         Some(ports)
     }
 
     fn matches(&self, guess: &Record, part: Parts) -> bool {
         let mut present: BTreeSet<Meaning> = BTreeSet::new();
         for placed in &self.elements {
-            if placed.set.is_for_host_ports() == part.ports {
+            if placed.set.part() == part {
                 let element = placed.element.clone();
                 present.insert((placed.table, placed.set, element.key, element.value));
             }
@@ -94,6 +104,13 @@ impl Orphan {
         present == wanted
     }
 
+    /// The pod's bridge, if other isolated bridges may call its host ports.
+    fn callable_on(&self) -> Option<String> {
+        let mut placed = self.elements.iter();
+        let callable = placed.find(|placed| placed.set == Set::Callable)?;
+        Some(elements::callable_pod(&callable.element.key)?.bridge)
+    }
+
     pub fn is_only_conditional(&self) -> bool {
         self.elements.is_empty()
     }
@@ -110,8 +127,17 @@ fn mac_in(key: &[u8]) -> Option<Mac> {
     Some(Mac(*mac))
 }
 
-/// The isolation that our tables give a bridge.
-pub fn isolation_of(node: &Node, bridge: &str) -> Result<Option<Isolation>> {
+/// The isolation that our tables give the pod of `record`, whose rules are those of `orphans`.
+pub fn isolation_of(
+    node: &Node,
+    record: &Record,
+    orphans: &[&Orphan],
+) -> Result<Option<Isolation>> {
+    let callable_on = orphans.iter().find_map(|orphan| orphan.callable_on());
+    let of_device = record.device.as_ref().and_then(|device| device.bridge());
+    let Some(bridge) = of_device.or(callable_on.as_deref()) else {
+        return Ok(None);
+    };
     let nft = node.nft()?;
     let name = padded_name(bridge);
     for table in Family::BOTH.map(tables::of_family) {
@@ -121,6 +147,7 @@ pub fn isolation_of(node: &Node, bridge: &str) -> Result<Option<Isolation>> {
                 bridge: bridge.into(),
                 within: open.is_none(),
                 backend: Backend::Nftables,
+                allows_host_ports: callable_on.is_some(),
             }));
         }
     }

@@ -90,11 +90,7 @@ pub fn remove_tagged(node: &Node, tag: &Tag, parts: Parts) -> Result<bool> {
     let mut batch = Batch::default();
     for table in TABLES {
         for set in tables::sets_in(node, table)? {
-            let is_meant = if set.is_for_host_ports() {
-                parts.ports
-            } else {
-                parts.interface
-            };
+            let is_meant = set.part().without(parts) == Parts::NONE;
             if !is_meant {
                 continue;
             }

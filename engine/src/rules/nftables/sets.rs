@@ -4,10 +4,11 @@ use cleat_cni::Cidr;
 use cleat_net::Family;
 use cleat_net::nft::{Datum, TableFamily};
 
+use crate::record::Parts;
 use crate::rules::guarded_links::LinkPattern;
 
 /// The size of a link's name in the kernel, with its closing zero.
-const LINK_NAME_BYTES: usize = 16;
+pub const LINK_NAME_BYTES: usize = 16;
 
 /// What the key of a host port consists of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,15 +28,23 @@ pub enum Set {
         bit: u8,
         callers: Cidr,
     },
+    /// Host ports that only the node and the callers of [`Set::OpenTo`] may call.
+    Private(PortKey),
+    /// Private host ports that `callers` may call.
+    OpenTo { key: PortKey, callers: Cidr },
     /// A map from a host port to a pod's address and port.
     Ports(PortKey),
     /// Pods without a subnet that may call their own host port.
     Hairpin,
+    /// Pods that keep their address when they send to this range.
+    Unmasqueraded(Cidr),
     /// Pods that are masqueraded when they leave this subnet.
     Masquerade(Cidr),
     /// Links that are kept from the node's loopback addresses. The name says which, and the set
     /// stays empty: an element cannot stand for all the names that start alike.
     Localnet(LinkPattern),
+    /// Pods whose host ports other isolated bridges may call, each with its own bridge.
+    Callable,
     /// Bridges that other isolated bridges cannot reach.
     Isolated,
     /// Pairs of isolated bridges between which traffic may flow. A bridge is paired with itself.
@@ -67,11 +76,17 @@ impl Set {
                 let ports = Set::Ports(key).name();
                 format!("mark{bit}-{ports}-{}", spell_subnet(callers))
             }
+            Set::Private(key) => format!("private-{}", Set::Ports(key).name()),
+            Set::OpenTo { key, callers } => {
+                format!("open-{}-{}", Set::Ports(key).name(), spell_subnet(callers))
+            }
             Set::Ports(PortKey::OneAddress) => "hostip_ports".into(),
             Set::Ports(PortKey::AnyAddress) => "ports".into(),
             Set::Hairpin => "hairpin".into(),
+            Set::Unmasqueraded(range) => format!("nomasq-{}", spell_subnet(range)),
             Set::Masquerade(subnet) => format!("masq-{}", spell_subnet(subnet)),
             Set::Localnet(links) => format!("localnet-{}", spell_links(links)),
+            Set::Callable => "isolated_callable".into(),
             Set::Isolated => "isolated".into(),
             Set::Open => "isolated_open".into(),
             Set::Guarded => "mac_guarded".into(),
@@ -84,15 +99,19 @@ impl Set {
         match words[..] {
             ["masq", subnet] => Some(Set::Masquerade(parse_subnet(subnet)?)),
             ["localnet", links] => Some(Set::Localnet(parse_links(links)?)),
+            ["nomasq", range] => Some(Set::Unmasqueraded(parse_subnet(range)?)),
+            ["isolated_callable"] => Some(Set::Callable),
+            ["private", ports] => Some(Set::Private(parse_port_key(ports))),
+            ["open", ports, callers] => Some(Set::OpenTo {
+                key: parse_port_key(ports),
+                callers: parse_subnet(callers)?,
+            }),
             [mark, ports, callers] => {
                 let bit: u8 = mark.strip_prefix("mark")?.parse().ok()?;
                 if u32::from(bit) >= u32::BITS {
                     return None;
                 }
-                let key = match ports {
-                    "ports" => PortKey::AnyAddress,
-                    _ => PortKey::OneAddress,
-                };
+                let key = parse_port_key(ports);
                 let callers = parse_subnet(callers)?;
                 Some(Set::Marked { key, bit, callers })
             }
@@ -105,14 +124,23 @@ impl Set {
 
     /// Such a set exists for one network's settings, and goes when nothing needs it.
     pub fn is_per_network(self) -> bool {
-        matches!(
-            self,
-            Set::Marked { .. } | Set::Masquerade(_) | Set::Localnet(_)
-        )
+        !Set::PORTS.contains(&self) && !self.is_for_isolation() && !Set::SPOOFING.contains(&self)
     }
 
-    pub fn is_for_host_ports(self) -> bool {
-        matches!(self, Set::Marked { .. } | Set::Ports(_) | Set::Hairpin)
+    /// The part of a pod's rules that the elements belong to.
+    pub fn part(self) -> Parts {
+        match self {
+            Set::Marked { .. }
+            | Set::Private(_)
+            | Set::OpenTo { .. }
+            | Set::Ports(_)
+            | Set::Hairpin
+            | Set::Localnet(_) => Parts::PORTS,
+            Set::Unmasqueraded(_) | Set::Masquerade(_) | Set::Guarded | Set::Allowed => {
+                Parts::INTERFACE
+            }
+            Set::Callable | Set::Isolated | Set::Open => Parts::FIREWALL,
+        }
     }
 
     /// The elements of such a set belong to a bridge, and so to all of its pods.
@@ -126,12 +154,16 @@ impl Set {
             _ => Datum::Address(Family::V4),
         };
         let key = match self {
-            Set::Marked { key, .. } | Set::Ports(key) => match key {
+            Set::Marked { key, .. }
+            | Set::Private(key)
+            | Set::OpenTo { key, .. }
+            | Set::Ports(key) => match key {
                 PortKey::AnyAddress => vec![Datum::Protocol, Datum::Port],
                 PortKey::OneAddress => vec![address, Datum::Protocol, Datum::Port],
             },
             Set::Hairpin => vec![address, address],
-            Set::Masquerade(_) => vec![address],
+            Set::Unmasqueraded(_) | Set::Masquerade(_) => vec![address],
+            Set::Callable => vec![address, Datum::LinkName],
             Set::Isolated | Set::Guarded | Set::Localnet(_) => vec![Datum::LinkName],
             Set::Open => vec![Datum::LinkName, Datum::LinkName],
             Set::Allowed => vec![Datum::LinkName, Datum::Mac],
@@ -141,6 +173,13 @@ impl Set {
             _ => Vec::new(),
         };
         Types { key, value }
+    }
+}
+
+fn parse_port_key(map_name: &str) -> PortKey {
+    match map_name {
+        "ports" => PortKey::AnyAddress,
+        _ => PortKey::OneAddress,
     }
 }
 
@@ -198,6 +237,10 @@ mod tests {
             "masq-fd00__/64",
             "mark13-ports-10.0.0.0/24",
             "mark0-hostip_ports-__/0",
+            "private-hostip_ports",
+            "open-ports-192.0.2.64/26",
+            "nomasq-__/0",
+            "isolated_callable",
             "mac_allowed",
             "localnet-cni0_2e100",
             "localnet-veth_2a",

@@ -7,7 +7,7 @@ use cleat_net::Family;
 use cleat_net::nft::{Element, Table, TableFamily};
 
 use super::elements::Contents;
-use super::layout::{EARLIER_GUARD, Layout};
+use super::layout::{Chain, EARLIER_GUARD, Layout};
 use super::sets::Set;
 use crate::node::{Hint, Node};
 use crate::record::Record;
@@ -129,14 +129,21 @@ pub fn elements_in(node: &Node, table: Table, set: Set) -> Result<BTreeMap<Vec<u
     Ok(by_key)
 }
 
-/// Whether the table has rules, and exactly those that `sets` call for. Loading a saved ruleset
-/// without a flush doubles them.
-pub fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<bool> {
+/// How a table's rules compare with those that its sets call for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    Current,
+    /// They are whole, as an earlier release wrote them. Its pods work, and the table gets today's
+    /// rules when it is next converged.
+    Outdated,
+    /// Some are missing, or there are too many. Loading a saved ruleset without a flush doubles them.
+    Damaged,
+}
+
+pub fn compare_rules(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<Rules> {
     let mut present = Vec::new();
     for rule in node.nft()?.rules(table, None)? {
-        if !EARLIER_GUARD.contains(&rule.comment.as_str()) {
-            present.push((rule.chain, rule.comment));
-        }
+        present.push((rule.chain, rule.comment));
     }
     let mut expected = Vec::new();
     for rule in Layout::of(table.family, sets).rules {
@@ -144,7 +151,23 @@ pub fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<boo
     }
     present.sort_unstable();
     expected.sort_unstable();
-    Ok(!present.is_empty() && present == expected)
+    if present.is_empty() {
+        return Ok(Rules::Damaged);
+    }
+    if present == expected {
+        return Ok(Rules::Current);
+    }
+    present.retain(|(_, comment)| !EARLIER_GUARD.contains(&comment.as_str()));
+    expected.retain(|(chain, _)| chain != Chain::Invalid.name());
+    if present == expected {
+        return Ok(Rules::Outdated);
+    }
+    Ok(Rules::Damaged)
+}
+
+/// Whether the table has the rules that `sets` call for, of this release or an earlier one.
+pub fn has_layout(node: &Node, table: Table, sets: &BTreeSet<Set>) -> Result<bool> {
+    Ok(compare_rules(node, table, sets)? != Rules::Damaged)
 }
 
 /// Whether a table that was in use has lost its rules.

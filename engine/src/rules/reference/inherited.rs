@@ -95,7 +95,11 @@ pub fn has_rules_of(node: &Node, wanted: &Record) -> Result<bool> {
     let has_masquerade =
         wanted.masquerade.is_none() || count_in(&rules, MASQUERADE_CHAIN) >= addresses.len();
     let has_ports = match &wanted.ports {
-        Some(ports) => count_in(&rules, HOST_PORTS) >= ports.published().count(),
+        Some(ports) => {
+            // The reference ignores source ranges. A rollback keeps them, with a second rule.
+            let rules_per_port = if ports.source_ranges.is_some() { 2 } else { 1 };
+            count_in(&rules, HOST_PORTS) >= rules_per_port * ports.published().count()
+        }
         None => true,
     };
     // The reference never opens the firewall in nftables.

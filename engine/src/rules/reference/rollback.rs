@@ -104,7 +104,12 @@ fn add_masquerade(script: &mut Script, record: &Record) {
         let pod = address.ip();
         let subnet = address.subnet();
         let ip = nft_script::header(Family::of(pod));
-        let rule = format!("{ip} saddr {pod} {ip} daddr != {subnet} masquerade {comment}");
+        let mut rule = format!("{ip} saddr {pod} {ip} daddr != {subnet}");
+        let excluded = record.unmasqueraded.of(Family::of(pod));
+        if !excluded.is_empty() {
+            rule += &format!(" {ip} daddr != {}", nft_script::set_of(&excluded));
+        }
+        rule += &format!(" masquerade {comment}");
         script.add_rule(table, MASQUERADE_CHAIN, &rule);
     }
 }
@@ -141,9 +146,27 @@ fn add_host_ports(script: &mut Script, ports: &Ports, target: Cidr, comment: &st
         script.add_rule(table, hook, &nft_script::entrance_rule(ports, family));
     }
     for mapping in ports.leading_to(target) {
+        if let Some(ranges) = ports.callers(family) {
+            let strangers = strangers_match(&ranges, target);
+            let port = nft_script::port_match(&mapping);
+            let rule = format!("{strangers} {port} return {comment}");
+            script.add_rule(table, HOST_PORTS, &rule);
+        }
         let dnat = nft_script::dnat_rule(&mapping, target);
         script.add_rule(table, HOST_PORTS, &format!("{dnat} {comment}"));
     }
+}
+
+/// Matches the callers that are neither the node nor in one of `ranges`. No packet for the node has
+/// the pod's address, but our DEL knows the pod's rules by it.
+fn strangers_match(ranges: &[Cidr], target: Cidr) -> String {
+    let pod = target.ip();
+    let ip = nft_script::header(Family::of(pod));
+    let mut words = format!("{ip} daddr != {pod}");
+    if !ranges.is_empty() {
+        words += &format!(" {ip} saddr != {}", nft_script::set_of(ranges));
+    }
+    words + " fib saddr type != local"
 }
 
 /// Masquerades calls to the pod's host ports from the pod itself, and from 127.0.0.1.

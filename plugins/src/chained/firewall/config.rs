@@ -19,6 +19,8 @@ pub struct Keys {
     iptables_admin_chain_name: Option<String>,
     firewalld_zone: Option<String>,
     ingress_policy: Option<Policy>,
+    #[serde(default)]
+    allow_host_ports: bool,
 }
 
 /// What manages the node's firewall.
@@ -92,6 +94,7 @@ impl Keys {
             bridge: bridge.name.clone(),
             within,
             backend,
+            allows_host_ports: self.allow_host_ports,
         }))
     }
 }

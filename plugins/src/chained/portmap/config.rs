@@ -7,11 +7,14 @@ use std::num::NonZeroU16;
 use cleat_cni::text::quoted;
 use cleat_cni::{Call, Cidr, Error, Result};
 use cleat_engine::node::Backend;
-use cleat_engine::record::{Mapping, Ports, Protocol};
+use cleat_engine::record::{Mapping, Ports, Protocol, Ranges};
 use cleat_engine::rules::iptables;
-use serde::Deserialize;
+use cleat_net::Family;
+use serde::{Deserialize, Deserializer};
 
 const DEFAULT_MARK_BIT: u8 = 13;
+/// Each source range needs a rule or an element for each port.
+const MOST_PORTS_TIMES_RANGES: usize = 1 << 17;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,7 +26,16 @@ pub struct Keys {
     external_set_mark_chain: Option<String>,
     conditions_v4: Vec<String>,
     conditions_v6: Vec<String>,
+    #[serde(deserialize_with = "given_ranges")]
+    source_ranges: Option<Ranges>,
     runtime_config: Runtime,
+}
+
+/// Other optional keys take `""` for no value. Here a template's unset variable would open the ports.
+fn given_ranges<'de, D: Deserializer<'de>>(
+    input: D,
+) -> std::result::Result<Option<Ranges>, D::Error> {
+    Ok(Some(Ranges::deserialize(input)?))
 }
 
 #[derive(Default, Deserialize)]
@@ -64,6 +76,7 @@ pub fn ports(call: &Call, addresses: &[Cidr], preferred: Option<Backend>) -> Res
         mark_chain: keys.external_set_mark_chain,
         conditions_v4: keys.conditions_v4,
         conditions_v6: keys.conditions_v6,
+        source_ranges: keys.source_ranges,
         order: 0,
     })
 }
@@ -88,7 +101,25 @@ impl Keys {
         }
         check_conditions("conditionsV4", &keys.conditions_v4)?;
         check_conditions("conditionsV6", &keys.conditions_v6)?;
+        keys.check_source_ranges()?;
         Ok(keys)
+    }
+
+    fn check_source_ranges(&self) -> Result<()> {
+        let Some(ranges) = &self.source_ranges else {
+            return Ok(());
+        };
+        ranges.check("sourceRanges")?;
+        let range_count = ranges.of(Family::V4).len() + ranges.of(Family::V6).len();
+        let port_count = self.runtime_config.port_mappings.len();
+        if range_count * port_count > MOST_PORTS_TIMES_RANGES {
+            let problem = format!(
+                "{range_count} ranges for {port_count} ports need more than \
+                 {MOST_PORTS_TIMES_RANGES} rules; merge the ranges, or publish fewer ports"
+            );
+            return Err(Error::config("sourceRanges", problem));
+        }
+        Ok(())
     }
 
     /// Of several entries for one host port, the first counts.

@@ -13,6 +13,7 @@ use cleat_engine::rules::choice::{self, Purpose};
 use cleat_engine::rules::{self, Fallback, flows, localnet};
 use cleat_engine::teardown::reclaim::{self, Reclaimed};
 use cleat_engine::teardown::{Reason, Teardown};
+use cleat_net::Family;
 
 pub static PLUGIN: Plugin = Plugin {
     name: "portmap",
@@ -118,12 +119,27 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
     if let Some(recorded) = Record::load(node, &wanted.tag())?.and_then(|record| record.ports) {
         ports.backend = recorded.backend;
         ports.order = recorded.order;
+        refuse_other_callers(&ports, &recorded)?;
     }
     if ports.published().next().is_none() {
         return Ok(());
     }
     wanted.ports = Some(ports);
     rules::check(node, &wanted)
+}
+
+/// Rules that let in more callers than the config does would otherwise pass, since none is missing.
+fn refuse_other_callers(wanted: &Ports, recorded: &Ports) -> Result<()> {
+    for &target in &wanted.targets {
+        let family = Family::of(target.ip());
+        let is_published = wanted.leading_to(target).next().is_some();
+        if is_published && wanted.callers(family) != recorded.callers(family) {
+            return Err(Error::mismatch(
+                "the host ports were published with other sourceRanges",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn status(engine: Engine, call: &Call) -> Result<()> {

@@ -7,7 +7,7 @@ use cleat_engine::health;
 use cleat_net::rtnl::Link;
 
 use super::config::Keys;
-use super::vlan;
+use super::{advertisements, vlan};
 
 pub fn differences(keys: &Keys, expected: &Expected) -> Result<Vec<Difference>> {
     let name = keys.name();
@@ -26,6 +26,10 @@ pub fn differences(keys: &Keys, expected: &Expected) -> Result<Vec<Difference>> 
         return Ok(differences);
     }
     differences.extend(missing_modes(keys, &bridge, &port));
+    differences.extend(missing_groups(keys, expected, &bridge)?);
+    if keys.accept_ra == Some(false) {
+        differences.extend(advertisements::difference(expected.pod)?);
+    }
     differences.extend(vlan::first_missing(expected.node, keys, &port)?);
     if keys.is_gateway() {
         differences.extend(of_gateway(keys, expected, &bridge)?);
@@ -50,6 +54,19 @@ fn missing_modes(keys: &Keys, bridge: &Link, port: &Link) -> Vec<Difference> {
         }
     }
     differences
+}
+
+fn missing_groups(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Option<Difference>> {
+    let wanted = keys.group_fwd_mask;
+    if wanted == 0 {
+        return Ok(None);
+    }
+    let mask = expected.node.rtnl()?.group_forward_mask(bridge)?;
+    if wanted & !mask == 0 {
+        return Ok(None);
+    }
+    let text = format!("groupFwdMask is {wanted}, but {} has {mask}", bridge.name);
+    Ok(Some(Difference(text)))
 }
 
 fn of_gateway(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Vec<Difference>> {

@@ -5,10 +5,13 @@ use std::ops::RangeInclusive;
 
 use cleat_cni::{Call, Error, IfName, Mac, Result, json};
 use cleat_engine::attach::mac::{self, Source};
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 const DEFAULT_NAME: &str = "cni0";
 const VLANS: RangeInclusive<u16> = 1..=4094;
+/// The bits of spanning tree, pause and link aggregation frames, which the kernel refuses.
+const RESTRICTED_GROUPS: u16 = 0b111;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -27,6 +30,11 @@ pub struct Keys {
     pub vlan: u16,
     vlan_trunk: Option<Vec<Trunk>>,
     pub preserve_default_vlan: bool,
+    /// Bit N lets frames to 01:80:c2:00:00:0N cross the bridge.
+    #[serde(deserialize_with = "group_mask")]
+    pub(super) group_fwd_mask: u16,
+    #[serde(rename = "acceptRA")]
+    pub(super) accept_ra: Option<bool>,
 }
 
 /// One VLAN, a range of them, or both.
@@ -37,6 +45,13 @@ struct Trunk {
     min: Option<u16>,
     #[serde(rename = "maxID")]
     max: Option<u16>,
+}
+
+/// `ip` shows the mask in hexadecimal, which JSON lacks, so the error says how to write it.
+fn group_mask<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<u16, D::Error> {
+    u16::deserialize(input).map_err(|_| {
+        D::Error::custom("is no whole number from 0 to 65535; write it like 16384, for 0x4000")
+    })
 }
 
 /// The bridge's name, read without looking at any other key.
@@ -70,6 +85,15 @@ impl Keys {
                 "the VLAN's gateway link {gateway_link} would exceed 15 bytes; shorten the name"
             );
             return Err(Error::config("bridge", problem));
+        }
+        let mask = keys.group_fwd_mask;
+        if mask & RESTRICTED_GROUPS != 0 {
+            let problem = format!(
+                "{mask} has one of the bits 1, 2 and 4, which Linux keeps for STP, pause and LACP \
+                 frames; use {}",
+                mask & !RESTRICTED_GROUPS
+            );
+            return Err(Error::config("groupFwdMask", problem));
         }
         keys.trunk()?;
         Ok(keys)

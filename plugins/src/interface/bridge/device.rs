@@ -85,6 +85,13 @@ pub fn prepare(node: &Node, keys: &Keys, found: &mut Found) -> Result<()> {
     if keys.filters_vlans() && !bridge.vlan_filtering {
         rtnl.filter_vlans(bridge)?;
     }
+    if keys.group_fwd_mask != 0 {
+        // The bits that the admin or another list has set stay.
+        let mask = rtnl.group_forward_mask(bridge)?;
+        if keys.group_fwd_mask & !mask != 0 {
+            rtnl.set_group_forward_mask(bridge, mask | keys.group_fwd_mask)?;
+        }
+    }
     let was_prepared = Ledger::load(node, bridge)?.is_some();
     let lacks_promiscuous_mode = keys.promisc_mode && !bridge.promiscuous;
     if was_prepared && bridge.up && !lacks_promiscuous_mode {

@@ -18,7 +18,7 @@ use cleat_net::rtnl::{Link, PortModes};
 use super::config::Keys;
 use super::device::{self, Found};
 use super::gateways::{self, Gateways};
-use super::{compare, vlan};
+use super::{advertisements, compare, vlan};
 
 /// The result lists the bridge, the host link, and then the pod's interface.
 const POD_INTERFACE: i64 = 2;
@@ -174,6 +174,9 @@ impl Driver for Bridge {
             localnet::follow_renaming(add.node, &bridge)
         };
         add.node.warn_on_error(guarded);
+        if self.keys.accept_ra == Some(false) {
+            advertisements::ignore(add.pod)?;
+        }
 
         let mut segment = Segment {
             bridge: bridge.index,

@@ -1,5 +1,6 @@
 //! `bridge`: a veth pair from the pod to a Linux bridge, which may also be the pod's gateway.
 
+mod advertisements;
 mod compare;
 pub mod config;
 mod device;
@@ -10,7 +11,7 @@ pub mod upkeep;
 mod vlan;
 
 use cleat_cni::{Call, Error, Outcome, Result, json};
-use cleat_engine::attach::{self, Ipam, Plan, veth};
+use cleat_engine::attach::{self, Ipam, Plan, uplink, veth};
 use cleat_engine::claims::Segment;
 use cleat_engine::health::LinkState;
 use cleat_engine::plugin::{Engine, Plugin, Role};
@@ -24,13 +25,20 @@ pub static PLUGIN: Plugin = Plugin {
     name: "bridge",
     role: Role::Interface(Bridge::driver_of),
     restored: false,
-    keys: || [json::keys_of::<Keys>(), json::keys_of::<veth::Keys>()].concat(),
+    keys: all_keys,
     add,
     del: |engine, call| attach::del(engine, call, &device_named_in(call)),
     check,
     gc: |engine, call| attach::gc(engine, call, &device_named_in(call)),
     status,
 };
+
+fn all_keys() -> Vec<&'static str> {
+    let mut keys = json::keys_of::<Keys>();
+    keys.extend(json::keys_of::<veth::Keys>());
+    keys.extend(json::keys_of::<uplink::Keys>());
+    keys
+}
 
 fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     let keys = Keys::read(call)?;
@@ -41,8 +49,10 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
         return Err(Error::config("disableContainerInterface", problem));
     }
     let veth_keys = veth::Keys::read(call)?;
-    let plan = plan(&keys, &veth_keys);
-    let driver = Bridge::new(keys, veth_keys.mtu(), pod_mac);
+    let uplink_keys = uplink::Keys::read(call)?;
+    let mtu = uplink_keys.mtu(engine.node, veth_keys.mtu())?;
+    let plan = plan(&keys, &veth_keys, uplink_keys);
+    let driver = Bridge::new(keys, mtu, pod_mac);
 
     let outcome = attach::add(engine, call, &driver, &ipam, &plan);
     if outcome.is_err() {
@@ -55,13 +65,14 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
 fn check(engine: Engine, call: &Call) -> Result<()> {
     let keys = Keys::read(call)?;
     let veth_keys = veth::Keys::read(call)?;
-    let plan = plan(&keys, &veth_keys);
+    let plan = plan(&keys, &veth_keys, uplink::Keys::read(call)?);
     let driver = Bridge::new(keys, veth_keys.mtu(), None);
     attach::check(engine, call, &driver, &plan)
 }
 
-fn plan(keys: &Keys, veth_keys: &veth::Keys) -> Plan {
+fn plan(keys: &Keys, veth_keys: &veth::Keys, uplink_keys: uplink::Keys) -> Plan {
     let mut plan = veth_keys.plan();
+    plan.unmasqueraded = uplink_keys.ip_masq_exclude;
     plan.spoof_guard = keys.macspoofchk;
     if keys.disable_container_interface {
         plan.link_state = LinkState::LeftToThePod;
@@ -72,6 +83,7 @@ fn plan(keys: &Keys, veth_keys: &veth::Keys) -> Plan {
 fn status(engine: Engine, call: &Call) -> Result<()> {
     let keys = Keys::read(call)?;
     veth::Keys::read(call)?;
+    uplink::Keys::read(call)?;
     let rtnl = engine.node.rtnl()?;
     let bridge = rtnl.link(keys.name())?;
     let gateway_link = rtnl.link(&keys.gateway_link())?;
