@@ -148,7 +148,15 @@ impl<'a> Tracer<'a> {
 
 /// Runs `trial` for step 0, 1, 2... until it reports that there was no such step.
 pub fn at_every_step(trial: impl Fn(usize) -> bool + Sync) {
-    let steps = count_up(TRIALS_AT_ONCE, trial);
+    assert_saw_enough(count_up(TRIALS_AT_ONCE, trial));
+}
+
+/// The same, one step after the other, so that the trials can share a node.
+pub fn at_every_step_in_turn(trial: impl Fn(usize) -> bool + Sync) {
+    assert_saw_enough(count_up(1, trial));
+}
+
+fn assert_saw_enough(steps: usize) {
     println!("{steps} steps");
     assert!(steps >= FEWEST_STEPS, "the tracer saw only {steps} steps");
 }

@@ -1,8 +1,8 @@
 //! sbr, on the second interface of a pod whose `eth0` has default routes.
 
 use cleat_conformance::lists::{self, Patch};
-use cleat_conformance::tracer::{Tracer, at_every_step};
-use cleat_conformance::{Call, Host, Network, at_once, ip};
+use cleat_conformance::tracer::{Tracer, at_every_step_in_turn};
+use cleat_conformance::{Call, Host, Network, at_once, configs, ip};
 use serde_json::{Value, json};
 
 use crate::routing::{
@@ -298,11 +298,16 @@ fn del_of_another_attachment_with_that_interface_name_spares_the_rules() {
     assert_routed_by_source(&site);
 }
 
+/// Every ADD gets the same addresses, and fails if a lease was left.
+fn bridge_with_one_address() -> Value {
+    bridge().with(json!({"ipam": configs::ipam(SECOND, 1)}))
+}
+
 #[test]
 fn a_killed_add_is_finished_by_its_retry_or_undone_by_del() {
-    at_every_step(|step| {
-        let site = TwoNetworks::new();
-        let network = site.second([bridge(), sbr()]);
+    let site = TwoNetworks::new();
+    let network = site.second([bridge_with_one_address(), sbr()]);
+    at_every_step_in_turn(|step| {
         let mut acted = false;
         for is_retried in [true, false] {
             let result = add_interface(&site, &network);
@@ -317,24 +322,26 @@ fn a_killed_add_is_finished_by_its_retry_or_undone_by_del() {
             }
             network.del(&site.pod.with_netns("")).unwrap();
         }
-        site.assert_only_eth0_is_left();
+        assert_eq!(routing_of(&site.pod), site.alone);
         acted
     });
+    site.assert_only_eth0_is_left();
 }
 
 #[test]
 fn a_killed_del_is_finished_by_its_retry() {
-    at_every_step(|step| {
-        let site = TwoNetworks::new();
-        let network = site.second([bridge(), sbr()]);
+    let site = TwoNetworks::new();
+    let network = site.second([bridge_with_one_address(), sbr()]);
+    at_every_step_in_turn(|step| {
         let result = network.add(&site.pod).unwrap();
         let mut tracer = Tracer::killing_at(step);
         let reply = tracer.run(sbr_step(&site, &network, "DEL", &result));
         tracer.assert_killed_or_passed(reply.outcome());
         network.del(&site.pod.with_netns("")).unwrap();
-        site.assert_only_eth0_is_left();
+        assert_eq!(routing_of(&site.pod), site.alone);
         tracer.acted()
     });
+    site.assert_only_eth0_is_left();
 }
 
 #[test]

@@ -120,6 +120,7 @@ mod guest {
             assert_eq!(table(&site.pod, "1007"), expected);
 
             let modern = network.with_list(network.list().clone().at_version("1.1.0"));
+            modern.status().unwrap();
             modern.gc_everything().unwrap();
             site.assert_only_eth0_is_left();
         });
@@ -131,6 +132,7 @@ mod guest {
         in_guest(|| {
             let site = TwoNetworks::new();
             let network = site.second([bridge(), vrf()]);
+            let network = network.with_list(network.list().clone().at_version("0.3.1"));
             for verb in ["ADD", "DEL"] {
                 for step in 0.. {
                     let call = |verb, index, result| network.step(verb, index, &site.pod, result);

@@ -1,16 +1,25 @@
 //! ADD and DEL are killed in place of each of their state-changing system calls in turn.
 
-use cleat_conformance::tracer::{Tracer, at_every_step};
+use cleat_conformance::tracer::{Tracer, at_every_step_in_turn};
+use cleat_conformance::{Network, Pod};
 use serde_json::json;
 
 use super::site::{Site, misuse};
 
+/// A node's first ADD takes more steps than its later ones, which would shift their numbers.
+fn used_site() -> (Site, Network, Pod) {
+    let site = Site::new();
+    let network = site.network(json!({}));
+    let pod = site.pod("pod");
+    network.add(&pod).unwrap();
+    network.del(&pod).unwrap();
+    (site, network, pod)
+}
+
 #[test]
 fn a_killed_add_is_undone_by_del_or_finished_by_its_retry() {
-    at_every_step(|step| {
-        let site = Site::new();
-        let network = site.network(json!({}));
-        let pod = site.pod("pod");
+    let (site, network, pod) = used_site();
+    at_every_step_in_turn(|step| {
         let mut acted = false;
         for is_retried in [false, true] {
             let mut tracer = Tracer::killing_at(step);
@@ -33,17 +42,15 @@ fn a_killed_add_is_undone_by_del_or_finished_by_its_retry() {
 
 #[test]
 fn after_a_killed_del_the_card_and_its_address_are_never_given_out_twice() {
-    at_every_step(|step| {
-        let site = Site::new();
-        let network = site.network(json!({}));
-        let pod = site.pod("pod");
+    let (site, network, pod) = used_site();
+    let heir = site.pod("heir");
+    at_every_step_in_turn(|step| {
         network.add(&pod).unwrap();
         misuse(&pod);
         let mut tracer = Tracer::killing_at(step);
         let outcome = tracer.del(&network, &pod);
         tracer.assert_killed_or_passed(outcome);
 
-        let heir = site.pod("heir");
         let has_inherited = network.add(&heir).is_ok();
         network.del(&pod).unwrap();
         if !has_inherited {

@@ -100,6 +100,11 @@ fn a_dead_pods_card_is_restored_by_the_next_add_by_del_and_by_gc() {
             ours.del(&heir).unwrap();
             assert_eq!(machine.await_card(&VIRTIO), name);
         }
+        let last = start(&by_name.with_reference(), "last", "net2");
+        last.vanish();
+        assert_eq!(machine.await_card(&VIRTIO), "net2");
+        by_name.del(&last).unwrap();
+        assert_eq!(machine.await_card(&VIRTIO), name);
         assert_clean(&machine);
     });
 }

@@ -3,10 +3,11 @@
 use std::net::UdpSocket;
 
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::paths::LIST;
 use cleat_conformance::{Network, Pod, at_once, eventually, ip};
 use serde_json::{Value, json};
 
-use super::site::{CARD, DUAL, Site, host_device, misuse, state_of};
+use super::site::{CARD, DUAL, Site, V4, host_device, misuse, state_of};
 
 #[test]
 fn a_card_carries_both_families_and_comes_back_as_it_was() {
@@ -234,4 +235,15 @@ fn the_commands_know_a_card_with_no_list_on_disk() {
     assert!(cleat("doctor").contains("The leases of 1 dead pod remain"));
     assert!(cleat("gc").contains("Reclaimed 10.2.0.2"));
     site.assert_clean();
+}
+
+#[test]
+fn the_doctor_finds_no_fault_in_a_list_whose_card_is_in_use() {
+    let site = Site::new();
+    let plugin = host_device().with(json!({"ipam": lists::host_local(V4)}));
+    let list = lists::of([plugin, json!({"type": "sbr"})]);
+    site.write(LIST, &list.to_string());
+    site.list(list).add(&site.pod("pod")).unwrap();
+    let report = site.cleat(["doctor", "--json"]).run().success().json();
+    assert_eq!(report["findings"], json!([]));
 }
