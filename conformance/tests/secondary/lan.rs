@@ -21,6 +21,10 @@ pub enum Subject {
     Vlan,
     Dummy,
     Tap,
+    /// These three go with a macvlan.
+    Sbr,
+    Vrf,
+    Dhcp,
 }
 
 impl Subject {
@@ -28,7 +32,9 @@ impl Subject {
     pub fn keys(self, slot: usize) -> Value {
         let mac = format!("02:00:00:00:00:0{}", slot + 1);
         match self {
-            Self::Macvlan => json!({"type": "macvlan", "master": MASTER, "mac": mac}),
+            Self::Macvlan | Self::Sbr | Self::Vrf | Self::Dhcp => {
+                json!({"type": "macvlan", "master": MASTER, "mac": mac})
+            }
             Self::Ipvlan => json!({"type": "ipvlan", "master": MASTER}),
             Self::Vlan => json!({"type": "vlan", "master": MASTER, "vlanId": slot + 1}),
             Self::Dummy => json!({"type": "dummy"}),
@@ -36,10 +42,24 @@ impl Subject {
         }
     }
 
+    fn list(self, slot: usize, subnets: &str) -> Value {
+        let ipam = match self {
+            Self::Dhcp => json!({"type": "dhcp"}),
+            _ => ipam(subnets, SLOTS),
+        };
+        let mut plugins = vec![self.keys(slot).with(json!({"ipam": ipam}))];
+        match self {
+            Self::Sbr => plugins.push(json!({"type": "sbr"})),
+            Self::Vrf => plugins.push(json!({"type": "vrf", "vrfname": "blue"})),
+            _ => {}
+        }
+        lists::of(plugins)
+    }
+
     /// The kernel's name for its links.
     pub fn kind(self) -> &'static str {
         match self {
-            Self::Macvlan => "macvlan",
+            Self::Macvlan | Self::Sbr | Self::Vrf | Self::Dhcp => "macvlan",
             Self::Ipvlan => "ipvlan",
             Self::Vlan => "vlan",
             Self::Dummy => "dummy",
@@ -62,8 +82,12 @@ pub struct Lan {
 impl Lan {
     /// The scene's own list is that of the first slot.
     pub fn of(subject: Subject) -> Self {
-        let subnets = own_subnets();
-        let scene = Scene::new(list(subject.keys(0), &subnets));
+        let mut subnets = own_subnets();
+        if subject == Subject::Dhcp {
+            // The server gets a dead pod's address back only after some seconds.
+            subnets = subnets.replace("/29", "/24");
+        }
+        let scene = Scene::new(subject.list(0, &subnets));
         let router = scene.lan(&subnets);
         if subject == Subject::Vlan {
             route_the_vlans(&router, &subnets);
@@ -77,7 +101,7 @@ impl Lan {
     }
 
     pub fn slot(&self, slot: usize) -> Scene {
-        self.with_list(list(self.subject.keys(slot), &self.subnets))
+        self.with_list(self.subject.list(slot, &self.subnets))
     }
 
     /// The first slot's list, with these keys changed.
@@ -105,6 +129,10 @@ impl Lan {
     pub fn new_pod(&self) -> Pod {
         let pod = self.pod(&unique("pod"));
         pod.set_sysctl(DAD, "0");
+        if self.subject == Subject::Vrf {
+            // The pod's server is in no VRF.
+            pod.set_sysctl("net/ipv4/tcp_l3mdev_accept", "1");
+        }
         pod
     }
 
@@ -170,10 +198,6 @@ impl Deref for Lan {
     fn deref(&self) -> &Scene {
         &self.scene
     }
-}
-
-fn list(plugin: Value, subnets: &str) -> Value {
-    lists::of([plugin.with(json!({"ipam": ipam(subnets, SLOTS)}))])
 }
 
 /// The scene with conda-forge's build of the reference. Debian's lacks dummy and tap.

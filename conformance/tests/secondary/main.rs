@@ -3,6 +3,7 @@
 
 mod crash;
 mod dhcp;
+mod examples;
 mod host_device;
 mod kinds;
 mod lan;

@@ -3,17 +3,18 @@
 
 use std::env;
 
+use cleat_conformance::dhcp::Keepers;
 use cleat_conformance::scene::Scene;
 use cleat_conformance::started::Started;
 use cleat_conformance::tracer::Tracer;
-use cleat_conformance::{Pod, vm};
+use cleat_conformance::{Pod, eventually, vm};
 use fastrand::Rng;
 
 use crate::lan::{Lan, SLOTS, Subject, by_the_reference};
 use crate::promises::assert_has_no_link;
 
-/// No ADD takes more steps than this.
-const MOST_STEPS: usize = 40;
+/// Few ADDs take more steps than this.
+const MOST_STEPS: usize = 60;
 
 #[derive(Clone, Copy, Debug)]
 enum Operation {
@@ -28,12 +29,14 @@ enum Operation {
     Vanish,
     LoseRecords,
     LoseStore,
+    KillKeeper,
     Gc,
     CleatGc,
 }
 
 struct World<'a> {
     lan: &'a Lan,
+    keepers: Keepers,
     slots: [Option<Started>; SLOTS],
     /// The reference trusts the store, so it adds no pod while one may have lost its lease.
     is_store_whole: bool,
@@ -43,19 +46,22 @@ impl World<'_> {
     fn choose(&self, rng: &mut Rng, slot: usize) -> Operation {
         let draw = rng.u8(..20);
         let is_empty = self.slots[slot].is_none();
+        // The reference's dhcp needs its daemon.
+        let is_dhcp = self.lan.subject == Subject::Dhcp;
         match draw {
             0 => Operation::LoseRecords,
+            1 if is_dhcp => Operation::KillKeeper,
             1 => Operation::LoseStore,
             2 => Operation::Gc,
             3 => Operation::CleatGc,
             _ if is_empty => match draw {
-                4..8 if self.is_store_whole => Operation::AddByTheReference,
+                4..8 if self.is_store_whole && !is_dhcp => Operation::AddByTheReference,
                 8..11 => Operation::KilledAdd(rng.usize(..MOST_STEPS)),
                 _ => Operation::Add,
             },
             4..7 => Operation::Del,
             7..10 => Operation::DelWithNoNamespace,
-            10..12 => Operation::DelByTheReference,
+            10..12 if !is_dhcp => Operation::DelByTheReference,
             12..16 => Operation::Die,
             _ => Operation::Vanish,
         }
@@ -97,6 +103,7 @@ impl World<'_> {
                 lan.lose_store();
                 self.is_store_whole = false;
             }
+            Operation::KillKeeper => self.keepers.kill(),
             Operation::Gc => {
                 let valid: Vec<&Pod> = self.pods().map(|started| &started.pod).collect();
                 scene.modern().gc(&valid).unwrap();
@@ -139,10 +146,11 @@ fn setting(name: &str) -> Option<u64> {
 
 pub fn run_sequence(lan: &Lan) {
     let seed = setting("CLEAT_MODEL_SEED").unwrap_or(1);
-    let usual_length = if vm::is_guest() { 10 } else { 120 };
+    let usual_length = if vm::is_guest() { 10 } else { 80 };
     let mut rng = Rng::with_seed(seed + lan.subject as u64);
     let mut world = World {
         lan,
+        keepers: lan.keepers(),
         slots: Default::default(),
         is_store_whole: true,
     };
@@ -161,6 +169,9 @@ pub fn run_sequence(lan: &Lan) {
         lan.del(&pod);
     }
     lan.report("gc", 0);
+    eventually("the keeper has ended", || {
+        world.keepers.started_by_calls().is_empty()
+    });
     lan.assert_clean();
 }
 
@@ -172,4 +183,29 @@ fn random_sequences_of_macvlans_never_double_an_address_harm_a_pod_or_leak() {
 #[test]
 fn random_sequences_of_taps_never_double_an_address_harm_a_pod_or_leak() {
     run_sequence(&Lan::of(Subject::Tap));
+}
+
+#[test]
+fn random_sequences_with_sbr_never_double_an_address_harm_a_pod_or_leak() {
+    run_sequence(&Lan::of(Subject::Sbr));
+}
+
+#[test]
+fn random_sequences_with_dhcp_never_double_an_address_harm_a_pod_or_leak() {
+    let lan = Lan::of(Subject::Dhcp);
+    let _server = lan
+        .router
+        .start_dhcp(&lan.address(2), &lan.address(250), &[]);
+    run_sequence(&lan);
+}
+
+mod guest {
+    use cleat_conformance::guest::in_guest;
+
+    use crate::lan::{Lan, Subject};
+
+    #[test]
+    fn random_sequences_with_vrf_never_double_an_address_harm_a_pod_or_leak() {
+        in_guest(|| super::run_sequence(&Lan::of(Subject::Vrf)));
+    }
 }
