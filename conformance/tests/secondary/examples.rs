@@ -1,8 +1,10 @@
 //! The lists in examples/secondary/. That of dhcp runs with its plugin's tests.
 
+use std::collections::BTreeSet;
+
 use cleat_conformance::lan::MASTER;
 use cleat_conformance::scene::DAD;
-use cleat_conformance::{Host, Node};
+use cleat_conformance::{Host, Node, file_names};
 use serde_json::Value;
 
 use crate::promises::assert_has_no_link;
@@ -59,13 +61,12 @@ fn run(node: &Node, name: &str, router: Option<&Host>) {
 
 #[test]
 fn every_example_has_a_test() {
-    let mut tested = vec!["dhcp.conflist".to_owned()];
+    let mut tested = BTreeSet::from(["dhcp.conflist".to_owned()]);
     for examples in [ON_ANY_KERNEL, IN_THE_GUEST] {
         let names = examples.on_the_lan.iter().chain(examples.others);
         tested.extend(names.map(|name| format!("{name}.conflist")));
     }
-    tested.sort();
-    assert_eq!(cleat_conformance::file_names(DIRECTORY), tested);
+    assert_eq!(file_names(DIRECTORY.as_ref()), tested);
 }
 
 #[test]
