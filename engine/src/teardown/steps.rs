@@ -103,13 +103,15 @@ impl<'a> Teardown<'a> {
         // The record of a host link of ours lists the pod's addresses. Any other link may be the
         // reference's, and then the leases do.
         let mut leased = Vec::new();
-        if record.as_ref().is_none_or(|record| !record.has_host_link()) {
+        let is_ours = self.has_recorded_host_link(record.as_ref());
+        if !is_ours {
             leased = errors.note(self.leased(&stores)).unwrap_or_default();
         }
 
         // One of these steps that fails does not stop the others.
         let stale_flows = errors.note(self.remove_rules(record.as_mut(), Parts::ALL, &leased));
-        errors.note(self.remove_device(record.as_ref(), &leased));
+        let leased_to_a_stranger = (!is_ours).then_some(leased.as_slice());
+        errors.note(self.remove_device(record.as_ref(), leased_to_a_stranger));
         if let Some(record) = &record {
             // What stays in the pod holds no address, so it must not keep the leases.
             let node = self.engine.node;
@@ -251,7 +253,18 @@ impl<'a> Teardown<'a> {
         record::not_taken_over(self.engine.node, Some(&Tag::of(self.owner)), &addresses)
     }
 
-    fn remove_device(&self, record: Option<&Record>, leased: &[IpAddr]) -> Result<()> {
+    /// The reference's DEL leaves our record, and its next ADD may have used the same names. That
+    /// matters only when the runtime asks, since nothing else removes what the reference made.
+    fn has_recorded_host_link(&self, record: Option<&Record>) -> bool {
+        let Some(record) = record.filter(|record| record.has_host_link()) else {
+            return false;
+        };
+        self.reason != Reason::Asked
+            || !matches!(record.tag().host_link(self.engine.node), Ok(None))
+    }
+
+    /// `leased` is present if the device may be the reference's.
+    fn remove_device(&self, record: Option<&Record>, leased: Option<&[IpAddr]>) -> Result<()> {
         let mut removal = Removal {
             node: self.engine.node,
             owner: self.owner,
@@ -259,18 +272,20 @@ impl<'a> Teardown<'a> {
             clues: None,
         };
         let recorded = record.and_then(|record| record.device.as_ref());
-        if let Some(device) = recorded
-            && device.has_host_link()
-        {
-            return self.engine.driver_of(device)?.remove(&removal);
-        }
         let Some(device) = recorded.or(self.device) else {
             // Nothing says what was made, but a host link of ours is found by its name.
             return veth::remove(&removal, None);
         };
+        let Some(leased) = leased else {
+            return self.engine.driver_of(device)?.remove(&removal);
+        };
         let mut leased_only_here = leased.to_vec();
         if let Some(store) = self.store {
             leased_only_here.retain(|ip| Lease::in_other_networks(store, *ip).is_empty());
+        }
+        if let Some(record) = record.filter(|record| record.has_host_link()) {
+            // Whoever holds a recorded address now need not be the pod's successor.
+            leased_only_here.retain(|ip| !record.ips().contains(ip));
         }
         if self.reason == Reason::Asked {
             removal.clues = Some(Clues {
