@@ -29,6 +29,17 @@ pub const PLUGINS: [&str; 19] = [
     "vrf",
 ];
 
+/// Those that any call puts back.
+pub const RESTORED: [&str; 7] = [
+    "bandwidth",
+    "firewall",
+    "loopback",
+    "portmap",
+    "sbr",
+    "tuning",
+    "vrf",
+];
+
 /// The network `testnet` at CNI 1.0.0, which the packaged reference also speaks.
 pub fn of(plugins: impl IntoIterator<Item = Value>) -> Value {
     let plugins: Value = plugins.into_iter().collect();

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use cleat_conformance::lists::PLUGINS;
 use cleat_conformance::{Node, Reply, file_names, paths};
 
 const OLD: &str = "an older plugin";
@@ -50,7 +51,7 @@ fn a_caller_that_may_not_make_namespaces_installs_and_is_told_what_was_not_tried
             "{said}"
         );
         assert!(!said.contains("alternative link names"), "{said}");
-        assert_eq!(file_names(Path::new(DIRECTORY)).len(), 10);
+        assert_eq!(file_names(Path::new(DIRECTORY)).len(), PLUGINS.len());
     }
 }
 

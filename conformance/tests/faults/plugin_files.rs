@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::lists::{self, Patch, V4};
+use cleat_conformance::lists::{self, Patch, RESTORED, V4};
 use cleat_conformance::{Call, Node, at_once, file_names, paths};
 use serde_json::{Value, json};
 
@@ -117,7 +117,7 @@ fn version_with_libcnis_dummy_path_restores_the_chained_plugins_beside_it() {
     let dir = node.copy_plugins("only-bridge", &["bridge"]);
     send_version(&node, &dir.join("bridge"));
     send_version(&node, &dir.join("portmap"));
-    assert_eq!(file_names(&dir).len(), 6);
+    assert_eq!(file_names(&dir).len(), 1 + RESTORED.len());
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_link_to_nothing_is_restored_like_a_missing_plugin() {
         network.add(&pod).unwrap();
     });
     assert!(dir.join("tuning").is_file());
-    assert_eq!(file_names(&dir).len(), 6);
+    assert_eq!(file_names(&dir).len(), 1 + RESTORED.len());
 }
 
 #[test]

@@ -7,22 +7,13 @@ use std::path::{Path, PathBuf};
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, SMALL_DUAL, WIDE};
+use cleat_conformance::lists::RESTORED;
 use cleat_conformance::reach::assert_published;
 use cleat_conformance::scene::Scene;
 use cleat_conformance::{at_once, file_names, lists, unique};
 use serde_json::json;
 
 use cleat_conformance::tracer::{Tracer, at_every_step};
-
-const RESTORED: [&str; 7] = [
-    "bandwidth",
-    "firewall",
-    "loopback",
-    "portmap",
-    "sbr",
-    "tuning",
-    "vrf",
-];
 
 fn only_bridge() -> (Scene, PathBuf) {
     let scene = Scene::small(SMALL_DUAL);
