@@ -85,3 +85,23 @@ fn the_runtimes_cache_shows_that_the_address_is_a_later_pods_of_the_references()
     assert_published(&outside, PORT, next.name());
     scene.assert_clean_without([&theirs, &next]);
 }
+
+#[test]
+fn a_record_shows_that_the_address_is_a_later_macvlan_pods_although_the_store_is_lost() {
+    let scene = on_iptables();
+    let outside = serving_outside(&scene);
+    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), 1);
+    let lan = lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})));
+    let deleted = lan.start_on("deleted", PORT);
+    scene.write("/run/saved4", &scene.run("iptables-save"));
+    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    lan.del(&deleted);
+    let later = lan.start_on("later", PORT + 1);
+    scene.lose_store();
+    scene.run("iptables-restore /run/saved4");
+    scene.run("ip6tables-restore /run/saved6");
+
+    let next = scene.start_on("next", PORT);
+    assert_published(&outside, PORT, next.name());
+    assert_published(&outside, PORT + 1, later.name());
+}

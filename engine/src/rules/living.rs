@@ -75,7 +75,7 @@ pub fn holder_of<'c>(
     census: impl Fn() -> Result<&'c Census>,
 ) -> Result<Option<String>> {
     for record in records {
-        if record.device.is_none() || !record.ips().contains(&ip) || !is_attached(node, record) {
+        if !has_now(node, record, ip)? {
             continue;
         }
         let is_of_network = network == Some(&record.owner.network);
@@ -89,6 +89,18 @@ pub fn holder_of<'c>(
     match holder_by_lease(node, network, ip)? {
         Some(holder) => Ok(Some(holder)),
         None => holder_by_cache(node, network, ip),
+    }
+}
+
+/// Another vendor's plugin may have taken the address from its pod, so that pod must be seen to hold it.
+fn has_now(node: &Node, record: &Record, ip: IpAddr) -> Result<bool> {
+    if !record.ips().contains(&ip) || !is_attached(node, record) {
+        return Ok(false);
+    }
+    match record.nsid {
+        _ if record.device.is_some() => Ok(true),
+        Some(nsid) if nsid::is_unmistakable(nsid, record.stamp) => holds_any(node, nsid, &[ip]),
+        _ => Ok(false),
     }
 }
 
