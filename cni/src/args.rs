@@ -92,6 +92,19 @@ impl Args {
         Some(full_name.chars().take(MAX_POD_NAME_CHARS).collect())
     }
 
+    /// What an operator calls the pod: [`Args::pod`], or else `namespace/job` of Nomad's job.
+    pub fn name(&self) -> Option<String> {
+        if let Some(pod) = self.pod() {
+            return Some(pod);
+        }
+        let job = self.get("NOMAD_JOB_ID")?;
+        let full_name = match self.get("NOMAD_NAMESPACE") {
+            Some(namespace) => format!("{namespace}/{job}"),
+            None => job.to_owned(),
+        };
+        Some(full_name.chars().take(MAX_POD_NAME_CHARS).collect())
+    }
+
     /// Whether the call is for a Kubernetes pod.
     pub fn is_kubernetes(&self) -> bool {
         let Some(name) = self.get("K8S_POD_NAME") else {

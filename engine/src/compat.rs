@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::attach::add::Attaching;
 use crate::attach::addresses::Request;
 use crate::attach::allocation::PodLink;
-use crate::attach::{Ipam, Plan, verbs};
+use crate::attach::{Ipam, Plan};
 use crate::driver::{Expected, HostEnd};
 use crate::liveness::Census;
 use crate::node::{Access, Hints, Lock, Node, Pod, Settings};
@@ -137,5 +137,5 @@ pub fn check_ipam_and_rules(
         let ipam = Delegate::find(engine, "ipam.type", &name, &call.env.path)?;
         ipam.run(engine, call, Verb::Check)?;
     }
-    rules::check(engine.node, &verbs::wanted_rules(call, plan, expected)?)
+    rules::check(engine.node, &crate::health::wanted_rules(call, plan, expected)?)
 }

@@ -1,7 +1,7 @@
 //! The seam between the engine and an interface plugin.
 //!
-//! A plugin says how its device is made, finished, compared and removed. The engine does the rest
-//! in the same way for all: locks, the record, IPAM, claims, rules, undoing, reclaiming and GC.
+//! A plugin says how its device is made, finished, compared, repaired and removed. The engine does the
+//! rest in the same way for all: locks, the record, IPAM, claims, rules, undoing, reclaiming and GC.
 
 use std::net::IpAddr;
 
@@ -10,6 +10,7 @@ use cleat_ipam::HostLocal;
 use cleat_net::rtnl::Link;
 
 use crate::claims::Segment;
+use crate::difference::Difference;
 use crate::node::{Node, Pod};
 use crate::record::{Device, Record};
 
@@ -61,6 +62,12 @@ pub trait Driver {
     /// Says where the device differs from what ADD made.
     fn differences(&self, expected: &Expected) -> Result<Vec<Difference>>;
 
+    /// Puts back what the device has lost. `damage` has the differences that a repair can cure. By now
+    /// the pod has its addresses again, but not yet its routes.
+    fn repair(&self, _expected: &Expected, _damage: &[Difference]) -> Result<()> {
+        Ok(())
+    }
+
     /// Removes the device, or gives it back to the node. It may be half made, or gone already.
     fn remove(&self, removal: &Removal) -> Result<()>;
 }
@@ -98,15 +105,13 @@ pub struct Expected<'a> {
     pub pod: &'a Pod,
     /// The pod's interface, as it is now.
     pub interface: &'a Link,
+    /// The node's end of that interface, if it is a veth to the node.
+    pub host_link: Option<&'a Link>,
     /// The result of the ADD.
     pub result: &'a Outcome,
     /// `None` for a pod of the reference's.
     pub record: Option<&'a Record>,
 }
-
-/// One way in which the node is not as an ADD left it, as a sentence for the operator.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Difference(pub String);
 
 /// A device's part in a teardown. The attachment is locked, and its rules are gone.
 pub struct Removal<'a> {

@@ -17,10 +17,12 @@
 //! | [`rules`] | A record's firewall rules, in nftables, iptables and firewalld |
 //! | [`recovery`] | Rebuilding lost records and hints from the kernel |
 //! | [`claims`] | Making the kernel refuse a duplicate address |
+//! | [`plan`] | What an interface plugin's config asks for, beyond the device |
+//! | [`difference`] | One way in which the node is not as an ADD left it |
 //! | [`driver`] | What an interface plugin implements |
 //! | [`plugin`] | A row of the table of plugins, and calling one |
 //! | [`teardown`] | The one teardown; reclaiming; GC |
-//! | [`health`] | Comparing an attachment with the node |
+//! | [`health`] | The one comparison of an attachment with the node, and the one repair |
 //! | [`attach`] | The ADD that plugins share: IPAM, addresses, routes and undoing |
 #![cfg_attr(
     not(test),
@@ -31,10 +33,12 @@ pub mod attach;
 pub mod claims;
 #[doc(hidden)]
 pub mod compat;
+pub mod difference;
 pub mod driver;
 pub mod health;
 pub mod liveness;
 pub mod node;
+pub mod plan;
 pub mod plugin;
 pub mod record;
 pub mod recovery;

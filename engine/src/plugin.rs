@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::driver::Driver;
 use crate::liveness::Life;
 use crate::node::{Node, this_build};
-use crate::record::Device;
+use crate::plan::Plan;
+use crate::record::{Device, Record};
 
 /// An IPAM that is run as a program gets this variable, with [`subject_of`] the call. If the program
 /// leads back to a plugin of ours that is no IPAM, that plugin refuses the call.
@@ -22,6 +23,7 @@ pub struct Plugin {
     pub restored: bool,
     /// The config keys that it reads, for finding misspelt ones. An IPAM's lie under `ipam`.
     pub keys: fn() -> Vec<&'static str>,
+    pub health: Health,
     pub add: fn(Engine, &Call) -> Result<Outcome>,
     pub del: fn(Engine, &Call) -> Result<()>,
     pub check: fn(Engine, &Call) -> Result<()>,
@@ -43,6 +45,37 @@ pub enum Role {
     Ipam,
     /// The engine only calls its verbs.
     Other,
+}
+
+/// How the one comparison and the one repair cover what a plugin has made.
+#[derive(Clone, Copy)]
+pub enum Health {
+    /// It makes nothing that can be lost, or only what is the pod's own to change.
+    Nothing,
+    /// The function reads a config as ADD does. `None` is a device that has no link.
+    Device(fn(&Call) -> Result<Option<Wanted>>),
+    /// The function adds the rules that a config and its `prevResult` call for to a record.
+    Rules(fn(&Node, &Call, &mut Record) -> Result<()>),
+    /// Its CHECK finds what the node has lost, and its ADD puts that back. The function says whether
+    /// a record lists its work.
+    OnTheNode(fn(&Record) -> bool),
+    /// Its ADD is run again once the pod has got lost addresses or routes back.
+    AfterRoutes,
+}
+
+/// What an interface plugin's config calls for.
+pub struct Wanted {
+    pub driver: Box<dyn Driver>,
+    pub plan: Plan,
+}
+
+impl Wanted {
+    pub fn new(driver: impl Driver + 'static, plan: Plan) -> Wanted {
+        Wanted {
+            driver: Box::new(driver),
+            plan,
+        }
+    }
 }
 
 pub type LeaseHolder = (Attachment, Life);

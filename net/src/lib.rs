@@ -21,6 +21,7 @@ mod netlink;
 mod nfnetlink;
 pub mod nft;
 pub mod outline;
+pub mod packet_sockets;
 pub mod rtnl;
 pub mod sysctl;
 pub mod tap;

@@ -71,6 +71,7 @@ static STAND_IN: row::Plugin = row::Plugin {
     role: Role::Other,
     restored: false,
     keys: Vec::new,
+    health: row::Health::Nothing,
     add: |engine, call| (current()?.add)(engine.node, call),
     del: |engine, call| (current()?.del)(engine.node, call),
     check: |engine, call| (current()?.check)(engine.node, call),
@@ -1465,8 +1466,10 @@ pub mod wire {
         plan.spoof_guard = spoof_checked;
         let pod = Pod::open(call)?;
         let record = record::Record::load(node, &Tag::of(&call.attachment()?))?;
+        let host_link = pod.host_link(node)?;
         let expected = Expected {
             node,
+            host_link: host_link.as_ref(),
             pod: &pod,
             interface: &check_interface(&pod, previous, up)?,
             result: previous,
@@ -1486,6 +1489,7 @@ pub mod wire {
             node: &Node::default(),
             pod,
             interface: &interface,
+            host_link: None,
             result: previous,
             record: None,
         };

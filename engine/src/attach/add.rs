@@ -9,7 +9,7 @@ use cleat_net::rtnl::{Link, LinkChange};
 use super::addresses;
 use super::allocation::PodLink;
 use super::ipam::Ipam;
-use super::plan::Plan;
+use crate::plan::Plan;
 use crate::driver::{Add, Driver};
 use crate::liveness::{Suspect, inside, nsid};
 use crate::node::{Lock, Pod};
@@ -53,9 +53,9 @@ fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Resul
     driver.finish(&attaching.for_driver(), device.made, &mut outcome)?;
     attaching.limit_lifetimes()?;
     complete_result(attaching.call, plan, &mut outcome)?;
-    match &device.host_end {
-        Some(host_end) => attaching.mark_as_complete(&host_end.link)?,
-        None => attaching.record_as_complete()?,
+    attaching.record_as_complete(&outcome)?;
+    if let Some(host_end) = &device.host_end {
+        attaching.mark_as_complete(&host_end.link)?;
     }
     Ok(outcome)
 }
@@ -315,8 +315,9 @@ impl<'a> Attaching<'a> {
         Ok(self.engine.node.rtnl()?.change_link(host_link, &change)?)
     }
 
-    /// The same for a device that has no host link.
-    fn record_as_complete(&mut self) -> Result<()> {
+    fn record_as_complete(&mut self, outcome: &Outcome) -> Result<()> {
+        self.record.calls.note(self.call);
+        self.record.calls.note_result(outcome);
         self.record.unfinished = false;
         self.record.save(self.engine.node)
     }

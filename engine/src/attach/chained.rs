@@ -19,7 +19,7 @@ pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, R
     let tag = Tag::of(&call.attachment()?);
     recovery::ensure_for(node, &tag)?;
     let lock = tag.lock(node)?;
-    let record = match Record::load(node, &tag)? {
+    let mut record = match Record::load(node, &tag)? {
         Some(mut record)
             if record.device.is_some() && !liveness::of_record(node, &record).is_dead() =>
         {
@@ -28,6 +28,7 @@ pub fn begin(engine: Engine, call: &Call, addresses: &[Cidr]) -> Result<(Lock, R
         }
         earlier => record_of_foreign_pod(engine, call, addresses, earlier)?,
     };
+    record.calls.note(call);
     Ok((lock, record))
 }
 

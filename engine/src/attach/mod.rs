@@ -12,7 +12,6 @@ pub mod in_pod;
 pub mod interface;
 mod ipam;
 pub mod mac;
-mod plan;
 pub mod readiness;
 pub mod routing;
 mod stand_ins;
@@ -21,8 +20,8 @@ pub mod uplink;
 pub(crate) mod verbs;
 pub mod veth;
 
+pub use crate::plan::Plan;
 pub use add::add;
 pub use interface::PodInterface;
 pub use ipam::Ipam;
-pub use plan::Plan;
 pub use verbs::{check, check_ipam, del, gc, status};

@@ -1,10 +1,10 @@
 //! DEL, GC, STATUS and CHECK of every interface plugin.
 
-use cleat_cni::{Attachment, Call, Code, Errors, Mac, Result, Verb};
+use cleat_cni::{Attachment, Call, Code, Errors, Result, Verb};
 use serde_json::json;
 
 use super::ipam::Ipam;
-use super::plan::Plan;
+use crate::plan::Plan;
 use super::readiness;
 use crate::claims::Segment;
 use crate::driver::{Driver, Expected};
@@ -14,7 +14,6 @@ use crate::node::Pod;
 use crate::plugin::{Delegate, Engine};
 use crate::record::{Device, Record, Tag};
 use crate::recovery;
-use crate::rules;
 use crate::teardown::{self, Reason, Teardown};
 
 /// `device` is what the config would make, for when there is no record. DEL reads as little of the
@@ -102,17 +101,19 @@ pub fn check(engine: Engine, call: &Call, driver: &dyn Driver, plan: &Plan) -> R
     let result = call.required_previous()?;
     let pod = Pod::open(call)?;
     let record = Record::load(node, &Tag::of(&call.attachment()?))?;
+    let host_link = pod.host_link(node)?;
     let expected = Expected {
         node,
         pod: &pod,
         interface: &pod.interface()?,
+        host_link: host_link.as_ref(),
         result: &result,
         record: record.as_ref(),
     };
-    health::fail_on_any(health::interface_differences(&expected, plan.link_state)?)?;
-    health::fail_on_any(driver.differences(&expected)?)?;
+    health::fail_on_any(health::differences(&expected, driver, plan)?)?;
     check_ipam(engine, call)?;
-    rules::check(node, &wanted_rules(call, plan, &expected)?)
+    let wanted = health::wanted_rules(call, plan, &expected)?;
+    health::fail_on_any(health::missing_rules(node, &wanted)?)
 }
 
 /// Passes the CHECK on to the IPAM, if there is one.
@@ -122,24 +123,4 @@ pub fn check_ipam(engine: Engine, call: &Call) -> Result<()> {
         ipam.run(engine, call, Verb::Check)?;
     }
     Ok(())
-}
-
-/// The config says which rules there should be. Their details may have changed since the ADD, so
-/// those come from the record if there is one.
-pub(crate) fn wanted_rules(call: &Call, plan: &Plan, expected: &Expected) -> Result<Record> {
-    let mut wanted = Record::new(call)?;
-    wanted.addresses = expected.result.addresses_of(&expected.pod.ifname);
-    if let Some(configured) = plan.masquerade_in(expected.node) {
-        wanted.masquerade = Some(configured);
-        wanted.unmasqueraded = plan.unmasqueraded.clone();
-        if let Some(record) = expected.record.filter(|record| record.masquerade.is_some()) {
-            wanted.masquerade = record.masquerade;
-            wanted.unmasqueraded = record.unmasqueraded.clone();
-        }
-    }
-    if plan.spoof_guard {
-        let recorded = expected.record.and_then(|record| record.spoof_guard);
-        wanted.spoof_guard = Some(recorded.unwrap_or(Mac(expected.interface.mac)));
-    }
-    Ok(wanted)
 }

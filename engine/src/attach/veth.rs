@@ -8,7 +8,7 @@ use cleat_net::{Errno, Family, sysctl};
 use serde::Deserialize;
 
 use super::interface::find_new_link;
-use super::plan::Plan;
+use crate::plan::Plan;
 use crate::driver::Add;
 use crate::node::Backend;
 

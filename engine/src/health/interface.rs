@@ -1,26 +1,15 @@
-//! Comparing the pod's interface, its addresses and its routes with the result of its ADD.
+//! Comparing the pod's interface, its addresses and its routes with the result of its ADD, and
+//! putting back what it has lost.
 
-use cleat_cni::{Error, Mac, Result};
-use cleat_net::rtnl::Route;
+use cleat_cni::{Cidr, Error, Mac, Result};
+use cleat_net::rtnl::{LinkChange, NewAddress, Route};
+use cleat_net::{Family, sysctl};
 
-use crate::driver::{Difference, Expected};
-use crate::record::kernel_route;
-
-/// The state in which ADD leaves the pod's interface.
-#[derive(Clone, Copy, PartialEq)]
-pub enum LinkState {
-    Up,
-    /// It is left down, for the pod or its runtime to raise.
-    LeftToThePod,
-}
-
-/// CHECK's answer: an error that names the first difference, if there is one.
-pub fn fail_on_any(differences: Vec<Difference>) -> Result<()> {
-    match differences.first() {
-        Some(Difference(first)) => Err(Error::mismatch(first)),
-        None => Ok(()),
-    }
-}
+use crate::difference::{Cure, Difference, Part};
+use crate::driver::Expected;
+use crate::liveness::Census;
+use crate::plan::LinkState;
+use crate::record::{kernel_route, names};
 
 pub fn interface_differences(expected: &Expected, state: LinkState) -> Result<Vec<Difference>> {
     let link = expected.interface;
@@ -40,20 +29,51 @@ pub fn interface_differences(expected: &Expected, state: LinkState) -> Result<Ve
         && listed_mac.parse() != Ok(mac)
     {
         let text = format!("the MAC of {name} is {mac}, not {listed_mac}");
-        differences.push(Difference(text));
+        differences.push(Difference::changed(Part::Interface, text));
     }
     if state == LinkState::Up && !link.up {
-        differences.push(Difference(format!("the pod's interface {name} is down")));
+        let text = format!("the pod's interface {name} is down");
+        differences.push(Difference::lost(Part::Interface, text));
     }
-    let addresses = expected.pod.rtnl.addresses_of(link.index)?;
-    for wanted in expected.result.addresses_of(name) {
-        if !addresses.iter().any(|address| address.network == wanted.0) {
-            let text = format!("the pod's interface {name} lacks the address {wanted}");
-            differences.push(Difference(text));
+    for (address, cure) in missing_addresses(expected)? {
+        let text = format!("the pod's interface {name} lacks the address {address}");
+        let part = Part::Address;
+        differences.push(Difference { part, text, cure });
+    }
+    for (route, cure) in missing_routes(expected)? {
+        let text = format!("the pod lacks the route {route}");
+        let part = Part::Route;
+        differences.push(Difference { part, text, cure });
+    }
+    Ok(differences)
+}
+
+fn missing_addresses(expected: &Expected) -> Result<Vec<(Cidr, Cure)>> {
+    let present = expected.pod.rtnl.all_addresses()?;
+    let mut missing = Vec::new();
+    for wanted in expected.result.addresses_of(&expected.pod.ifname) {
+        let mut holders = present.iter();
+        if holders.any(|held| held.link == expected.interface.index && held.network == wanted.0) {
+            continue;
+        }
+        // The pod may have given it another mask, or moved it to another link.
+        let is_kept = present.iter().any(|held| held.network.ip() == wanted.ip());
+        if is_kept || is_turned_off(expected, Family::of(wanted.ip()))? {
+            missing.push((wanted, Cure::None));
+        } else {
+            missing.push((wanted, Cure::Repair));
         }
     }
-    differences.extend(missing_routes(expected)?);
-    Ok(differences)
+    Ok(missing)
+}
+
+fn is_turned_off(expected: &Expected, family: Family) -> Result<bool> {
+    if family == Family::V4 {
+        return Ok(false);
+    }
+    let setting = sysctl::of_link(family, &expected.interface.name, "disable_ipv6");
+    let value = expected.pod.namespace.enter(|| sysctl::read(&setting))?;
+    Ok(!value.is_ok_and(|value| value == "0"))
 }
 
 /// Whether this is an address of another length than Ethernet's, such as InfiniBand's.
@@ -62,10 +82,10 @@ fn is_of_other_hardware(address: &str) -> bool {
     address.contains(':') && address.split(':').count() != ETHERNET_BYTES
 }
 
-fn missing_routes(expected: &Expected) -> Result<Vec<Difference>> {
+fn missing_routes<'a>(expected: &Expected<'a>) -> Result<Vec<(&'a cleat_cni::Route, Cure)>> {
     let present = expected.pod.rtnl.hops()?;
     let tables_in_use = tables_in_use(expected)?;
-    let mut differences = Vec::new();
+    let mut missing = Vec::new();
     for route in &expected.result.routes {
         let wanted = kernel_route(route, expected.result, expected.interface);
         let is_in_place = |found: &Route| {
@@ -80,11 +100,21 @@ fn missing_routes(expected: &Expected) -> Result<Vec<Difference>> {
                 && found.gateway == wanted.gateway
                 && is_in_place(found)
         };
-        if !present.iter().any(|hop| matches(&hop.route)) {
-            differences.push(Difference(format!("the pod lacks the route {wanted}")));
+        if present.iter().any(|hop| matches(&hop.route)) {
+            continue;
+        }
+        // The pod may have chosen another way to the destination, as through a VPN or a second network.
+        let mut hops = present.iter();
+        let is_replaced = hops.any(|hop| {
+            hop.route.destination == wanted.destination && tables_in_use.contains(&hop.route.table)
+        });
+        if is_replaced || is_turned_off(expected, Family::of(route.dst.ip()))? {
+            missing.push((route, Cure::None));
+        } else {
+            missing.push((route, Cure::Repair));
         }
     }
-    Ok(differences)
+    Ok(missing)
 }
 
 /// The tables that a routing rule leads to, and that of the interface's VRF.
@@ -95,12 +125,62 @@ fn tables_in_use(expected: &Expected) -> Result<Vec<u32>> {
         .iter()
         .map(|rule| rule.table)
         .collect();
-    if let Some(master) = expected.interface.master {
-        for vrf in rtnl.vrfs()? {
-            if vrf.link.index == master {
-                tables.push(vrf.table);
-            }
+    tables.extend(table_of_vrf(expected)?);
+    Ok(tables)
+}
+
+pub(super) fn table_of_vrf(expected: &Expected) -> Result<Option<u32>> {
+    let Some(master) = expected.interface.master else {
+        return Ok(None);
+    };
+    let mut vrfs = expected.pod.rtnl.vrfs()?.into_iter();
+    Ok(vrfs.find(|vrf| vrf.link.index == master).map(|vrf| vrf.table))
+}
+
+/// Sets the interface up, and gives it the addresses that it has lost.
+pub(super) fn restore_addresses(expected: &Expected, state: LinkState) -> Result<()> {
+    let rtnl = &expected.pod.rtnl;
+    for (address, cure) in missing_addresses(expected)? {
+        if cure == Cure::Repair {
+            refuse_if_held(expected, address)?;
+            rtnl.assign_address(expected.interface, &NewAddress::new(address.0))?;
         }
     }
-    Ok(tables)
+    if state == LinkState::Up && !expected.interface.up {
+        rtnl.change_link(expected.interface, &LinkChange::up())?;
+    }
+    Ok(())
+}
+
+/// A claim has kept the address for the pod. Without one, another pod may have been given it.
+fn refuse_if_held(expected: &Expected, address: Cidr) -> Result<()> {
+    let ip = address.ip();
+    let claimed = expected.host_link.map(names::claimed_by);
+    let is_ours = expected.record.is_some_and(|record| record.has_host_link());
+    if is_ours && claimed.is_some_and(|claimed| claimed.contains(&ip)) {
+        return Ok(());
+    }
+    let own = expected.node.rtnl()?.nsid_of(&expected.pod.namespace)?;
+    if Census::take(expected.node)?.finds_outside(ip, own.as_slice()) {
+        return Err(Error::conflict(format!(
+            "another pod has {ip} by now; recreate the pod that has lost it"
+        )));
+    }
+    Ok(())
+}
+
+pub(super) fn restore_routes(expected: &Expected) -> Result<()> {
+    for (route, cure) in missing_routes(expected)? {
+        if cure != Cure::Repair {
+            continue;
+        }
+        let mut route = kernel_route(route, expected.result, expected.interface);
+        if route.table == Route::MAIN_TABLE
+            && let Some(table) = table_of_vrf(expected)?
+        {
+            route.table = table;
+        }
+        expected.pod.rtnl.add_route(&route)?;
+    }
+    Ok(())
 }

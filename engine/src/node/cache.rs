@@ -2,42 +2,69 @@
 //!
 //! An entry proves nothing by itself, since it outlasts a pod that gets no DEL.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use cleat_cni::{Attachment, Outcome, json, text};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use cleat_cni::{Args, Attachment, Outcome, json, text};
 use cleat_ipam::files;
 use serde::Deserialize;
 use serde_json::Value;
 
 pub const DIRECTORY: &str = "/var/lib/cni/results";
+/// Multus keeps the results of the networks that it delegates to apart.
+const OF_MULTUS: &str = "/var/lib/cni/multus/results";
 
 pub struct Cached {
+    pub file: PathBuf,
     pub owner: Attachment,
+    pub args: Args,
+    pub capability_args: Value,
     pub result: Outcome,
+    /// In base64.
+    list: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+impl Cached {
+    /// The list, as it was at the time of the ADD.
+    pub fn list(&self) -> Option<Value> {
+        let bytes = BASE64_STANDARD.decode(&self.list).ok()?;
+        json::parse(&text::read(bytes.as_slice()).ok()?).ok()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Keys {
     network_name: String,
     container_id: String,
     if_name: String,
+    config: String,
+    cni_args: Vec<[String; 2]>,
+    capability_args: Value,
     result: Value,
 }
 
 /// Every entry that can be read.
 pub(super) fn read_all() -> Vec<Cached> {
-    let directory = Path::new(DIRECTORY);
-    let names = files::names(directory).unwrap_or_default().into_iter();
-    names
-        .filter_map(|name| read(&directory.join(name)))
-        .collect()
+    let mut all = Vec::new();
+    for directory in [DIRECTORY, OF_MULTUS].map(Path::new) {
+        let mut names = files::names(directory).unwrap_or_default();
+        names.sort();
+        all.extend(names.iter().filter_map(|name| read(&directory.join(name))));
+    }
+    all
 }
 
 fn read(file: &Path) -> Option<Cached> {
     let contents = text::read_file(file).ok()??;
     let keys: Keys = json::typed(&json::parse(&contents).ok()?).ok()?;
+    let pairs: Vec<String> = keys.cni_args.iter().map(|pair| pair.join("=")).collect();
     Some(Cached {
+        file: file.into(),
+        args: Args(pairs.join(";")),
+        capability_args: keys.capability_args,
+        list: keys.config,
         owner: Attachment {
             network: keys.network_name.parse().ok()?,
             container: keys.container_id.parse().ok()?,

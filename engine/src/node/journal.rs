@@ -55,7 +55,7 @@ pub fn record(
     if let Some(call) = call {
         entry.verb = call.env.verb.as_str().into();
         entry.network = call.network.to_string();
-        entry.pod = call.env.args.pod();
+        entry.pod = call.env.args.name();
         if let Some((container, ifname)) = &call.env.interface {
             entry.container = container.to_string();
             entry.ifname = ifname.to_string();

@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use cleat_cni::{Attachment, Call, Cidr, Mac, Result, text};
 use cleat_net::Family;
 
+use super::calls::Calls;
 use super::device::Device;
 use super::firewall::{Firewall, Isolation, Opening};
 use super::names;
@@ -64,6 +65,8 @@ pub struct Record {
     pub files: Vec<PathBuf>,
     /// The record was lost, and made again from the kernel. It may not list all of the pod's rules.
     pub rebuilt: bool,
+    /// Empty in a rebuilt record, and in one of the first release.
+    pub calls: Calls,
 }
 
 impl Record {
@@ -104,6 +107,7 @@ impl Record {
             stale_flows: false,
             files: Vec::new(),
             rebuilt: false,
+            calls: Calls::default(),
         }
     }
 

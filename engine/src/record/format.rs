@@ -10,6 +10,7 @@ use cleat_cni::{Attachment, Cidr, Mac};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::calls::Calls;
 use super::contents::Record;
 use super::device::Device;
 use super::firewall::Firewall;
@@ -56,6 +57,8 @@ struct Line {
     files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     rebuilt: bool,
+    #[serde(default, skip_serializing_if = "Calls::is_empty")]
+    calls: Calls,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,6 +126,7 @@ impl Line {
             stale_flows: record.stale_flows,
             files: record.files,
             rebuilt: record.rebuilt,
+            calls: record.calls,
         };
         line.private_ports = line.ports.take_if(|ports| ports.source_ranges.is_some());
         match record.device {
@@ -184,6 +188,7 @@ impl Line {
             stale_flows: self.stale_flows,
             files: self.files,
             rebuilt: self.rebuilt,
+            calls: self.calls,
         };
         if let Some(veth) = self.veth {
             record.device = Some(match veth.bridge {

@@ -3,6 +3,7 @@
 //! An attachment is a network, a container ID and an interface name. Its [`Tag`] is a digest of the
 //! three, and names everything that it has on the node. Its [`Record`] lists those things.
 
+mod calls;
 mod contents;
 mod device;
 mod file;
@@ -17,6 +18,7 @@ mod route;
 mod routing;
 mod tag;
 
+pub use calls::Calls;
 pub use contents::Record;
 pub use device::Device;
 pub use firewall::{Firewall, Isolation, Opening};

@@ -107,7 +107,7 @@ fn has_now(node: &Node, record: &Record, ip: IpAddr) -> Result<bool> {
 /// The reference's leases have no witness. But its result names a host link, whose name is random, and
 /// the kernel says whether that link still leads to the address.
 fn holder_by_cache(node: &Node, network: &NetworkName, ip: IpAddr) -> Result<Option<String>> {
-    for Cached { owner, result } in node.cache() {
+    for Cached { owner, result, .. } in node.cache() {
         let mut given = result.ips.iter();
         if owner.network != *network || !given.any(|given| given.address.ip() == ip) {
             continue;

@@ -4,7 +4,7 @@ use cleat_cni::{Call, Dns, Outcome, Result};
 use cleat_engine::attach::in_pod::{self, Carrier, Plain};
 use cleat_engine::attach::{self, Ipam, Plan};
 use cleat_engine::driver::Add;
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Kind, NewLink};
 
@@ -13,6 +13,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Interface(|device| in_pod::driver_of(device, KIND)),
     restored: false,
     keys: Vec::new,
+    health: Health::Device(|_| Ok(Some(Wanted::new(Plain::existing(KIND), Plan::default())))),
     add,
     del: |engine, call| attach::del(engine, call, &Device::of_kind(KIND)),
     check: |engine, call| attach::check(engine, call, &Plain::existing(KIND), &Plan::default()),

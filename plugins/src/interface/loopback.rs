@@ -3,7 +3,7 @@
 use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result};
 use cleat_engine::attach::interface;
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Engine, Plugin, Role, nothing};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role, nothing};
 use cleat_net::Family;
 use cleat_net::rtnl::{Link, LinkChange};
 
@@ -12,6 +12,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Other,
     restored: true,
     keys: Vec::new,
+    health: Health::Nothing,
     add,
     del,
     check,

@@ -4,7 +4,7 @@ use cleat_cni::{Call, Error, Mac, Outcome, Result, json, text};
 use cleat_engine::attach::in_pod::{self, Child, ChildKeys};
 use cleat_engine::attach::mac::{self, Source};
 use cleat_engine::attach::{self, Ipam};
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Kind, MacVlanMode};
 use serde::Deserialize;
@@ -14,6 +14,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Interface(|device| in_pod::driver_of(device, KIND)),
     restored: false,
     keys: || [json::keys_of::<ChildKeys>(), json::keys_of::<Keys>()].concat(),
+    health: Health::Device(|call| Ok(read(call)?.into_wanted())),
     add,
     del: |engine, call| attach::del(engine, call, &Device::of_kind(KIND)),
     check: |engine, call| read(call)?.check(engine, call),

@@ -1,17 +1,20 @@
 //! `ptp`: a veth pair between the pod and the node, which routes to it.
 
+use std::net::IpAddr;
+
 use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result, json};
 use cleat_engine::attach::gateway::rivals;
 use cleat_engine::attach::interface::{self, Dad};
 use cleat_engine::attach::{self, Ipam, Plan, PodInterface, uplink, veth};
 use cleat_engine::claims::Segment;
-use cleat_engine::driver::{Add, Difference, Driver, Expected, HostEnd, NewDevice, Removal};
-use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::difference::{Difference, Part};
+use cleat_engine::driver::{Add, Driver, Expected, HostEnd, NewDevice, Removal};
+use cleat_engine::node::{Node, Pod};
+use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
 use cleat_engine::record::Device;
 use cleat_engine::{health, teardown};
 use cleat_net::Family;
-use cleat_net::rtnl::{Link, NewAddress, Route};
+use cleat_net::rtnl::{Link, LinkChange, NewAddress, Route};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "ptp",
@@ -24,6 +27,7 @@ pub static PLUGIN: Plugin = Plugin {
         ]
         .concat()
     },
+    health: Health::Device(|call| wanted(call).map(Some)),
     add,
     del: |engine, call| attach::del(engine, call, &Device::RoutedVeth),
     check,
@@ -47,9 +51,14 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
 }
 
 fn check(engine: Engine, call: &Call) -> Result<()> {
+    let Wanted { driver, plan } = wanted(call)?;
+    attach::check(engine, call, &*driver, &plan)
+}
+
+fn wanted(call: &Call) -> Result<Wanted> {
     let keys = veth::Keys::read(call)?;
     let plan = plan(&keys, uplink::Keys::read(call)?);
-    attach::check(engine, call, &Ptp { mtu: keys.mtu() }, &plan)
+    Ok(Wanted::new(Ptp { mtu: keys.mtu() }, plan))
 }
 
 fn plan(keys: &veth::Keys, uplink_keys: uplink::Keys) -> Plan {
@@ -110,7 +119,8 @@ impl Driver for Ptp {
         interface::await_running(add.node.rtnl()?, &host_link)?;
         pod_end.await_addresses(outcome)?;
         for ip in &outcome.ips {
-            route_both_ways(add, &host_link, &pod_end.link, ip)?;
+            route_to_pod(add.node, &host_link, ip)?;
+            route_to_gateway(add.pod, &pod_end.link, ip)?;
         }
         // A route's next hop may be any address of the subnet, so the subnet stays on the link
         // until the routes are there.
@@ -138,36 +148,60 @@ impl Driver for Ptp {
         Ok(differences)
     }
 
+    fn repair(&self, expected: &Expected, damage: &[Difference]) -> Result<()> {
+        let node = expected.node;
+        let Some(host_link) = expected.host_link else {
+            return Ok(());
+        };
+        node.rtnl()?.change_link(host_link, &LinkChange::up())?;
+        if expected.interface.up {
+            interface::await_running(node.rtnl()?, host_link)?;
+        }
+        let is_pod_damaged = damage.iter().any(|fault| fault.part.is_in_the_pod());
+        for ip in &expected.result.ips {
+            route_to_pod(node, host_link, ip)?;
+            if is_pod_damaged {
+                interface::await_local(&expected.pod.rtnl, ip.address.ip())?;
+                route_to_gateway(expected.pod, expected.interface, ip)?;
+                route_subnet_through_gateway(expected.pod, expected.interface, ip)?;
+            }
+        }
+        health::veth::restore_forwarding(host_link, expected.result)
+    }
+
     fn remove(&self, removal: &Removal) -> Result<()> {
         teardown::veth::remove(removal, None)
     }
 }
 
-/// Puts the gateway on the host link, and gives the node and the pod a route to each other.
-fn route_both_ways(add: &Add, host_link: &Link, pod_link: &Link, ip: &IpConfig) -> Result<()> {
-    let Some(gateway) = ip.gateway else {
-        let problem = format!(
-            "{} has no gateway; ptp needs one for each address",
-            ip.address
-        );
-        return Err(Error::config("ipam", problem));
-    };
+fn gateway_of(ip: &IpConfig) -> Result<IpAddr> {
+    ip.gateway.ok_or_else(|| {
+        let problem = format!("{} has no gateway; ptp needs one for each address", ip.address);
+        Error::config("ipam", problem)
+    })
+}
+
+/// Puts the gateway on the host link, and gives the node a route to the pod.
+fn route_to_pod(node: &Node, host_link: &Link, ip: &IpConfig) -> Result<()> {
+    let gateway = gateway_of(ip)?;
     let pod_address = Cidr::host(ip.address.ip());
     let gateway_address = Cidr::host(gateway);
-    Segment::ROUTED.await_free(add.node, gateway, host_link, "choose another gateway")?;
-    rivals::make_way_for_pod(add.node, host_link, pod_address)?;
+    Segment::ROUTED.await_free(node, gateway, host_link, "choose another gateway")?;
+    rivals::make_way_for_pod(node, host_link, pod_address)?;
 
-    let node_rtnl = add.node.rtnl()?;
+    let node_rtnl = node.rtnl()?;
     node_rtnl.assign_address(host_link, &NewAddress::new(gateway_address.0))?;
     let mut to_pod = Route::new(pod_address.0, host_link.index);
     to_pod.scope = Route::HOST_SCOPE;
     node_rtnl.add_route(&to_pod)?;
-    interface::await_local(node_rtnl, gateway)?;
+    interface::await_local(node_rtnl, gateway)
+}
 
-    let mut to_gateway = Route::new(gateway_address.0, pod_link.index);
-    to_gateway.scope = Route::LINK_SCOPE;
-    to_gateway.source = Some(pod_address.ip());
-    Ok(add.pod.rtnl.add_route(&to_gateway)?)
+fn route_to_gateway(pod: &Pod, pod_link: &Link, ip: &IpConfig) -> Result<()> {
+    let mut route = Route::new(Cidr::host(gateway_of(ip)?).0, pod_link.index);
+    route.scope = Route::LINK_SCOPE;
+    route.source = Some(ip.address.ip());
+    Ok(pod.rtnl.add_route(&route)?)
 }
 
 /// The pod's only neighbour is the gateway, so it reaches even its own subnet through that.
@@ -186,13 +220,13 @@ fn missing_routes(expected: &Expected, host_link: &Link) -> Result<Vec<Differenc
         let subnet = address.subnet();
         let has_route = pod_routes.iter().any(|route| route.destination == subnet.0);
         if address.host_bits() > 0 && !has_route {
-            differences.push(Difference(format!("the pod lacks the route {subnet}")));
+            let text = format!("the pod lacks the route {subnet}");
+ differences.push(Difference::lost(Part::Route, text));
         }
         let ip = address.ip();
-        let from_node = expected.node.rtnl()?.route_to(ip)?;
-        if from_node.is_none_or(|route| route.link != host_link.index) {
+        if !health::veth::has_route_through(expected.node, host_link, ip)? {
             let text = format!("the node does not route {ip} to {}", host_link.name);
-            differences.push(Difference(text));
+            differences.push(Difference::lost(Part::NodeRoute, text));
         }
     }
     Ok(differences)

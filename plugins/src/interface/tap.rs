@@ -6,7 +6,7 @@ use cleat_engine::attach::mac::{self, Source};
 use cleat_engine::attach::{self, Ipam, Plan};
 use cleat_engine::driver::Add;
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Link, LinkChange};
 use cleat_net::tap::{self, Tap};
@@ -17,6 +17,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Interface(|device| in_pod::driver_of(device, KIND)),
     restored: false,
     keys: json::keys_of::<Keys>,
+    health: Health::Device(|_| Ok(Some(Wanted::new(Plain::existing(KIND), Plan::default())))),
     add,
     del: |engine, call| attach::del(engine, call, &Device::of_kind(KIND)),
     check: |engine, call| attach::check(engine, call, &Plain::existing(KIND), &Plan::default()),

@@ -1,7 +1,7 @@
 //! `static`: the addresses that the config or the runtime names.
 
 use cleat_cni::{Call, Error, IpConfig, Result, json};
-use cleat_engine::plugin::{Engine, Plugin, Role, nothing};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role, nothing};
 use cleat_ipam::fixed;
 
 pub static PLUGIN: Plugin = Plugin {
@@ -9,6 +9,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Ipam,
     restored: false,
     keys: json::keys_of::<fixed::Keys>,
+    health: Health::Nothing,
     add: |_, call| fixed::outcome(call),
     del: nothing,
     check,

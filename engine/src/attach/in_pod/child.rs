@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use cleat_cni::{Call, Code, Dns, Error, Mac, Outcome, Result};
+use cleat_cni::{Call, Code, Dns, Error, Mac, Outcome, Result, text};
 use cleat_ipam::leases::Lease;
 use cleat_net::rtnl::{Kind, Link, LinkChange, MacVlanMode, NewLink, VirtualLink};
 use cleat_net::{Errno, Rtnl};
@@ -14,11 +14,12 @@ use super::master::{self, Master, Side};
 use super::rivals::{self, Contest};
 use crate::attach::interface::find_new_link;
 use crate::attach::ipam::Ipam;
-use crate::attach::plan::Plan;
+use crate::plan::Plan;
 use crate::attach::{add, verbs};
-use crate::driver::{Add, Difference, Driver, Expected, NewDevice, Removal};
+use crate::difference::{Difference, Part};
+use crate::driver::{Add, Driver, Expected, NewDevice, Removal};
 use crate::node::{Access, Node, Pod};
-use crate::plugin::Engine;
+use crate::plugin::{Engine, Wanted};
 use crate::record::{self, Device};
 use crate::teardown;
 
@@ -60,6 +61,11 @@ impl Child {
 
     pub fn add(&self, engine: Engine, call: &Call, ipam: &Ipam) -> Result<Outcome> {
         add::add(engine, call, self, ipam, &Plan::with_dns(&self.keys.dns))
+    }
+
+    pub fn into_wanted(self) -> Option<Wanted> {
+        let plan = Plan::with_dns(&self.keys.dns);
+        Some(Wanted::new(self, plan))
     }
 
     pub fn check(&self, engine: Engine, call: &Call) -> Result<()> {
@@ -202,6 +208,24 @@ impl Child {
         Ok(add.pod.rtnl.change_link(&made.link, &down)?)
     }
 
+    fn master_is_down(&self, expected: &Expected) -> Result<Option<Difference>> {
+        let rtnl = self.masters_side(expected.node, expected.pod)?;
+        let master = rtnl.link_at(expected.interface.peer.unwrap_or(0))?;
+        let Some(master) = master.filter(|master| !master.running) else {
+            return Ok(None);
+        };
+        let name = &master.name;
+        let difference = if master.up {
+            let text = format!("the master {name} has no carrier");
+            Difference::for_the_operator(Part::Master, text, "check its cable and its switch port")
+        } else {
+            let text = format!("the master {name} is down");
+            let remedy = format!("ip link set {} up", text::shell_word(name));
+            Difference::for_the_operator(Part::Master, text, &remedy)
+        };
+        Ok(Some(difference))
+    }
+
     /// Whether the link is on one LAN with the master and the master's other children.
     fn shares_a_lan(&self, made: &Made) -> bool {
         made.master.side == Side::Node && !matches!(self.kind, Kind::Vlan(_))
@@ -313,7 +337,8 @@ impl Driver for Child {
         let mut links = expected.pod.rtnl.virtual_links(None)?.into_iter();
         let found = links.find(|found| found.link.index == link.index);
         if found.is_none_or(|found| found.kind != self.kind) {
-            differences.push(Difference(format!("{name} is no {}", self.kind)));
+            let text = format!("{name} is no {}", self.kind);
+ differences.push(Difference::changed(Part::Interface, text));
         }
         // With no key, the master was the default route's link, which may have changed since.
         if let Some(master) = &self.keys.master {
@@ -321,15 +346,17 @@ impl Driver for Child {
                 .masters_side(expected.node, expected.pod)?
                 .link(master)?;
             if !found.is_some_and(|found| master::is_master_of(&found, link)) {
-                differences.push(Difference(format!("{name} is no child of {master}")));
+                let text = format!("{name} is no child of {master}");
+ differences.push(Difference::changed(Part::Interface, text));
             }
         }
         let may_be_tuned = expected.record.is_none_or(|it| it.has_settings_backup());
         let mtu = self.keys.mtu;
         if mtu != 0 && link.mtu != mtu && !may_be_tuned {
             let text = format!("the MTU of {name} is {}, not {mtu}", link.mtu);
-            differences.push(Difference(text));
+            differences.push(Difference::changed(Part::Mtu, text));
         }
+        differences.extend(self.master_is_down(expected)?);
         Ok(differences)
     }
 

@@ -5,7 +5,8 @@ use cleat_net::rtnl::Link;
 
 use super::link::{self, Carrier};
 use crate::attach::interface::find_new_link;
-use crate::driver::{Add, Difference, Driver, Expected, NewDevice, Removal};
+use crate::difference::{Difference, Part};
+use crate::driver::{Add, Driver, Expected, NewDevice, Removal};
 use crate::record::Device;
 use crate::teardown;
 
@@ -72,7 +73,7 @@ impl Driver for Plain<'_> {
             return Ok(Vec::new());
         }
         let text = format!("{} is no {} link", link.name, self.kind);
-        Ok(vec![Difference(text)])
+        Ok(vec![Difference::changed(Part::Interface, text)])
     }
 
     fn remove(&self, removal: &Removal) -> Result<()> {

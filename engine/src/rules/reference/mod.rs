@@ -8,4 +8,4 @@ mod rollback;
 
 pub(super) use inherited::{has_rules_of, remove};
 pub use names::without_shared_names;
-pub use rollback::hand_over;
+pub use rollback::{hand_over, restore};

@@ -10,7 +10,7 @@ use super::names::{
 };
 use crate::node::{Backend, Node};
 use crate::record::{Parts, Ports, Record};
-use crate::rules::iptables;
+use crate::rules::{firewalld, iptables};
 use crate::rules::nft_script::{self, ENTRANCES, HOST_PORTS, Script};
 use crate::rules::nftables::conditional;
 use crate::rules::special_ranges::multicast;
@@ -42,6 +42,17 @@ pub fn hand_over(node: &Node, record: &Record) -> Result<()> {
     }
     conditional::remove(node, &record.tag())?;
     Ok(())
+}
+
+/// Writes the lost rules of a pod of the reference's, where either suite's DEL finds them. The caller
+/// holds the rules lock.
+pub fn restore(node: &Node, wanted: &Record) -> Result<()> {
+    let mut wanted = wanted.clone();
+    if let Some(isolation) = wanted.firewall.as_mut().and_then(|it| it.isolation.as_mut()) {
+        isolation.backend = Backend::Iptables;
+    }
+    firewalld::add_sources(&wanted)?;
+    hand_over(node, &wanted)
 }
 
 fn is_plain(name: &str) -> bool {

@@ -10,7 +10,7 @@ mod limit;
 use cleat_cni::{Call, Error, Outcome, Result, json};
 use cleat_engine::attach::{chained, interface};
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag, names};
 use cleat_engine::teardown::ifb;
 use cleat_net::rtnl::Link;
@@ -23,6 +23,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Other,
     restored: true,
     keys: json::keys_of::<Keys>,
+    health: Health::OnTheNode(|record| record.shaped),
     add,
     del,
     check,

@@ -4,8 +4,9 @@ mod config;
 
 use cleat_cni::{Call, Code, Error, Outcome, Result, json};
 use cleat_engine::attach::chained;
+use cleat_engine::health;
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role};
 use cleat_engine::record::{self, Firewall, Opening, Parts, Record, Tag};
 use cleat_engine::rules::{self, Fallback, iptables};
 use cleat_engine::teardown::{Reason, Teardown};
@@ -19,6 +20,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Other,
     restored: true,
     keys: json::keys_of::<Keys>,
+    health: Health::Rules(describe),
     add,
     del,
     check,
@@ -82,6 +84,11 @@ fn record_by_config(node: &Node, call: &Call) -> Result<Record> {
     Ok(record)
 }
 
+fn describe(node: &Node, call: &Call, wanted: &mut Record) -> Result<()> {
+    wanted.firewall = record_by_config(node, call)?.firewall;
+    Ok(())
+}
+
 fn recorded_firewall(node: &Node, call: &Call) -> Result<Option<Firewall>> {
     let record = Record::load(node, &Tag::of(&call.attachment()?))?;
     // A rebuilt record does not know of firewalld's zones.
@@ -118,7 +125,7 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
     if let Some(recorded) = recorded_firewall(engine.node, call)? {
         wanted.firewall = Some(recorded);
     }
-    rules::check(engine.node, &wanted)
+    health::fail_on_any(health::missing_rules(engine.node, &wanted)?)
 }
 
 fn status(engine: Engine, call: &Call) -> Result<()> {

@@ -6,8 +6,9 @@ mod refusal;
 
 use cleat_cni::{Call, Cidr, Code, Error, Outcome, Result, json};
 use cleat_engine::attach::chained;
-use cleat_engine::node::Backend;
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::health;
+use cleat_engine::node::{Backend, Node};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role};
 use cleat_engine::record::{Parts, Ports, Record, Tag};
 use cleat_engine::rules::choice::{self, Purpose};
 use cleat_engine::rules::{self, Fallback, flows, localnet};
@@ -20,6 +21,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Other,
     restored: true,
     keys: json::keys_of::<config::Keys>,
+    health: Health::Rules(describe),
     add,
     del: |engine, call| chained::del(engine, call, Parts::PORTS),
     check,
@@ -125,7 +127,15 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
         return Ok(());
     }
     wanted.ports = Some(ports);
-    rules::check(node, &wanted)
+    health::fail_on_any(health::missing_rules(node, &wanted)?)
+}
+
+fn describe(node: &Node, call: &Call, wanted: &mut Record) -> Result<()> {
+    let ports = config::ports(call, &wanted.addresses, node.settings.backend)?;
+    if ports.published().next().is_some() {
+        wanted.ports = Some(ports);
+    }
+    Ok(())
 }
 
 /// Rules that let in more callers than the config does would otherwise pass, since none is missing.

@@ -9,7 +9,7 @@ use cleat_cni::{Call, Error, Errors, Outcome, Result, json};
 use cleat_engine::attach::chained;
 use cleat_engine::attach::in_pod::rivals;
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
 use cleat_net::rtnl::Link;
 
@@ -21,6 +21,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Other,
     restored: true,
     keys: || [json::keys_of::<Keys>(), vec!["dataDir"]].concat(),
+    health: Health::Nothing,
     add,
     del,
     check,

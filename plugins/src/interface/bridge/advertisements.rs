@@ -1,7 +1,7 @@
 //! `"acceptRA": false`, which keeps the pod from obeying router advertisements.
 
 use cleat_cni::{Error, Result};
-use cleat_engine::driver::Difference;
+use cleat_engine::difference::{Difference, Part};
 use cleat_engine::node::Pod;
 use cleat_net::{Errno, Family, Tolerate, sysctl};
 
@@ -30,5 +30,5 @@ pub fn difference(pod: &Pod) -> Result<Option<Difference>> {
     }
     let name = sysctl::dotted(&setting(pod));
     let text = format!("acceptRA is false, but the pod's {name} is {value}");
-    Ok(Some(Difference(text)))
+    Ok(Some(Difference::changed(Part::Interface, text)))
 }

@@ -4,10 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::time::Duration;
 
-use cleat_cni::{Cidr, Code, Error, Result};
+use cleat_cni::{Cidr, Code, Error, Mac, Result};
 use cleat_engine::attach::gateway::Ledger;
 use cleat_engine::attach::interface;
-use cleat_engine::driver::Add;
 use cleat_engine::node::{Access, Node};
 use cleat_engine::rules::bridged_traffic;
 use cleat_ipam::digest;
@@ -15,6 +14,7 @@ use cleat_net::rtnl::{Link, LinkChange, NewBridge};
 use cleat_net::{Errno, Family, Rtnl, Tolerate};
 
 use super::config::Keys;
+use super::former;
 
 const UNTIL_CARRIER: Duration = Duration::from_secs(2);
 /// Bits in the first byte of a MAC.
@@ -27,9 +27,17 @@ pub struct Found {
     pub created: bool,
 }
 
+/// What a new bridge gets, beyond what the keys say.
+#[derive(Clone, Copy, Default)]
+pub struct Wish {
+    pub mtu: Option<u32>,
+    pub mac: Option<Mac>,
+    pub is_for_kubernetes: bool,
+}
+
 /// Several calls may do this at once.
-pub fn find_or_create(add: &Add, keys: &Keys, mtu: Option<u32>) -> Result<Found> {
-    let rtnl = add.node.rtnl()?;
+pub fn find_or_create(node: &Node, keys: &Keys, wish: Wish) -> Result<Found> {
+    let rtnl = node.rtnl()?;
     let name = keys.name();
     if let Some(bridge) = rtnl.link(name)? {
         return Ok(Found {
@@ -37,12 +45,16 @@ pub fn find_or_create(add: &Add, keys: &Keys, mtu: Option<u32>) -> Result<Found>
             created: false,
         });
     }
+    let mac = match wish.mac {
+        Some(mac) => Some(mac),
+        None => former::mac(node, name)?,
+    };
     let wanted = NewBridge {
         name,
-        mac: random_mac(),
-        mtu,
+        mac: mac.map_or_else(random_mac, |mac| mac.0),
+        mtu: wish.mtu,
         vlan_filtering: keys.filters_vlans(),
-        netfilter: needs_netfilter(add, keys)?,
+        netfilter: needs_netfilter(node, keys, wish)?,
     };
     let created = rtnl.create_bridge(&wanted).tolerate(&[Errno::EEXIST])?;
     let Some(bridge) = rtnl.link(name)? else {
@@ -62,14 +74,14 @@ fn random_mac() -> [u8; 6] {
 
 /// A Service in front of a pod on the same bridge works only if the bridged replies pass through
 /// NAT. But the same option would let the node's firewall cut pods off from each other.
-fn needs_netfilter(add: &Add, keys: &Keys) -> Result<bool> {
-    let has_services = keys.is_gateway() && add.call.env.args.is_kubernetes();
-    if !has_services || !add.node.settings.bridge_netfilter {
+fn needs_netfilter(node: &Node, keys: &Keys, wish: Wish) -> Result<bool> {
+    let has_services = keys.is_gateway() && wish.is_for_kubernetes;
+    if !has_services || !node.settings.bridge_netfilter {
         return Ok(false);
     }
-    let could_be_stopped = bridged_traffic::could_be_stopped(add.node.nft()?);
+    let could_be_stopped = bridged_traffic::could_be_stopped(node.nft()?);
     // In doubt the option stays off, as it does with the reference.
-    Ok(add.node.warn_on_error(could_be_stopped) == Some(false))
+    Ok(node.warn_on_error(could_be_stopped) == Some(false))
 }
 
 /// Sets the bridge up, with the settings that pods need. Usually an earlier ADD has done so.

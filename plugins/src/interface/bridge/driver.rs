@@ -7,18 +7,18 @@ use cleat_engine::attach::gateway::rivals;
 use cleat_engine::attach::interface::{self, Dad};
 use cleat_engine::attach::{PodInterface, veth};
 use cleat_engine::claims::Segment;
-use cleat_engine::driver::{Add, Difference, Driver, Expected, HostEnd, NewDevice, Removal};
+use cleat_engine::difference::Difference;
+use cleat_engine::driver::{Add, Driver, Expected, HostEnd, NewDevice, Removal};
 use cleat_engine::node::{Access, Node};
 use cleat_engine::record::Device;
 use cleat_engine::rules::localnet;
 use cleat_engine::teardown;
-use cleat_net::Family;
-use cleat_net::rtnl::{Link, PortModes};
+use cleat_net::rtnl::Link;
 
 use super::config::Keys;
-use super::device::{self, Found};
+use super::device::{self, Found, Wish};
 use super::gateways::{self, Gateways};
-use super::{advertisements, compare, vlan};
+use super::{advertisements, compare, port, repair, vlan};
 
 /// The result lists the bridge, the host link, and then the pod's interface.
 const POD_INTERFACE: i64 = 2;
@@ -29,7 +29,7 @@ pub struct Bridge {
     /// The name of the link that holds the gateways.
     gateway_link: String,
     keys: Keys,
-    mtu: Option<u32>,
+    wish: Wish,
     pod_mac: Option<Mac>,
     /// Whether this ADD created the bridge.
     created: Cell<bool>,
@@ -46,12 +46,12 @@ pub struct Made {
 }
 
 impl Bridge {
-    pub fn new(keys: Keys, mtu: Option<u32>, pod_mac: Option<Mac>) -> Bridge {
+    pub fn new(keys: Keys, wish: Wish, pod_mac: Option<Mac>) -> Bridge {
         Bridge {
             name: keys.name().into(),
             gateway_link: keys.gateway_link(),
             keys,
-            mtu,
+            wish,
             pod_mac,
             created: Cell::new(false),
         }
@@ -68,8 +68,12 @@ impl Bridge {
         Some(Box::new(Bridge {
             name: bridge.clone(),
             gateway_link: gateway_link.clone(),
-            ..Bridge::new(Keys::default(), None, None)
+            ..Bridge::new(Keys::default(), Wish::default(), None)
         }))
+    }
+
+    pub fn has_created_the_bridge(&self) -> bool {
+        self.created.get()
     }
 
     /// After a failed ADD.
@@ -84,31 +88,17 @@ impl Bridge {
     fn join_bridge(&self, add: &Add) -> Result<(Link, Link)> {
         // Under this lock nobody removes the bridge, or a gateway, for want of ports.
         let _lock = add.node.lock_ports_of(&self.name, Access::Shared)?;
-        let mut found = device::find_or_create(add, &self.keys, self.mtu)?;
+        let mut found = device::find_or_create(add.node, &self.keys, self.wish)?;
         self.created.set(found.created);
         device::prepare(add.node, &self.keys, &mut found)?;
         let Found { bridge, .. } = found;
         let pair = veth::Pair {
             bridge: Some(&bridge),
-            mtu: self.mtu,
+            mtu: self.wish.mtu,
             pod_mac: self.pod_mac,
         };
         let port = pair.create(add)?;
         Ok((bridge, port))
-    }
-
-    fn configure_port(&self, node: &Node, port: &Link) -> Result<()> {
-        // A port needs no address of its own. With IPv6 on, it would obey a pod's router
-        // advertisements, and the routes of each port would slow the next ADD.
-        interface::try_to_set(Family::V6, port, "disable_ipv6", "1");
-        let modes = PortModes {
-            hairpin: self.keys.hairpin_mode,
-            isolated: self.keys.port_isolation,
-        };
-        if modes.hairpin || modes.isolated {
-            node.rtnl()?.configure_port(port, modes)?;
-        }
-        vlan::join(node, &self.keys, port, &self.keys.trunk()?)
     }
 
     /// Returns the gateways that the node has. Any others are a router's.
@@ -167,7 +157,7 @@ impl Driver for Bridge {
 
     fn make(&self, add: &Add) -> Result<NewDevice<Made>> {
         let (bridge, port) = self.join_bridge(add)?;
-        self.configure_port(add.node, &port)?;
+        port::configure(add.node, &self.keys, &port, port::modes_of(&self.keys))?;
         let guarded = if self.created.get() {
             localnet::guard_under_present_names(add.node)
         } else {
@@ -225,7 +215,7 @@ impl Driver for Bridge {
         if let Some(gateways) = &made.gateways {
             own_gateways = self.become_gateway(add, &made, gateways, outcome)?;
         }
-        if let Some(mtu) = self.mtu {
+        if let Some(mtu) = self.wish.mtu {
             device::adopt_mtu(add.node, &made.bridge, mtu)?;
         }
         let pod_end = PodInterface::of(add.pod)?;
@@ -250,6 +240,10 @@ impl Driver for Bridge {
 
     fn differences(&self, expected: &Expected) -> Result<Vec<Difference>> {
         compare::differences(&self.keys, expected)
+    }
+
+    fn repair(&self, expected: &Expected, damage: &[Difference]) -> Result<()> {
+        repair::repair(&self.keys, self.wish, expected, damage)
     }
 
     fn remove(&self, removal: &Removal) -> Result<()> {

@@ -6,18 +6,22 @@ pub mod config;
 mod device;
 mod driver;
 mod evidence;
+mod former;
 mod gateways;
+mod port;
+mod repair;
 pub mod upkeep;
 mod vlan;
 
-use cleat_cni::{Call, Error, Outcome, Result, json};
+use cleat_cni::{Call, Error, IpConfig, Outcome, Result, json};
 use cleat_engine::attach::{self, Ipam, Plan, uplink, veth};
 use cleat_engine::claims::Segment;
-use cleat_engine::health::LinkState;
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::health::{self, LinkState, Subject};
+use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
 use cleat_engine::record::Device;
 
 use config::Keys;
+use device::Wish;
 use driver::Bridge;
 pub use gateways::after_departure;
 
@@ -26,6 +30,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Interface(Bridge::driver_of),
     restored: false,
     keys: all_keys,
+    health: Health::Device(|call| wanted(call).map(Some)),
     add,
     del: |engine, call| attach::del(engine, call, &device_named_in(call)),
     check,
@@ -52,22 +57,58 @@ fn add(engine: Engine, call: &Call) -> Result<Outcome> {
     let uplink_keys = uplink::Keys::read(call)?;
     let mtu = uplink_keys.mtu(engine.node, veth_keys.mtu())?;
     let plan = plan(&keys, &veth_keys, uplink_keys);
-    let driver = Bridge::new(keys, mtu, pod_mac);
+    let driver = Bridge::new(keys, wish(call, mtu), pod_mac);
 
     let outcome = attach::add(engine, call, &driver, &ipam, &plan);
-    if outcome.is_err() {
-        let node = engine.node;
-        node.warn_on_error(driver.remove_bridge_if_created(node));
+    let node = engine.node;
+    match &outcome {
+        Err(_) => _ = node.warn_on_error(driver.remove_bridge_if_created(node)),
+        Ok(outcome) if driver.has_created_the_bridge() => {
+            node.warn_on_error(take_back_detached_pods(engine, call, outcome));
+        }
+        Ok(_) => {}
     }
     outcome
 }
 
+/// The bridge may have been deleted under running pods. That is also how an operator gets rid of an
+/// old subnet, so only the pods that have the new pod's gateways come back.
+fn take_back_detached_pods(engine: Engine, call: &Call, new: &Outcome) -> Result<()> {
+    let node = engine.node;
+    for record in former::detached_pods(node, &config::name(call))? {
+        let Some(subject) = Subject::of_record(node, &record)? else {
+            continue;
+        };
+        let is_in_new = |old: &IpConfig| {
+            let mut ips = new.ips.iter();
+            ips.any(|ip| ip.gateway == old.gateway && ip.address.subnet() == old.address.subnet())
+        };
+        if subject.result.ips.iter().all(is_in_new) {
+            node.warn_on_error(health::repair(engine, &subject));
+        }
+    }
+    Ok(())
+}
+
 fn check(engine: Engine, call: &Call) -> Result<()> {
+    let Wanted { driver, plan } = wanted(call)?;
+    attach::check(engine, call, &*driver, &plan)
+}
+
+fn wanted(call: &Call) -> Result<Wanted> {
     let keys = Keys::read(call)?;
     let veth_keys = veth::Keys::read(call)?;
     let plan = plan(&keys, &veth_keys, uplink::Keys::read(call)?);
-    let driver = Bridge::new(keys, veth_keys.mtu(), None);
-    attach::check(engine, call, &driver, &plan)
+    let driver = Bridge::new(keys, wish(call, veth_keys.mtu()), None);
+    Ok(Wanted::new(driver, plan))
+}
+
+fn wish(call: &Call, mtu: Option<u32>) -> Wish {
+    Wish {
+        mtu,
+        mac: None,
+        is_for_kubernetes: call.env.args.is_kubernetes(),
+    }
 }
 
 fn plan(keys: &Keys, veth_keys: &veth::Keys, uplink_keys: uplink::Keys) -> Plan {

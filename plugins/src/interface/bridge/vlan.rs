@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cleat_cni::Result;
 use cleat_engine::attach::interface;
-use cleat_engine::driver::Difference;
+use cleat_engine::difference::{Difference, Part};
 use cleat_engine::node::{Access, Node};
 use cleat_ipam::digest;
 use cleat_net::Family;
@@ -101,5 +101,6 @@ pub fn first_missing(node: &Node, keys: &Keys, port: &Link) -> Result<Option<Dif
     }
     let joined = node.rtnl()?.vlans(port)?;
     let missing = wanted.iter().find(|vlan| !joined.contains(vlan));
-    Ok(missing.map(|vlan| Difference(format!("the port {} is not in VLAN {vlan}", port.name))))
+    let text = missing.map(|vlan| format!("the port {} is not in VLAN {vlan}", port.name));
+    Ok(text.map(|text| Difference::lost(Part::PortOptions, text)))
 }

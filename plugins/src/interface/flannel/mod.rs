@@ -8,7 +8,7 @@ pub mod subnet_env;
 use std::fs;
 
 use cleat_cni::{Call, Code, Error, Outcome, Result, Verb, json};
-use cleat_engine::plugin::{self, Delegate, Engine, Plugin, Role};
+use cleat_engine::plugin::{Health, self, Delegate, Engine, Plugin, Role};
 use cleat_ipam::files;
 use serde_json::Value;
 
@@ -20,6 +20,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::Other,
     restored: false,
     keys: json::keys_of::<Keys>,
+    health: Health::Nothing,
     add,
     del,
     check,

@@ -2,7 +2,8 @@
 
 use cleat_cni::{Code, Dns, Error, Interface, Outcome, Result};
 use cleat_engine::attach::in_pod::{self, Carrier};
-use cleat_engine::driver::{Add, Difference, Driver, Expected, NewDevice, Reclaim, Removal};
+use cleat_engine::difference::{Difference, Part};
+use cleat_engine::driver::{Add, Driver, Expected, NewDevice, Reclaim, Removal};
 use cleat_engine::node::Pod;
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Link, LinkChange};
@@ -117,7 +118,7 @@ impl Driver for MovedCard {
             return Ok(Vec::new());
         }
         let text = format!("{} is not the node's card {}", link.name, card.name);
-        Ok(vec![Difference(text)])
+        Ok(vec![Difference::changed(Part::Interface, text)])
     }
 
     fn remove(&self, removal: &Removal) -> Result<()> {

@@ -13,7 +13,7 @@ mod unrecorded;
 use cleat_cni::{Call, Code, Outcome, Result, json};
 use cleat_engine::attach::{self, Ipam, Plan};
 use cleat_engine::node::Node;
-use cleat_engine::plugin::{Engine, Plugin, Role};
+use cleat_engine::plugin::{self, Health, Engine, Plugin, Role};
 
 use config::{Keys, Selector, Wanted};
 use driver::{MovedCard, UserspaceDevice};
@@ -24,6 +24,7 @@ pub static PLUGIN: Plugin = Plugin {
     restored: false,
     // Multus gives a device plugin's choice as `deviceID` too.
     keys: || [json::keys_of::<Keys>(), vec!["deviceID"]].concat(),
+    health: Health::Device(wanted),
     add,
     del: |engine, call| attach::del(engine, call, &card::unknown()),
     check,
@@ -58,6 +59,13 @@ fn check(engine: Engine, call: &Call) -> Result<()> {
             attach::check_ipam(engine, call)
         }
     }
+}
+
+fn wanted(call: &Call) -> Result<Option<plugin::Wanted>> {
+    Ok(match Wanted::read(call)? {
+        Wanted::Link(_) => Some(plugin::Wanted::new(MovedCard::default(), Plan::default())),
+        Wanted::UserspaceDevice => None,
+    })
 }
 
 fn status(engine: Engine, call: &Call) -> Result<()> {

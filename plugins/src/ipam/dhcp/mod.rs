@@ -17,7 +17,7 @@ mod time;
 use cleat_cni::{Attachment, Call, Error, Result, json};
 use cleat_engine::Node;
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Engine, Plugin, Role, TimedLeases};
+use cleat_engine::plugin::{Health, Engine, Plugin, Role, TimedLeases};
 use cleat_engine::record::Tag;
 use cleat_engine::teardown;
 use cleat_ipam::Life;
@@ -35,6 +35,7 @@ pub static PLUGIN: Plugin = Plugin {
     role: Role::TimedLeases(&LEASES),
     restored: false,
     keys: json::keys_of::<config::Keys>,
+    health: Health::Nothing,
     add: |engine, call| acquire::add(engine.node, call),
     del: |engine, call| release::on_request(engine.node, &call.attachment()?),
     check,

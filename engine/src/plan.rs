@@ -2,10 +2,17 @@
 
 use cleat_cni::{Call, Cidr, Dns, Result, json};
 
-use crate::health::LinkState;
 use crate::node::{Backend, Node};
 use crate::record::Ranges;
 use crate::rules::choice::{self, Purpose};
+
+/// The state in which ADD leaves the pod's interface.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LinkState {
+    Up,
+    /// It is left down, for the pod or its runtime to raise.
+    LeftToThePod,
+}
 
 pub struct Plan {
     /// The config's `dns`.
@@ -45,7 +52,7 @@ impl Plan {
 
     /// Whether `dns` takes the place of the IPAM's DNS in the result. It does if it has a domain or
     /// any list, even an empty one.
-    pub(super) fn replaces_dns(&self, call: &Call) -> bool {
+    pub(crate) fn replaces_dns(&self, call: &Call) -> bool {
         if self.dns != Dns::default() {
             return true;
         }
