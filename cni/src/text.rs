@@ -108,6 +108,17 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// Quotes a word, if it needs that, for a command that the operator will paste into a shell.
+pub fn shell_word(word: impl AsRef<Path>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_.-:=".contains(c);
+    if word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,8 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, Shutdown, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
+use nix::ifaddrs::getifaddrs;
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, bind, socket};
 use socket2::{Domain, Socket, Type};
 
 use crate::address::ip;
@@ -127,6 +130,22 @@ impl Host {
             }
         }
         false
+    }
+
+    /// A packet socket that receives every frame of a link.
+    pub fn read_all_frames(&self, link: &str) -> OwnedFd {
+        self.enter(|| {
+            let mut links = getifaddrs().expect("the links can be listed");
+            let address = links.find_map(|found| {
+                let is_wanted = found.interface_name == link;
+                found.address.filter(|it| is_wanted && it.as_link_addr().is_some())
+            });
+            let flags = SockFlag::SOCK_CLOEXEC;
+            let socket = socket(AddressFamily::Packet, SockType::Raw, flags, SockProtocol::EthAll);
+            let socket = socket.expect("a packet socket");
+            bind(socket.as_raw_fd(), &address.expect("the link exists")).expect("a bound socket");
+            socket
+        })
     }
 
     /// An unbound socket of this host, in the family of `address`. It keeps the namespace alive.

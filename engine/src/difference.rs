@@ -32,6 +32,8 @@ pub enum Part {
     Address,
     Route,
     Rules,
+    /// The setting that lets host ports answer on 127.0.0.1.
+    Loopback,
     /// What a chained plugin has set up on the node, other than rules.
     Limits,
 }

@@ -155,7 +155,7 @@ impl Examination<'_> {
         for network in self.survey.in_effect() {
             networks.push(json!({
                 "name": network.list.name,
-                "list": network.file.to_string_lossy(),
+                "list": network.list_file(),
                 "attachments": self.survey.pods_of(network).count(),
             }));
         }
@@ -169,6 +169,7 @@ impl Examination<'_> {
             "failedRepairs": self.repairs.failed,
             "probe": self.probe,
             "unseen": self.survey.unseen(),
+            "unchecked": self.survey.unchecked(),
         })
     }
 
@@ -191,6 +192,9 @@ impl Examination<'_> {
         }
         for unseen in self.survey.unseen() {
             say(format_args!("Could not see {unseen}"));
+        }
+        for unchecked in self.survey.unchecked() {
+            say(format_args!("Not checked: {unchecked}"));
         }
         self.print_status();
     }
@@ -222,7 +226,7 @@ impl Examination<'_> {
 fn print_networks(survey: &Survey) {
     for network in survey.in_effect() {
         let name = &network.list.name;
-        let file = network.file.display();
+        let file = network.list_file().unwrap_or("no list on disk".into());
         let pods = counted(survey.pods_of(network).count(), "attachment");
         say(format_args!("Network {name} ({file}): {pods}"));
     }

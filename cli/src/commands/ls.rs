@@ -102,7 +102,7 @@ struct ListedNetwork<'a> {
 
 fn networks(survey: &Survey) -> Vec<ListedNetwork<'_>> {
     let mut all: Vec<ListedNetwork> = Vec::new();
-    for network in &survey.networks {
+    for network in survey.all_networks() {
         let name: &str = &network.list.name;
         if all.iter().any(|known| known.name == name) {
             continue;
@@ -110,7 +110,7 @@ fn networks(survey: &Survey) -> Vec<ListedNetwork<'_>> {
         let store = network.store.as_ref();
         all.push(ListedNetwork {
             name,
-            file: Some(network.file.display().to_string()),
+            file: network.list_file(),
             pool: survey
                 .pools
                 .iter()

@@ -106,7 +106,7 @@ fn range_used(survey: &Survey) -> Gauge {
 fn attachments(survey: &Survey) -> Gauge {
     let mut gauge = Gauge::default();
     // A network that has a list has a sample for every state, even at zero.
-    for network in &survey.networks {
+    for network in survey.all_networks() {
         for state in ["alive", "dead", "unknown"] {
             gauge.add(&[("network", &network.list.name), ("state", state)], 0);
         }

@@ -1,16 +1,14 @@
-//! Bridges whose addresses differ from what the lists and the running pods need.
-
-use std::collections::BTreeMap;
+//! Bridges that have addresses which no list calls for.
 
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::Range;
 use cleat_net::rtnl::Link;
 use cleat_plugins::interface::bridge::upkeep::{Surplus, Upkeep};
 
-use super::affected::{all_pods, names};
+use super::affected::names;
 use super::finding::{Finding, Findings, Severity};
 use crate::output::{listed, shell_word};
-use crate::survey::{Entry, Network, Survey};
+use crate::survey::{Network, Survey};
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     for network in survey.in_use() {
@@ -23,101 +21,19 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
         if !bridge.is_bridge() {
             continue;
         }
-        let has_pods = survey.pods_of(network).next().is_some();
-        if has_pods && !bridge.up {
-            findings.push(bridge_down(survey, network, bridge));
-        }
         if keys.is_gateway()
             && let Some(link) = survey.link(&keys.gateway_link())
         {
             let upkeep = Upkeep { bridge, link };
-            check_lost_gateways(survey, network, upkeep, findings)?;
             check_surplus_addresses(survey, network, upkeep, findings)?;
         }
     }
     Ok(())
 }
 
-fn bridge_down(survey: &Survey, network: &Network, bridge: &Link) -> Finding<'static> {
-    Finding {
-        check: "bridge-down",
-        what: format!("The bridge {} is down", bridge.name),
-        evidence: "it lacks the flag UP".into(),
-        affected: all_pods(survey, network),
-        remedy: format!("ip link set {} up", shell_word(&bridge.name)),
-        ..Finding::default()
-    }
-}
-
 /// The range's gateway, with the prefix length of its subnet.
 fn gateway_of_range(range: &Range) -> Cidr {
     range.subnet.with_ip(range.gateway)
-}
-
-/// The gateways that a pod uses. It uses none until its ADD is past the step that adds them.
-fn gateways_of_pod(network: &Network, pod: &Entry) -> Vec<Cidr> {
-    let mut gateways = Vec::new();
-    let Some(link) = &pod.link else {
-        return gateways;
-    };
-    if let Some((record, _)) = &pod.record
-        && record.has_host_link()
-    {
-        // ADD sets the alias last, so without one the gateways may be yet to come.
-        if link.alias.is_empty() {
-            return gateways;
-        }
-        for (address, gateway) in record.addresses.iter().zip(&record.gateways) {
-            if address.contains(*gateway) {
-                gateways.push(address.with_ip(*gateway));
-            }
-        }
-        return gateways;
-    }
-    // The reference attached this pod. If it is older than the list, its gateway is not known.
-    if pod.created().is_some_and(|time| time >= network.written) {
-        for ip in pod.addresses() {
-            if let Some(range) = network.ranges().find(|range| range.contains(ip)) {
-                gateways.push(gateway_of_range(range));
-            }
-        }
-    }
-    gateways
-}
-
-/// Reports the gateways that running pods use, and that the bridge no longer has.
-fn check_lost_gateways<'a>(
-    survey: &'a Survey,
-    network: &Network,
-    upkeep: Upkeep<'a>,
-    findings: &mut Findings<'a>,
-) -> Result<()> {
-    let addresses = survey.node.rtnl()?.addresses_of(upkeep.link.index)?;
-    let mut users_of_lost: BTreeMap<Cidr, Vec<&Entry>> = BTreeMap::new();
-    for pod in survey.pods_of(network) {
-        for gateway in gateways_of_pod(network, pod) {
-            let is_present = addresses
-                .iter()
-                .any(|address| address.network.ip() == gateway.ip());
-            if !is_present {
-                users_of_lost.entry(gateway).or_default().push(pod);
-            }
-        }
-    }
-    for (gateway, pods) in users_of_lost {
-        if upkeep.is_a_routers(&survey.node, gateway)? {
-            continue;
-        }
-        findings.push(Finding {
-            check: "lost-gateway",
-            what: format!("{} has lost the gateway {gateway}", upkeep.link.name),
-            evidence: "running pods route through that address, and the link does not have it"
-                .into(),
-            affected: format!("{}: cut off from the node and beyond", names(pods)),
-            ..Finding::repaired_by(move || upkeep.restore(&survey.node, gateway))
-        });
-    }
-    Ok(())
 }
 
 /// Reports the bridge's addresses that no list calls for.

@@ -6,7 +6,7 @@ use cleat_cni::Result;
 
 use super::finding::Findings;
 use super::{
-    bridges, debris, dhcp, forwarding, leases, lists, overlaps, packet_size, plugins, rules,
+    bridges, debris, dhcp, forwarding, leases, lists, overlaps, packet_size, plugins, pods, backend,
     services, spelling, tables,
 };
 use crate::survey::Survey;
@@ -15,7 +15,7 @@ use crate::survey::Survey;
 type Check = for<'a> fn(&'a Survey, &mut Findings<'a>) -> Result<()>;
 
 /// Every check with its subject, in the order in which an operator should mend the faults.
-const CHECKS: [(&str, Check); 13] = [
+const CHECKS: [(&str, Check); 14] = [
     ("the lists", lists::check),
     ("the plugins", plugins::check),
     ("the keys", spelling::check),
@@ -23,8 +23,9 @@ const CHECKS: [(&str, Check); 13] = [
     ("the dead pods", debris::check),
     ("the lease stores", leases::check),
     ("the DHCP leases", dhcp::check),
+    ("the running pods", pods::check),
     ("the bridges' addresses", bridges::check),
-    ("the pods' rules", rules::check),
+    ("the firewall backend", backend::check),
     ("the node's firewall", forwarding::check),
     ("the way to service addresses", services::check),
     ("the pods' MTUs", packet_size::check),

@@ -22,13 +22,13 @@ const PER_NODE_KEYS: [&str; 7] = [
 /// The digest of the lists, of what flannel makes of subnet.env, and of the node's settings.
 pub fn fingerprint(survey: &Survey) -> String {
     let mut configs = Vec::new();
-    for network in survey.in_effect() {
+    for network in survey.lists_in_effect() {
         configs.push(canonical(&network.config));
         for (_, plugin) in network.list.plugins_in_files() {
             configs.push(canonical(&plugin.clone().into()));
         }
     }
-    for network in survey.in_effect() {
+    for network in survey.lists_in_effect() {
         for stage in &network.stages {
             let caller = network.caller_of(stage);
             if caller.is_some_and(|caller| caller.plugin_name() == "flannel") {

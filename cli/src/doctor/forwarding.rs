@@ -1,14 +1,14 @@
-//! A node that does not forward its pods' packets, or does not let the overlay's in and out.
+//! A firewall that does not forward the pods' packets, or does not let the overlay's in and out.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use cleat_cni::{Cidr, Result};
 use cleat_net::rtnl::Link;
-use cleat_net::{Family, sysctl};
+use cleat_net::Family;
 
 use super::affected::{all_pods, names};
 use super::filter::{Block, Firewall, Hook, Packet, Syntax};
-use super::finding::{FIX_COMMAND, Finding, Findings};
+use super::finding::{Finding, Findings};
 use crate::survey::{Entry, Network, Survey};
 
 const DNS_PORT: u16 = 53;
@@ -39,13 +39,6 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     if routed.is_empty() {
         return Ok(());
     }
-    for network in &routed {
-        for family in Family::BOTH {
-            if let Some(finding) = forwarding_off(survey, network, family) {
-                findings.push(finding);
-            }
-        }
-    }
     let firewall = Firewall::read(survey.node.nft()?)?;
     for network in &routed {
         for family in Family::BOTH {
@@ -74,43 +67,6 @@ fn running_pods<'a>(survey: &'a Survey, network: &Network, family: Family) -> Ve
         }
     }
     pods
-}
-
-fn forwarding_off<'a>(
-    survey: &'a Survey,
-    network: &Network,
-    family: Family,
-) -> Option<Finding<'a>> {
-    // ADD turns forwarding on, so only a node that has pods can have lost it.
-    if running_pods(survey, network, family).is_empty() {
-        return None;
-    }
-    let mut settings = vec![sysctl::forwarding(family).to_owned()];
-    if family == Family::V4
-        && let Some(link) = network.gateway_link()
-    {
-        settings.push(sysctl::of_link(family, &link, "forwarding"));
-    }
-    let setting = settings.into_iter().find(|setting| is_off(setting))?;
-    let dotted = sysctl::dotted(&setting);
-    Some(Finding {
-        check: "forwarding-off",
-        what: format!("The node does not forward {}", family.pick("IPv4", "IPv6")),
-        evidence: format!("{dotted} is 0"),
-        affected: all_pods(survey, network),
-        remedy: format!(
-            "sysctl -w {dotted}=1 (or {FIX_COMMAND}), and remove what turns it off in /etc/sysctl.d"
-        ),
-        ..Finding::repaired_by(move || {
-            sysctl::ensure(&setting, "1")?;
-            survey.node.report_repair(format!("set {dotted} to 1"));
-            Ok(())
-        })
-    })
-}
-
-fn is_off(setting: &str) -> bool {
-    sysctl::read(setting).is_ok_and(|value| value == "0")
 }
 
 /// Reports a firewall that drops what the running pods send or, if none runs, what a new one would.
@@ -248,7 +204,7 @@ fn forward_drop_remedy(network: &Network, block: &Block, subnet: Cidr) -> String
     }
     format!(
         r#"add {{"type": "firewall"}} to {} and recreate the pods, or run: {commands}"#,
-        network.file.display()
+        network.place()
     )
 }
 

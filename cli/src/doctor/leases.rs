@@ -158,8 +158,7 @@ fn scope_of(survey: &Survey, entry: &Entry) -> Scope {
         Some(_) => return Scope::Segment(entry.network.clone()),
         None => {}
     }
-    let mut networks = survey.networks.iter();
-    let Some(network) = networks.find(|network| *network.list.name == entry.network) else {
+    let Some(network) = survey.network_named(&entry.network) else {
         return Scope::Node;
     };
     if network.is_routed() {

@@ -31,7 +31,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     for (file, error) in &survey.rejected {
         findings.push(unparsable(file, error.message.clone()));
     }
-    if survey.networks.is_empty() && survey.rejected.is_empty() && survey.saw_lists() {
+    if survey.all_networks().next().is_none() && survey.rejected.is_empty() && survey.saw_lists() {
         findings.push(no_list(survey));
     }
     if let Some(finding) = unusable_settings() {

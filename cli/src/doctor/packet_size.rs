@@ -174,7 +174,7 @@ fn summary(network: &Network, kind: Bottleneck) -> String {
 
 fn remedy(network: &Network, largest_mtu: u32, source: MtuSource) -> String {
     let change = match source {
-        MtuSource::List => format!("set \"mtu\": {largest_mtu} in {}", network.file.display()),
+        MtuSource::List => format!("set \"mtu\": {largest_mtu} in {}", network.place()),
         MtuSource::Other => {
             format!(
                 "stop whatever raises it above {largest_mtu}, such as a later plugin of the list"

@@ -3,11 +3,11 @@
 
 use cleat_cni::Result;
 use cleat_net::nft::{Table, TableFamily};
-use cleat_net::rtnl::{Link, PortModes};
+use cleat_net::rtnl::Link;
 use cleat_net::{Family, iptables, sysctl};
 
 use super::affected::{all_pods, names};
-use super::finding::{FIX_COMMAND, Finding, Findings, Severity};
+use super::finding::{Finding, Findings, Severity};
 use crate::output::{listed, shell_word};
 use crate::survey::{Chooser, Entry, Network, Survey};
 
@@ -26,7 +26,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
             continue;
         };
         let in_cluster = is_in_cluster(survey, network)?;
-        let has_services = in_cluster || survey.pods_of(network).any(is_kubernetes_pod);
+        let has_services = in_cluster || survey.pods_of(network).any(Entry::is_kubernetes_pod);
         if has_services {
             for family in Family::BOTH {
                 if let Some(finding) = skips_nat(survey, network, bridge, family) {
@@ -36,17 +36,14 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
             }
         }
 
-        let needs_hairpin = (has_services || keys.hairpin_mode) && !bridge.promiscuous;
+        // Where the list asks for hairpin mode, its loss is a difference from the ADD.
+        let needs_hairpin = has_services && !keys.hairpin_mode && !bridge.promiscuous;
         let ports = ports_without_hairpin(survey, network, bridge);
         if !needs_hairpin || ports.is_empty() {
             continue;
         }
         let mut finding = hairpin_off(network, &ports);
-        if keys.hairpin_mode {
-            // The list asks for hairpin, so Cleat may turn it back on.
-            finding.remedy = FIX_COMMAND.into();
-            finding.repair = Some(Box::new(move || turn_hairpin_on(survey, &ports)));
-        } else if !in_cluster {
+        if !in_cluster {
             finding.severity = Severity::Note;
         }
         findings.push(finding);
@@ -81,17 +78,6 @@ fn has_kube_proxy(survey: &Survey) -> Result<bool> {
         }
     }
     Ok(false)
-}
-
-fn is_kubernetes_pod(entry: &Entry) -> bool {
-    let Some(pod) = &entry.pod else {
-        return false;
-    };
-    let Some((namespace, name)) = pod.split_once('/') else {
-        return false;
-    };
-    // podman gives its container's name as both the pod's and the namespace's.
-    namespace != name
 }
 
 fn uses_family(survey: &Survey, network: &Network, family: Family) -> bool {
@@ -187,22 +173,9 @@ fn hairpin_off(network: &Network, ports: &[PodPort]) -> Finding<'static> {
         remedy: format!(
             "set \"hairpinMode\": true in {key} of {}; \
              for each running pod: bridge link set dev {} hairpin on",
-            network.file.display(),
+            network.place(),
             shell_word(example_port)
         ),
         ..Finding::default()
     }
-}
-
-fn turn_hairpin_on(survey: &Survey, ports: &[PodPort]) -> Result<()> {
-    let node = &survey.node;
-    for PodPort { port, .. } in ports {
-        let modes = PortModes {
-            hairpin: true,
-            isolated: port.isolated,
-        };
-        node.rtnl()?.configure_port(port, modes)?;
-        node.report_repair(format!("turned hairpin on for {}", port.name));
-    }
-    Ok(())
 }

@@ -45,7 +45,7 @@ const CAPABILITIES: [&str; 7] = [
 const DELEGATES: [(&str, &str); 2] = [("ipam", "host-local"), ("delegate", "bridge")];
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    for network in survey.in_effect() {
+    for network in survey.lists_in_effect() {
         let mut checker = SpellChecker {
             file: &network.file,
             stages: &network.stages,

@@ -10,4 +10,6 @@ pub use document::{document, json};
 pub use style::Style;
 pub use table::Table;
 pub use terminal::{announce, complain, failure, print, say};
-pub use wording::{counted, listed, shell_word};
+pub use wording::{counted, listed};
+
+pub use cleat_cni::text::shell_word;

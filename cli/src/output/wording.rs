@@ -1,7 +1,6 @@
 //! Lists, counts and shell words, as they appear in a sentence.
 
 use std::fmt::Display;
-use std::path::Path;
 
 /// How many items a line names before it only counts the rest.
 const MOST_NAMED: usize = 4;
@@ -22,15 +21,4 @@ pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
 pub fn counted(count: usize, noun: &str) -> String {
     let ending = if count == 1 { "" } else { "s" };
     format!("{count} {noun}{ending}")
-}
-
-/// Quotes a word, if it needs that, for a command that the operator will paste into a shell.
-pub fn shell_word(word: impl AsRef<Path>) -> String {
-    let word = word.as_ref().to_string_lossy();
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/_.-:=".contains(c);
-    if word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }

@@ -124,10 +124,7 @@ impl Probe {
                 Error::new(Code::CONFIG, "the node has no network; see `cleat ls`")
             });
         };
-        let named = survey
-            .networks
-            .iter()
-            .find(|network| *network.list.name == *name);
+        let named = survey.network_named(name);
         named.ok_or_else(|| {
             let name = text::quoted(name);
             let problem = format!("the node has no network named {name}; see `cleat ls`");

@@ -3,21 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cleat_cni::{Args, Attachment, IoContext, Outcome, Result, json, text};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use cleat_cni::{IoContext, Outcome, Result, json, text};
 use cleat_engine::node::cache::DIRECTORY;
 use cleat_ipam::files;
 use serde_json::{Value, json};
 
 use super::list::List;
 use super::target::Target;
-
-/// The pod's name as libcni's cache has it. The reference keeps it nowhere.
-pub fn cached_pod(owner: &Attachment) -> Option<String> {
-    let entry = read(&file_named(&owner.network, &owner.container, &owner.ifname))?;
-    let pairs: Vec<[String; 2]> = json::typed(json::get(&entry, "cniArgs")?).ok()?;
-    let pairs: Vec<String> = pairs.iter().map(|pair| pair.join("=")).collect();
-    Args(pairs.join(";")).pod()
-}
 
 pub fn contains(list: &List, target: &Target) -> bool {
     file_of(list, target).exists()
@@ -36,6 +30,9 @@ pub fn save(list: &List, target: &Target, result: &Value) -> Result<()> {
     let entry = json!({
         "kind": "cniCacheV1",
         "containerId": target.container,
+        "config": BASE64_STANDARD.encode(list.to_json().to_string()),
+        "netns": target.netns.to_string_lossy(),
+        "capabilityArgs": target.capability_args,
         "ifName": target.ifname,
         "networkName": list.name,
         "cniArgs": args,

@@ -119,6 +119,11 @@ impl List {
         json::parse(&text::read_file(file)?.unwrap_or_default())
     }
 
+    /// A list that is in no file.
+    pub fn of_config(config: &Value) -> Result<List> {
+        List::of_file(Path::new(""), config)
+    }
+
     /// The list in `file`, whose contents are `config`. A single plugin's config is a list of one.
     pub fn of_file(file: &Path, config: &Value) -> Result<List> {
         let keys: Keys = json::typed(config)?;
@@ -151,6 +156,12 @@ impl List {
             plugins,
             plugin_files,
         })
+    }
+
+    /// The list with all of its plugins inlined.
+    pub fn to_json(&self) -> Value {
+        let version = self.version.as_str();
+        serde_json::json!({"cniVersion": version, "name": self.name, "plugins": self.plugins})
     }
 
     /// The plugins that have files of their own, each after its file.

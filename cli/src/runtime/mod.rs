@@ -5,7 +5,7 @@ mod list;
 mod target;
 mod verbs;
 
-pub use cache::cached_pod;
+
 pub use list::List;
 pub use target::Target;
 pub use verbs::Runtime;

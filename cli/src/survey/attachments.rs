@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
 
-use cleat_cni::{Attachment, NetworkName, Result};
+use cleat_cni::{Args, Attachment, NetworkName, Result};
 use cleat_engine::liveness::{self, Census, FarEnd, LeaseJudge};
 use cleat_engine::record::{Record, Tag, names};
 use cleat_engine::rules::reference::ports::Published;
@@ -13,9 +13,9 @@ use cleat_net::rtnl::Link;
 use cleat_plugins::chained::portmap::inherited;
 use cleat_plugins::ipam::dhcp;
 
+use super::cached;
 use super::entry::{Entry, Held};
 use super::snapshot::Survey;
-use crate::runtime;
 
 /// The subject under which a failure to judge a pod is noted.
 const LIFE: &str = "which pods are alive";
@@ -107,12 +107,25 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
         let looks_dead = entry.reclaimable().is_some();
         !(looks_dead && has_just_left(survey, entry).unwrap_or(false))
     });
+    let further = cached::further_entries(survey, &entries);
+    entries.extend(further);
     add_links(survey, &mut entries);
-    for entry in entries.iter_mut().filter(|entry| entry.pod.is_none()) {
-        entry.pod = entry.owner().and_then(|owner| runtime::cached_pod(&owner));
+    for entry in &mut entries {
+        add_names(survey, entry);
     }
     entries.sort_by_cached_key(|entry| (entry.network.clone(), entry.addresses()));
     entries
+}
+
+/// The reference keeps a pod's name nowhere, but the runtime's cache has it.
+fn add_names(survey: &Survey, entry: &mut Entry) {
+    entry.args = match &entry.record {
+        Some((record, _)) if !record.calls.is_empty() => Some(Args(record.calls.args.clone())),
+        _ => cached::of_entry(survey, entry).map(|cached| cached.args.clone()),
+    };
+    if entry.pod.is_none() {
+        entry.pod = entry.args.as_ref().and_then(Args::name);
+    }
 }
 
 fn add_leases(survey: &Survey, entries: &mut Entries) {
@@ -235,7 +248,8 @@ fn add_links(survey: &Survey, entries: &mut [Entry]) {
         if link.is_none() && entry.life() == Life::Alive {
             link = entry.addresses().iter().find_map(|ip| theirs.get(ip));
         }
-        entry.link = link.copied().cloned();
+        let in_cache = || cached::host_link(survey, cached::of_entry(survey, entry)?);
+        entry.link = link.copied().or_else(in_cache).cloned();
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::IpAddr;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cleat_cni::Attachment;
+use cleat_cni::{Args, Attachment};
 use cleat_engine::record::{Device, Mapping, Record, names};
 use cleat_engine::rules::reference::ports::Published;
 use cleat_ipam::Life;
@@ -23,7 +23,11 @@ pub struct Entry {
     pub container: String,
     pub ifname: String,
     pub pod: Option<String>,
+    /// The `CNI_ARGS` of its ADD.
+    pub args: Option<Args>,
     pub link: Option<Link>,
+    /// Its addresses, if only the runtime's cache knows it and it is seen to run.
+    pub seen_running: Option<Vec<IpAddr>>,
     pub record: Option<(Record, Life)>,
     pub leases: Vec<Held>,
     pub dhcp: Option<(dhcp::Lease, Life)>,
@@ -77,7 +81,7 @@ impl Entry {
         }
         match lives.first() {
             Some(dead) => *dead,
-            None if self.link.is_some() => Life::Alive,
+            None if self.link.is_some() || self.seen_running.is_some() => Life::Alive,
             None => Life::Unknown("its lease cannot be read"),
         }
     }
@@ -113,6 +117,7 @@ impl Entry {
         if let Some((lease, _)) = &self.dhcp {
             addresses.push(lease.ip.into());
         }
+        addresses.extend(self.seen_running.iter().flatten());
         if let Some(link) = &self.link {
             addresses.extend(names::claimed_by(link));
         }
@@ -120,6 +125,34 @@ impl Entry {
         addresses.sort();
         addresses.dedup();
         addresses
+    }
+
+    /// Its addresses, without any spare lease.
+    pub fn addresses_in_use(&self) -> Vec<IpAddr> {
+        if let Some(record) = self.living_record() {
+            return record.ips();
+        }
+        let mut addresses = self.addresses();
+        let is_spare = |ip: &IpAddr| {
+            let mut leases = self.leases.iter();
+            leases.any(|held| held.lease.ip == *ip && held.life.is_dead())
+        };
+        addresses.retain(|ip| !is_spare(ip));
+        addresses
+    }
+
+    pub fn living_record(&self) -> Option<&Record> {
+        let (record, life) = self.record.as_ref()?;
+        (!life.is_dead()).then_some(record)
+    }
+
+    pub fn is_kubernetes_pod(&self) -> bool {
+        if let Some(args) = &self.args {
+            return args.is_kubernetes();
+        }
+        // podman gives its container's name as both the pod's and the namespace's.
+        let names = self.pod.as_ref().and_then(|pod| pod.split_once('/'));
+        names.is_some_and(|(namespace, name)| namespace != name)
     }
 
     pub fn ports(&self) -> Vec<Mapping> {

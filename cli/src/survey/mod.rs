@@ -1,6 +1,8 @@
 //! Reading the whole node for the operator's commands: its lists, lease stores and attachments.
 
 mod attachments;
+mod cached;
+mod cri;
 mod entry;
 mod host_port;
 mod network;
@@ -10,7 +12,9 @@ mod runtime_config;
 mod snapshot;
 mod stage;
 mod stores;
+pub mod subjects;
 mod take;
+mod unlisted;
 
 pub use entry::{Entry, Held, state};
 pub use host_port::HostPort;

@@ -11,11 +11,22 @@ use cleat_ipam::{HostLocal, Range, config};
 use cleat_plugins::interface::bridge;
 use serde_json::Value;
 
+use super::cri::Cri;
 use super::places::{Chooser, Places};
 use super::stage::Stage;
 use crate::runtime::List;
 
+/// Where a network's list was found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    File,
+    /// It is on no disk, as under Nomad or Multus. The runtime's cache has it, or a pod's record.
+    RunningPod,
+}
+
 pub struct Network {
+    pub origin: Origin,
+    /// The list's own file, or else the cache's entry or the record.
     pub file: PathBuf,
     /// When the file was last changed, in seconds since 1970.
     pub written: u64,
@@ -71,16 +82,25 @@ impl VethPlugin {
 }
 
 impl Network {
-    pub fn load(file: &Path, places: &Places) -> Result<Network> {
+    pub(super) fn load(file: &Path, places: &Places, cri: &Cri) -> Result<Network> {
         let config = List::read(file)?;
         let list = List::of_file(file, &config)?;
         let chooser = Chooser::of(file, &config, &list);
-        let plugin_path = places.plugin_path(file, chooser);
+        let plugin_path = places.plugin_path(file, chooser, cri);
+        let mut network = Network::of(file, config, list, chooser, plugin_path);
+        network.origin = Origin::File;
+        network.written = modification_time(file)?;
+        Ok(network)
+    }
+
+    /// A network that is known from a running pod.
+    pub(super) fn of(file: &Path, config: Value, list: List, chooser: Chooser, plugin_path: Vec<PathBuf>) -> Network {
         let stages = Stage::all_of(file, &list, &plugin_path);
         let host_local = Stage::find(&stages, "host-local").map(|stage| &stage.call);
-        Ok(Network {
+        Network {
+            origin: Origin::RunningPod,
             file: file.into(),
-            written: modification_time(file)?,
+            written: 0,
             veth_plugin: VethPlugin::of(&stages),
             ipam: host_local.and_then(|call| HostLocal::read_ahead(call).ok()?),
             store: host_local.and_then(|call| config::directory(call).ok()),
@@ -89,7 +109,19 @@ impl Network {
             chooser,
             plugin_path,
             stages,
-        })
+        }
+    }
+
+    pub fn list_file(&self) -> Option<String> {
+        (self.origin == Origin::File).then(|| self.file.display().to_string())
+    }
+
+    /// Where the operator changes the list, as a remedy names it.
+    pub fn place(&self) -> String {
+        match self.origin {
+            Origin::File => self.file.display().to_string(),
+            Origin::RunningPod => format!("the runtime's definition of {}", self.list.name),
+        }
     }
 
     pub fn stage(&self, name: &str) -> Option<&Stage> {

@@ -7,6 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use cleat_cni::json;
 use serde_json::Value;
 
+use super::cri::Cri;
 use super::runtime_config;
 use crate::runtime::List;
 
@@ -17,9 +18,6 @@ const K3S_PLUGINS: [&str; 2] = [
     "/var/lib/rancher/k3s/data/cni",
     "/var/lib/rancher/k3s/data/current/bin",
 ];
-const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
-const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
-const CRIO_SOCKET: &str = "/run/crio/crio.sock";
 const PODMAN_CONFIG: &str = "/etc/containers/containers.conf";
 /// Relative to the user's home.
 const ROOTLESS_LISTS: &str = ".config/cni/net.d";
@@ -85,14 +83,14 @@ fn strings_under<'a>(list: &'a List, key: &'a str) -> impl Iterator<Item = &'a s
 
 impl Places {
     /// The directories in which to look for lists.
-    pub fn list_directories(&self) -> Vec<PathBuf> {
+    pub fn list_directories(&self, cri: &Cri) -> Vec<PathBuf> {
         if let Some(given) = &self.conf_dir
             && !given.as_os_str().is_empty()
         {
             return vec![given.clone()];
         }
         let mut found = vec![PathBuf::from(USUAL_LISTS)];
-        for directory in other_list_directories() {
+        for directory in other_list_directories(cri) {
             // One is often a link to another. The later one is kept, as k3s's own place says more about its plugins.
             found.retain(|known| !is_same_directory(known, &directory));
             found.push(directory);
@@ -101,7 +99,7 @@ impl Places {
     }
 
     /// The `CNI_PATH` of the runtime that uses the list in `file`.
-    pub fn plugin_path(&self, file: &Path, chooser: Chooser) -> Vec<PathBuf> {
+    pub fn plugin_path(&self, file: &Path, chooser: Chooser, cri: &Cri) -> Vec<PathBuf> {
         let mut given = self.plugin_dir.clone();
         given.retain(|directory| !directory.as_os_str().is_empty());
         if !given.is_empty() {
@@ -111,7 +109,7 @@ impl Places {
             return vec![first_in_use(K3S_PLUGINS[0], &K3S_PLUGINS[1..])];
         }
         let configured = match chooser {
-            Chooser::FirstFile => from_containerd(&["bin_dir", "bin_dirs"]),
+            Chooser::FirstFile => cri.plugins.clone(),
             Chooser::Podman => runtime_config::paths(PODMAN_CONFIG, &["cni_plugin_dirs"]),
             Chooser::ByName => Vec::new(),
         };
@@ -126,8 +124,8 @@ impl Places {
 }
 
 /// The directories of lists that this node has besides the usual one.
-fn other_list_directories() -> Vec<PathBuf> {
-    let mut directories = from_containerd(&["conf_dir"]);
+fn other_list_directories(cri: &Cri) -> Vec<PathBuf> {
+    let mut directories = cri.lists.clone();
     directories.push(K3S_LISTS.into());
     directories.push(NOMAD_LISTS.into());
     // A directory that cannot be examined is kept, so that it is reported as unseen.
@@ -157,18 +155,4 @@ fn first_in_use(preferred: &str, others: &[&str]) -> PathBuf {
         }
     }
     preferred.into()
-}
-
-/// Whether containerd or CRI-O runs.
-pub fn has_cri_runtime() -> bool {
-    Path::new(CONTAINERD_SOCKET).exists() || Path::new(CRIO_SOCKET).exists()
-}
-
-/// What containerd's config says, if containerd runs.
-fn from_containerd(keys: &[&str]) -> Vec<PathBuf> {
-    if Path::new(CONTAINERD_SOCKET).exists() {
-        runtime_config::paths(CONTAINERD_CONFIG, keys)
-    } else {
-        Vec::new()
-    }
 }

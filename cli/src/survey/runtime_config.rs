@@ -8,8 +8,8 @@ use toml::de::{DeTable, DeValue};
 
 /// The absolute paths that a file gives to some keys, in any table, as a string or a list of them.
 /// A file that cannot be read gives none.
-pub fn paths(file: &str, keys: &[&str]) -> Vec<PathBuf> {
-    match text::read_file(Path::new(file)) {
+pub fn paths(file: impl AsRef<Path>, keys: &[&str]) -> Vec<PathBuf> {
+    match text::read_file(file.as_ref()) {
         Ok(Some(toml)) => paths_under(&toml, keys),
         _ => Vec::new(),
     }

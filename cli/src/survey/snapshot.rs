@@ -7,9 +7,10 @@ use cleat_cni::{Error, Result};
 use cleat_engine::Node;
 use cleat_net::rtnl::Link;
 
+use super::cri::Cri;
 use super::entry::Entry;
 use super::network::Network;
-use super::places::{self, Chooser};
+use super::places::{Chooser, Places};
 use super::pool::Pool;
 use crate::output;
 
@@ -18,10 +19,13 @@ pub(super) const LISTS: &str = "the lists";
 
 pub struct Survey {
     pub node: Node,
+    pub(super) cri: Cri,
     /// The directories in which lists were looked for.
     pub directories: Vec<PathBuf>,
     /// In the order in which runtimes try them.
     pub networks: Vec<Network>,
+    /// The networks of running pods that have no list on disk.
+    pub unlisted: Vec<Network>,
     /// Files that are no list, and why.
     pub rejected: Vec<(PathBuf, Error)>,
     pub pools: Vec<Pool>,
@@ -29,20 +33,26 @@ pub struct Survey {
     pub entries: Vec<Entry>,
     /// What could not be read, each as `subject: reason`.
     unseen: RefCell<Vec<String>>,
+    /// What was read, but could not be judged.
+    unchecked: RefCell<Vec<String>>,
 }
 
 impl Survey {
     /// A survey that has read nothing yet.
-    pub(super) fn empty(node: Node, directories: Vec<PathBuf>) -> Survey {
+    pub(super) fn empty(node: Node, places: &Places) -> Survey {
+        let cri = Cri::find();
         Survey {
             node,
-            directories,
+            directories: places.list_directories(&cri),
+            cri,
             networks: Vec::new(),
+            unlisted: Vec::new(),
             rejected: Vec::new(),
             pools: Vec::new(),
             links: Vec::new(),
             entries: Vec::new(),
             unseen: RefCell::default(),
+            unchecked: RefCell::default(),
         }
     }
 
@@ -68,6 +78,26 @@ impl Survey {
 
     pub fn unseen(&self) -> Vec<String> {
         self.unseen.borrow().clone()
+    }
+
+    /// This is no finding, and leaves the node healthy.
+    pub fn note_unchecked(&self, what: String) {
+        let mut unchecked = self.unchecked.borrow_mut();
+        if !unchecked.contains(&what) {
+            unchecked.push(what);
+        }
+    }
+
+    pub fn unchecked(&self) -> Vec<String> {
+        self.unchecked.borrow().clone()
+    }
+
+    pub fn all_networks(&self) -> impl Iterator<Item = &Network> {
+        self.networks.iter().chain(&self.unlisted)
+    }
+
+    pub fn network_named(&self, name: &str) -> Option<&Network> {
+        self.all_networks().find(|network| *network.list.name == *name)
     }
 
     pub fn saw_lists(&self) -> bool {
@@ -151,7 +181,7 @@ impl Survey {
 
     /// Whether the runtime ignores `network` because `first` comes before it in the directory.
     fn is_passed_over(&self, network: &Network, first: &Network) -> bool {
-        let runtime_takes_first = first.chooser == Chooser::FirstFile || places::has_cri_runtime();
+        let runtime_takes_first = first.chooser == Chooser::FirstFile || self.cri.is_running;
         let first_delegates = first
             .stages
             .iter()
@@ -168,9 +198,8 @@ impl Survey {
 
     /// The networks that have pods, or may get some.
     pub fn in_use(&self) -> impl Iterator<Item = &Network> {
-        self.networks
-            .iter()
-            .filter(|network| self.is_in_use(network))
+        let listed = self.networks.iter();
+        listed.filter(|network| self.is_in_use(network)).chain(&self.unlisted)
     }
 
     fn is_in_use(&self, network: &Network) -> bool {
@@ -183,6 +212,11 @@ impl Survey {
 
     /// The networks that new pods may join.
     pub fn in_effect(&self) -> impl Iterator<Item = &Network> {
+        self.lists_in_effect().chain(&self.unlisted)
+    }
+
+    /// Those of them that have a list on disk.
+    pub fn lists_in_effect(&self) -> impl Iterator<Item = &Network> {
         self.networks
             .iter()
             .filter(|network| self.shadowing(network).is_none())

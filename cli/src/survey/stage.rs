@@ -31,6 +31,11 @@ pub struct Stage {
 impl Stage {
     /// The list's plugins, each followed by those that it delegates to.
     pub(super) fn all_of(file: &Path, list: &List, plugin_path: &[PathBuf]) -> Vec<Stage> {
+        Stage::with_arguments(file, list, plugin_path, &Value::Null)
+    }
+
+    /// The same, with the capability arguments of one pod.
+    pub(super) fn with_arguments(file: &Path, list: &List, plugin_path: &[PathBuf], capability_args: &Value) -> Vec<Stage> {
         let env = Environment {
             verb: Verb::Status,
             interface: None,
@@ -45,7 +50,7 @@ impl Stage {
                 env: env.clone(),
                 version: list.version,
                 network: list.name.clone(),
-                config: list.config_for(plugin, &Value::Null, None),
+                config: list.config_for(plugin, capability_args, None),
             };
             let stage = match index.checked_sub(list.inlined_count()) {
                 None => Stage::new(file, format!("plugins[{index}]"), type_of(&call), call),

@@ -19,8 +19,7 @@ pub fn read_all(survey: &Survey, records: &[Record]) -> Vec<Pool> {
     let mut pools = Vec::new();
     pools.extend(
         survey
-            .networks
-            .iter()
+            .all_networks()
             .filter_map(|network| of_list(survey, network)),
     );
     pools.extend(records.iter().filter_map(of_record));

@@ -100,3 +100,50 @@ fn variables_override_and_flags_override_those() {
         "/opt/cni/bin",
     );
 }
+
+/// Runs a program under a runtime's name, which only waits.
+fn run_as(node: &Node, name: &str, arguments: &[&str]) -> Running {
+    let program = node.directory("runtime").join(name);
+    node.script(&program, "sleep 60 & trap 'kill $!' TERM; wait");
+    let running = node.command(&program).args(arguments).spawn();
+    let comm = format!("/proc/{}/comm", running.pid());
+    eventually("the runtime runs", || {
+        std::fs::read_to_string(&comm).is_ok_and(|found| found.trim() == name)
+    });
+    running
+}
+
+/// Asserts that the doctor reads the list in /run/lists, and looks for its plugins in /run/plugins.
+fn assert_looks_in_run(node: &Node) {
+    node.write("/run/lists/10-a.conflist", &lists::bridged(V4).to_string());
+    let doctor = node.cleat(["doctor", "--json"]).without_env("CNI_PATH");
+    let report = doctor.run().json();
+    assert_eq!(report["networks"][0]["list"], "/run/lists/10-a.conflist");
+    let finding = &report["findings"][0];
+    assert_eq!(finding["remedy"].as_str().map(|it| it.contains("/run/plugins")), Some(true), "{report:#}");
+}
+
+#[test]
+fn containerds_config_is_the_one_on_its_command_line_with_its_imports() {
+    let node = Node::boot();
+    let config = "imports = ['/run/conf.d/*.toml']\n[cni]\nconf_dir = '/run/lists'\nbin_dir = '/old'";
+    node.write("/run/other.toml", config);
+    node.write("/run/conf.d/10.toml", "[cni]\nbin_dir = '/run/plugins'");
+    let runtime = run_as(&node, "containerd", &["--config=/run/other.toml"]);
+    assert_looks_in_run(&node);
+    runtime.signal(Signal::SIGTERM);
+    runtime.wait();
+}
+
+#[test]
+fn crios_directories_come_from_its_drop_ins_and_its_flags() {
+    let node = Node::boot();
+    node.write("/run/crio.d/10-old", "[crio.network]\nnetwork_dir = '/old'");
+    let newer = "[crio.network]\nnetwork_dir = '/run/lists'\nplugin_dirs = ['/old']";
+    node.write("/run/crio.d/20-new", newer);
+    let flags = ["-d", "/run/crio.d", "--cni-plugin-dir", "/run/plugins"];
+    let runtime = run_as(&node, "crio", &flags);
+    assert_looks_in_run(&node);
+    runtime.signal(Signal::SIGTERM);
+    runtime.wait();
+}

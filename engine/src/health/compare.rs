@@ -3,6 +3,7 @@
 use cleat_cni::{Call, Code, Result, exec, json};
 use cleat_ipam::leases::Lease;
 use cleat_net::rtnl::Link;
+use cleat_net::sysctl;
 use serde_json::Value;
 
 use super::device::differences;
@@ -15,8 +16,8 @@ use crate::driver::Expected;
 use crate::liveness::{self, inside};
 use crate::node::{Lock, Node, Pod, this_build};
 use crate::plugin::{self, Engine, Health, Plugin, Wanted};
-use crate::record::{Parts, Record, Tag};
-use crate::rules;
+use crate::record::{Parts, Ports, Record, Tag};
+use crate::rules::{self, localnet};
 
 #[derive(Default)]
 pub struct Comparison {
@@ -113,7 +114,21 @@ impl<'a> Examination<'a> {
             found.extend(missing_rules(node, record)?);
         }
         found.extend(missing_rules(node, &self.rules_of_the_reference()?)?);
+        // Which link leads to the pod is known only while all else is in place.
+        if found.is_empty()
+            && let Some(ports) = self.recorded_ports()
+            && let Some(setting) = localnet::closed_setting(node, ports)?
+        {
+            let text = format!("{} is 0", sysctl::dotted(&setting));
+            found.push(Difference::lost(Part::Loopback, text));
+        }
         Ok(comparison)
+    }
+
+    pub fn recorded_ports(&self) -> Option<&Ports> {
+        let record = self.record.as_ref()?;
+        let ports = record.ports.as_ref()?;
+        rules::is_attached(self.engine.node, record).then_some(ports)
     }
 
     pub fn expected<'o>(&'o self, opened: &'o Opened) -> Expected<'o> {

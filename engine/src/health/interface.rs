@@ -82,7 +82,7 @@ fn is_of_other_hardware(address: &str) -> bool {
     address.contains(':') && address.split(':').count() != ETHERNET_BYTES
 }
 
-fn missing_routes<'a>(expected: &Expected<'a>) -> Result<Vec<(&'a cleat_cni::Route, Cure)>> {
+fn missing_routes(expected: &Expected) -> Result<Vec<(Route, Cure)>> {
     let present = expected.pod.rtnl.hops()?;
     let tables_in_use = tables_in_use(expected)?;
     let mut missing = Vec::new();
@@ -109,9 +109,9 @@ fn missing_routes<'a>(expected: &Expected<'a>) -> Result<Vec<(&'a cleat_cni::Rou
             hop.route.destination == wanted.destination && tables_in_use.contains(&hop.route.table)
         });
         if is_replaced || is_turned_off(expected, Family::of(route.dst.ip()))? {
-            missing.push((route, Cure::None));
+            missing.push((wanted, Cure::None));
         } else {
-            missing.push((route, Cure::Repair));
+            missing.push((wanted, Cure::Repair));
         }
     }
     Ok(missing)
@@ -170,11 +170,10 @@ fn refuse_if_held(expected: &Expected, address: Cidr) -> Result<()> {
 }
 
 pub(super) fn restore_routes(expected: &Expected) -> Result<()> {
-    for (route, cure) in missing_routes(expected)? {
+    for (mut route, cure) in missing_routes(expected)? {
         if cure != Cure::Repair {
             continue;
         }
-        let mut route = kernel_route(route, expected.result, expected.interface);
         if route.table == Route::MAIN_TABLE
             && let Some(table) = table_of_vrf(expected)?
         {

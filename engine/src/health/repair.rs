@@ -10,7 +10,7 @@ use crate::difference::{Cure, Difference, Part};
 use crate::node::Node;
 use crate::plugin::{Engine, Health};
 use crate::record::{Parts, Record};
-use crate::rules::{self, reference};
+use crate::rules::{self, localnet, reference};
 
 /// Reports each difference that it has cured. It fails if one that it should cure is left.
 pub fn repair(engine: Engine, subject: &Subject) -> Result<()> {
@@ -24,6 +24,7 @@ pub fn repair(engine: Engine, subject: &Subject) -> Result<()> {
     let mut errors = Errors::default();
     errors.note(repair_device(&examination));
     errors.note(repair_rules(&examination));
+    errors.note(reopen_loopback(&examination));
     errors.note(repeat_chained_plugins(examination, &before));
 
     let left = curable(compare(engine, subject)?.differences);
@@ -83,6 +84,17 @@ fn repair_rules(examination: &Examination) -> Result<()> {
             refuse_if_a_port_is_taken(node, &wanted)?;
             reference::restore(node, &wanted)?;
         }
+    }
+    Ok(())
+}
+
+/// The setting goes with a bridge that is deleted.
+fn reopen_loopback(examination: &Examination) -> Result<()> {
+    let left = examination.compare()?.differences;
+    if let Some(ports) = examination.recorded_ports()
+        && left.iter().any(|fault| fault.part == Part::Loopback)
+    {
+        localnet::reopen(examination.engine.node, ports)?;
     }
     Ok(())
 }

@@ -7,11 +7,13 @@
 //! stamp: a random nsid for itself, which nobody can change or remove. A later namespace that has
 //! the same nsid has another stamp, or none.
 
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::path::PathBuf;
 
 use cleat_cni::Result;
-use cleat_net::Namespace;
+use cleat_net::{Errno, Namespace, Tolerate, namespace};
 
 use crate::node::{Hint, LOWEST_CHOSEN_NSID as LOWEST_CHOSEN, Node, Pod};
 
@@ -38,6 +40,20 @@ pub(super) fn exists(node: &Node, nsid: i32, stamp: Option<i32>) -> Result<bool>
 /// Whether [`exists`] cannot mistake a later namespace for this one.
 pub fn is_unmistakable(nsid: i32, stamp: Option<i32>) -> bool {
     stamp.is_some() || is_chosen(nsid)
+}
+
+/// A path to each visible namespace that has an nsid.
+pub fn paths(node: &Node) -> Result<HashMap<i32, PathBuf>> {
+    let mut paths = HashMap::new();
+    for path in namespace::visible()? {
+        let namespace = Namespace::open(&path).tolerate(&[Errno::EACCES, Errno::EPERM])?;
+        if let Some(namespace) = namespace.flatten()
+            && let Some(nsid) = node.rtnl()?.nsid_of(&namespace)?
+        {
+            paths.insert(nsid, path);
+        }
+    }
+    Ok(paths)
 }
 
 /// Returns the stamp of the pod's namespace, after giving it one if it has none.

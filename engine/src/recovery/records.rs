@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use cleat_cni::{Cidr, Result};
 use cleat_net::rtnl::Link;
-use cleat_net::{Namespace, namespace};
 
 use super::pods::{self, Found};
 use crate::liveness;
+use crate::liveness::nsid;
 use crate::node::Node;
 use crate::record::{Firewall, Record, names};
 use crate::rules;
@@ -36,7 +37,7 @@ pub fn rebuild_missing(node: &Node) -> Result<Rebuilt> {
         node,
         orphans,
         iptables: node.warn_on_error(Saved::read(node)).unwrap_or_default(),
-        paths: node.warn_on_error(paths_by_nsid(node)).unwrap_or_default(),
+        paths: node.warn_on_error(nsid::paths(node)).unwrap_or_default(),
     };
     for pod in pods {
         let tag = pod.record.tag();
@@ -68,25 +69,12 @@ fn is_replaceable(node: &Node, record: &Record) -> bool {
     !record.unfinished && !rules::is_attached(node, record)
 }
 
-/// A path to each namespace that has an nsid.
-fn paths_by_nsid(node: &Node) -> Result<HashMap<i32, String>> {
-    let mut paths = HashMap::new();
-    for path in namespace::visible()? {
-        if let Some(namespace) = Namespace::open(&path)?
-            && let Some(nsid) = node.rtnl()?.nsid_of(&namespace)?
-        {
-            paths.insert(nsid, path.to_string_lossy().into_owned());
-        }
-    }
-    Ok(paths)
-}
-
 /// What is read once for all the pods.
 struct Evidence<'a> {
     node: &'a Node,
     orphans: Vec<Orphan>,
     iptables: Saved,
-    paths: HashMap<i32, String>,
+    paths: HashMap<i32, PathBuf>,
 }
 
 impl Evidence<'_> {
@@ -98,7 +86,8 @@ impl Evidence<'_> {
 
         record.rebuilt = true;
         if let Some(nsid) = record.nsid {
-            record.netns = self.paths.get(&nsid).cloned().unwrap_or_default();
+            let path = self.paths.get(&nsid).map(|path| path.to_string_lossy());
+            record.netns = path.unwrap_or_default().into();
             record.stamp = rtnl.stamp_of(nsid).unwrap_or_default();
         }
         record.addresses = self.with_prefixes(&record, &orphans, &pod.ips)?;

@@ -50,7 +50,7 @@ impl RuleBackend for FirewalldBackend {
     }
 }
 
-fn add_sources(record: &Record) -> Result<()> {
+pub(super) fn add_sources(record: &Record) -> Result<()> {
     let Some(zone) = zone(record) else {
         return Ok(());
     };

@@ -28,8 +28,7 @@ pub fn mark(node: &Node, ports: &Ports) -> Result<Option<Marked>> {
     if link.routes_loopback && guarded_links::has_current_mark(&link) {
         return Ok(None);
     }
-    let for_all_links = sysctl::read(&sysctl::of_link(Family::V4, "all", SETTING));
-    if for_all_links.is_ok_and(|value| value != "0") {
+    if is_on_for_all_links() {
         return Ok(None);
     }
     let Some(pattern) = LinkPattern::of(&link) else {
@@ -37,6 +36,40 @@ pub fn mark(node: &Node, ports: &Ports) -> Result<Option<Marked>> {
     };
     guarded_links::mark(node, &link)?;
     Ok(Some(Marked { link, pattern }))
+}
+
+fn is_on_for_all_links() -> bool {
+    let value = sysctl::read(&sysctl::of_link(Family::V4, "all", SETTING));
+    value.is_ok_and(|value| value != "0")
+}
+
+/// The sysctl that keeps the ports from answering on 127.0.0.1, if one does.
+pub fn closed_setting(node: &Node, ports: &Ports) -> Result<Option<String>> {
+    let Some(link) = guarded_links::leading_to(node, ports)? else {
+        return Ok(None);
+    };
+    if link.routes_loopback || is_on_for_all_links() || LinkPattern::of(&link).is_none() {
+        return Ok(None);
+    }
+    // A route that leads elsewhere is another fault, and that link is not to be opened.
+    if let Some(target) = ports.target(Family::V4) {
+        let route = node.rtnl()?.route_to(target.ip())?;
+        if route.is_none_or(|route| route.gateway.is_some()) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(sysctl::of_link(Family::V4, &link.name, SETTING)))
+}
+
+/// Opens the link for ports whose rules are in place.
+pub fn reopen(node: &Node, ports: &Ports) -> Result<()> {
+    let Some(marked) = mark(node, ports)? else {
+        return Ok(());
+    };
+    if ports.backend == Backend::Iptables {
+        iptables::restore_if_used(node)?;
+    }
+    marked.open(node, ports.backend)
 }
 
 /// Guards a bridge that has been renamed, since the guard's rules know it by name.

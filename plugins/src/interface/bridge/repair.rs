@@ -8,7 +8,6 @@ use cleat_engine::difference::{Difference, Part};
 use cleat_engine::driver::Expected;
 use cleat_engine::health;
 use cleat_engine::node::Access;
-use cleat_engine::rules::localnet;
 use cleat_net::rtnl::{Link, LinkChange, Route};
 
 use super::config::Keys;
@@ -24,13 +23,11 @@ pub fn repair(keys: &Keys, wish: Wish, expected: &Expected, damage: &[Difference
     let Some(port) = expected.host_link.filter(|_| damage.iter().any(is_on_the_node)) else {
         return Ok(());
     };
-    let node = expected.node;
     let bridge = rejoin(keys, wish, expected, port)?;
     if keys.is_gateway() && !expected.result.ips.is_empty() {
         restore_gateways(keys, expected, &bridge, port)?;
     }
     if damage.iter().any(|fault| fault.part == Part::Bridge) || port.master != Some(bridge.index) {
-        localnet::reopen(node, &bridge)?;
         // The pod may know its gateway by another MAC, or have given it up. This makes it ask again.
         let link = expected.interface.clone();
         PodInterface { pod: expected.pod, link }.announce()?;

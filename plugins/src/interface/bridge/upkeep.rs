@@ -79,11 +79,6 @@ impl Upkeep<'_> {
         gateways::retire(node, self.link, gateway, &ledger)
     }
 
-    /// Whether a gateway that the link lacks is the address of a router on the bridge.
-    pub fn is_a_routers(&self, node: &Node, gateway: Cidr) -> Result<bool> {
-        Ok(self.lan().holder_of(node, gateway.ip())? == Holder::Router)
-    }
-
     fn lan(&self) -> Lan<'_> {
         Lan {
             bridge: self.bridge,

@@ -1,76 +1,17 @@
-//! Live pods' rules that are lost, or that are in a backend which the node's other tools cannot
-//! see.
+//! Rules that would go to a backend which the node's other tools cannot see.
 
 use cleat_cni::Result;
-use cleat_engine::Node;
 use cleat_engine::node::{Backend, Settings, settings};
-use cleat_engine::record::{Record, Tag};
-use cleat_engine::rules::{self, choice};
+use cleat_engine::rules::choice;
 
-use super::affected::names;
 use super::finding::{Finding, Findings};
-use crate::output::{counted, listed};
-use crate::survey::{Entry, Network, Stage, Survey};
-
-/// A pod, and one of its rules that the firewall lacks.
-struct LostRule<'a> {
-    pod: &'a Entry,
-    rule: String,
-}
-
-pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    check_lost_rules(survey, findings)?;
-    check_backend(survey, findings)
-}
-
-fn check_lost_rules<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
-    let node = &survey.node;
-    let mut lost = Vec::new();
-    for pod in &survey.entries {
-        let Some((record, life)) = &pod.record else {
-            continue;
-        };
-        if life.is_dead() || !rules::is_attached(node, record) {
-            continue;
-        }
-        if let Some(rule) = missing_rule(node, &record.tag())? {
-            lost.push(LostRule { pod, rule });
-        }
-    }
-    let Some(first) = lost.first() else {
-        return Ok(());
-    };
-    let pods = counted(lost.len(), "running pod");
-    findings.push(Finding {
-        check: "lost-rules",
-        what: format!("The firewall has lost rules of {pods}"),
-        evidence: format!("for {}, {} is missing", first.pod.name(), first.rule),
-        affected: format!(
-            "the host ports and outgoing traffic of {}",
-            names(lost.iter().map(|lost| lost.pod))
-        ),
-        ..Finding::repaired_by(move || {
-            rules::restore_all(node)?;
-            node.report_repair(format!("put back the lost rules of {pods}"));
-            Ok(())
-        })
-    });
-    Ok(())
-}
-
-/// Takes the attachment's lock, because an ADD writes the record before the rules.
-fn missing_rule(node: &Node, tag: &Tag) -> Result<Option<String>> {
-    let _lock = tag.lock(node)?;
-    match Record::load(node, tag)? {
-        Some(record) => rules::missing(node, &record),
-        None => Ok(None),
-    }
-}
+use crate::output::listed;
+use crate::survey::{Network, Stage, Survey};
 
 /// Reports the networks that default to nftables on a node that needs iptables.
-fn check_backend(survey: &Survey, findings: &mut Findings) -> Result<()> {
+pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
     let mut on_default = Vec::new();
-    for network in survey.in_effect() {
+    for network in survey.lists_in_effect() {
         let mut stages = network.stages.iter();
         if stages.any(|stage| takes_default_backend(network, stage)) {
             on_default.push(&network.list.name);
