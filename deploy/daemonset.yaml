@@ -38,6 +38,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              # The plugin directory may be another user's, as after unpacking the reference's tarball.
+              add: [DAC_OVERRIDE]
             # Under SELinux, the usual container type may not write the node's files.
             seLinuxOptions:
               type: spc_t

@@ -7,6 +7,7 @@
 
 mod commands;
 mod doctor;
+mod metrics;
 mod output;
 mod probe;
 mod runtime;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -11,6 +12,12 @@ use crate::mounts::UNUSED;
 
 /// Holds the tests' own files, on each node's tmpfs.
 pub(crate) const SCRATCH: &str = "/var/lib/conformance";
+
+/// The one directory that all hosts of a test program share.
+pub(crate) const SHARED: &str = "/var/lib/conformance/shared";
+
+/// Where [`first_mounts`] has that directory. Each host then covers it with a tmpfs of its own.
+const SOURCE_OF_SHARED: &str = "/var/log";
 
 /// A host with a network namespace, a mount namespace and state directories of its own.
 pub(crate) fn isolated_host(name: &str) -> Host {
@@ -26,16 +33,17 @@ pub(crate) fn host_in_this_network(name: &str) -> Host {
 fn host_with(name: &str, new_namespaces: CloneFlags) -> Host {
     let host = on_own_thread(|| {
         // A copy of another node's mounts would keep that node's pods alive.
-        join_mounts(&File::open("/proc/self/ns/mnt").expect("/proc is mounted"));
+        join_mounts(first_mounts());
         unshare(new_namespaces).expect("new namespaces");
-        let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
-        mount(UNUSED, "/", UNUSED, private, UNUSED).expect("the mounts can be made private");
         if new_namespaces.contains(CloneFlags::CLONE_NEWNET) {
             mount_new("sysfs", "/sys", "");
         }
-        for dir in ["/run", "/var/lib", "/var/log"] {
-            mount_tmpfs(dir);
-        }
+        mount_tmpfs("/run");
+        mount_tmpfs("/var/lib");
+        fs::create_dir_all(SHARED).expect("the node's tmpfs is writable");
+        let source = Some(SOURCE_OF_SHARED);
+        mount(source, SHARED, UNUSED, MsFlags::MS_BIND, UNUSED).expect("a bind mount");
+        mount_tmpfs("/var/log");
         if !Path::new("/etc/cni").is_dir() {
             overlay_etc_with_cni();
         }
@@ -48,6 +56,39 @@ fn host_with(name: &str, new_namespaces: CloneFlags) -> Host {
     host.set_sysctl("net/ipv4/conf/default/rp_filter", "0");
     host.run("ip link set lo up");
     host
+}
+
+/// The mount namespace of which each host's is a copy.
+fn first_mounts() -> &'static File {
+    static MOUNTS: OnceLock<File> = OnceLock::new();
+    MOUNTS.get_or_init(|| {
+        on_own_thread(|| {
+            join_mounts(&File::open("/proc/self/ns/mnt").expect("/proc is mounted"));
+            unshare(CloneFlags::CLONE_NEWNS).expect("a new mount namespace");
+            let private = MsFlags::MS_REC | MsFlags::MS_PRIVATE;
+            mount(UNUSED, "/", UNUSED, private, UNUSED).expect("the mounts can be made private");
+            mount_tmpfs(SOURCE_OF_SHARED);
+            File::open("/proc/thread-self/ns/mnt").expect("/proc is mounted")
+        })
+    })
+}
+
+/// Shows the files of `original` in `dir`. What the host changes there is its own.
+pub(crate) fn mount_own_copy(host: &Host, original: &Path, dir: &Path) {
+    host.enter(|| {
+        let upper = dir.with_extension("upper");
+        let work = dir.with_extension("work");
+        for needed in [dir, &upper, &work] {
+            fs::create_dir_all(needed).expect("the node's tmpfs is writable");
+        }
+        let layers = format!(
+            "lowerdir={},upperdir={},workdir={}",
+            original.display(),
+            upper.display(),
+            work.display()
+        );
+        mount_new("overlay", &dir.to_string_lossy(), &layers);
+    });
 }
 
 /// Makes a network namespace that lives only by its mount on the node's file `path`.

@@ -3,12 +3,13 @@
 use std::fs;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use serde_json::Value;
 
 use crate::call::Call;
 use crate::host::Host;
-use crate::isolation::{SCRATCH, isolated_host, mount_new_netns};
+use crate::isolation::{SCRATCH, SHARED, isolated_host, mount_new_netns, mount_own_copy};
 use crate::kernel::UPLINK;
 use crate::names::unique;
 use crate::network::Network;
@@ -49,11 +50,11 @@ impl Node {
             host,
             plugin_dir: Path::new(SCRATCH).join("bin"),
         };
-        node.directory("bin");
-        node.cleat(["install"])
-            .arg(&node.plugin_dir)
-            .run()
-            .success();
+        // An install writes 100 MB, so one serves all nodes.
+        static INSTALL: Once = Once::new();
+        let installed = Path::new(SHARED).join("plugins");
+        INSTALL.call_once(|| _ = node.cleat(["install"]).arg(&installed).run().success());
+        mount_own_copy(&node, &installed, &node.plugin_dir);
         node
     }
 

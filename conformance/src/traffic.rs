@@ -138,10 +138,17 @@ impl Host {
             let mut links = getifaddrs().expect("the links can be listed");
             let address = links.find_map(|found| {
                 let is_wanted = found.interface_name == link;
-                found.address.filter(|it| is_wanted && it.as_link_addr().is_some())
+                found
+                    .address
+                    .filter(|it| is_wanted && it.as_link_addr().is_some())
             });
             let flags = SockFlag::SOCK_CLOEXEC;
-            let socket = socket(AddressFamily::Packet, SockType::Raw, flags, SockProtocol::EthAll);
+            let socket = socket(
+                AddressFamily::Packet,
+                SockType::Raw,
+                flags,
+                SockProtocol::EthAll,
+            );
             let socket = socket.expect("a packet socket");
             bind(socket.as_raw_fd(), &address.expect("the link exists")).expect("a bound socket");
             socket

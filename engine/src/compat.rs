@@ -137,5 +137,8 @@ pub fn check_ipam_and_rules(
         let ipam = Delegate::find(engine, "ipam.type", &name, &call.env.path)?;
         ipam.run(engine, call, Verb::Check)?;
     }
-    rules::check(engine.node, &crate::health::wanted_rules(call, plan, expected)?)
+    rules::check(
+        engine.node,
+        &crate::health::wanted_rules(call, plan, expected)?,
+    )
 }

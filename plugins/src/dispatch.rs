@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use cleat_cni::{Call, Code, Environment, Error, Outcome, Result, Verb, Version, json, text};
 use cleat_engine::attach::chained;
-use cleat_engine::node::{Node, Settings, journal};
+use cleat_engine::node::{Node, Settings, journal, tally};
 use cleat_engine::plugin::{IPAM_FOR, Plugin, subject_of};
 use serde_json::{Value, json};
 
@@ -58,6 +58,10 @@ pub fn serve_call(
 
     let took = started.elapsed();
     journal::record(&node, plugin.name, call.as_ref().ok(), &result, took);
+    if let Ok(call) = &call {
+        // Like the log, this fails nothing.
+        let _ = tally::count(&node, plugin.name, call.env.verb, &result, took);
+    }
     result.is_ok() && delivered
 }
 

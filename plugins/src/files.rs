@@ -194,20 +194,23 @@ pub fn install(directory: &Path) -> Result<Vec<&'static str>> {
     fs::create_dir_all(directory).on("create", directory)?;
     let locked = lock_directory(directory)?;
 
+    let outdated = outdated_in(directory)?;
+    for name in &outdated {
+        replace(directory, name)?;
+    }
+    locked.sync_all().on("sync", directory)?;
+    Ok(outdated)
+}
+
+/// The names that [`install`] would change, in its order.
+pub fn outdated_in(directory: &Path) -> Result<Vec<&'static str>> {
     // Chained plugins go first. Ours understand what the reference's interface plugins made, but
     // not the other way round.
     let mut plugins = TABLE.to_vec();
     plugins.sort_by_key(|plugin| !plugin.restored);
     let binary = fs::read(RUNNING).on("read", Path::new(RUNNING))?;
-    let mut changed = Vec::new();
-    for plugin in plugins {
-        if !is_installed(&directory.join(plugin.name), &binary) {
-            replace(directory, plugin.name)?;
-            changed.push(plugin.name);
-        }
-    }
-    locked.sync_all().on("sync", directory)?;
-    Ok(changed)
+    plugins.retain(|plugin| !is_installed(&directory.join(plugin.name), &binary));
+    Ok(plugins.iter().map(|plugin| plugin.name).collect())
 }
 
 /// Whether `target` is an executable copy of `binary`, and no link.

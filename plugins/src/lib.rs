@@ -65,3 +65,18 @@ pub fn engine(node: &cleat_engine::Node) -> Engine<'_> {
         plugins: TABLE,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use cleat_cni::Verb;
+    use cleat_engine::node::tally;
+
+    #[test]
+    fn each_plugin_has_tallies_of_its_own() {
+        let plugins = super::TABLE.iter();
+        let slots: HashSet<_> = plugins.map(|it| tally::slot(it.name, Verb::Add)).collect();
+        assert_eq!(slots.len(), super::TABLE.len());
+    }
+}

@@ -20,6 +20,9 @@ pub struct Install {
     /// Stay running until SIGTERM, as a DaemonSet's container must
     #[arg(long)]
     wait: bool,
+    /// Say what would be installed, and write nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
 }
 
 impl Install {
@@ -29,9 +32,14 @@ impl Install {
             Settings::for_node().map_err(|error| error.within("nothing is installed"))?;
         let untried = try_kernel().map_err(|error| error.within("nothing is installed"))?;
         // The backend is chosen first, so that the first pod already gets it.
-        let backend_message = choose_backend(&settings)
+        let backend_message = self
+            .choose_backend(&settings)
             .unwrap_or_else(|error| format!("Firewall backend: chosen at each ADD ({error})."));
-        let changed = files::install(&self.directory)?;
+        let (verb, changed) = if self.dry_run {
+            ("Would install", files::outdated_in(&self.directory)?)
+        } else {
+            ("Installed", files::install(&self.directory)?)
+        };
         let directory = self.directory.display();
         match changed.len() {
             0 => say(format_args!(
@@ -39,7 +47,7 @@ impl Install {
                 TABLE.len()
             )),
             count => say(format_args!(
-                "Installed {count} plugins in {directory}: {}.",
+                "{verb} {count} plugins in {directory}: {}.",
                 changed.join(", ")
             )),
         }
@@ -51,6 +59,37 @@ impl Install {
             wait_for_signal_to_stop()?;
         }
         Ok(())
+    }
+
+    /// Writes the iptables backend into the node's settings if the node needs it. Returns a line that names the backend.
+    fn choose_backend(&self, settings: &Settings) -> Result<String> {
+        let file = Path::new(settings::FILE);
+        if let Some(backend) = settings.backend {
+            let backend = format!("{backend:?}").to_lowercase();
+            return Ok(format!(
+                "Firewall backend: {backend}, as {} says.",
+                file.display()
+            ));
+        }
+        let Some(reason) = choice::reason_for_iptables()? else {
+            return Ok("Firewall backend: nftables.".into());
+        };
+        if self.dry_run {
+            let file = file.display();
+            return Ok(format!(
+                "Firewall backend: iptables, because {reason}. That would be written to {file}."
+            ));
+        }
+        let mut keys = Settings::file()?
+            .and_then(|keys| keys.as_object().cloned())
+            .unwrap_or_default();
+        json::set(&mut keys, "backend", "iptables");
+        let contents = format!("{:#}\n", Value::from(keys));
+        replace_file(file, &contents).on("write", file)?;
+        Ok(format!(
+            "Firewall backend: iptables, because {reason}. Written to {}.",
+            file.display()
+        ))
     }
 }
 
@@ -78,31 +117,6 @@ fn wait_for_signal_to_stop() -> io::Result<()> {
     signals.thread_block()?;
     signals.wait()?;
     Ok(())
-}
-
-/// Writes the iptables backend into the node's settings if the node needs it. Returns a line that names the backend.
-fn choose_backend(settings: &Settings) -> Result<String> {
-    let file = Path::new(settings::FILE);
-    if let Some(backend) = settings.backend {
-        let backend = format!("{backend:?}").to_lowercase();
-        return Ok(format!(
-            "Firewall backend: {backend}, as {} says.",
-            file.display()
-        ));
-    }
-    let Some(reason) = choice::reason_for_iptables()? else {
-        return Ok("Firewall backend: nftables.".into());
-    };
-    let mut keys = Settings::file()?
-        .and_then(|keys| keys.as_object().cloned())
-        .unwrap_or_default();
-    json::set(&mut keys, "backend", "iptables");
-    let contents = format!("{:#}\n", Value::from(keys));
-    replace_file(file, &contents).on("write", file)?;
-    Ok(format!(
-        "Firewall backend: iptables, because {reason}. Written to {}.",
-        file.display()
-    ))
 }
 
 /// Writes a file in such a way that a reader sees either the old contents or the new.

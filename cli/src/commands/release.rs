@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use cleat_cni::{Code, Error, Result, text};
 use cleat_engine::Node;
-use cleat_engine::liveness::Census;
+use cleat_engine::liveness::{Census, inside};
 use cleat_engine::record::{Parts, Tag};
 use cleat_engine::rules::flows;
 use cleat_engine::teardown::{Reason, Teardown};
@@ -26,6 +26,9 @@ pub struct Release {
     /// The network, if several have the address or the port
     #[arg(long)]
     network: Option<String>,
+    /// Take it from a pod that is alive. That pod loses its whole interface
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     places: Places,
 }
@@ -83,6 +86,7 @@ impl Release {
     fn release(&self, survey: &Survey, entry: &Entry) -> Result<()> {
         let is_alive = entry.life() == Life::Alive;
         let released = match self.wanted {
+            _ if self.force => release_by_force(survey, entry)?,
             Wanted::Address(ip) if is_alive => self.release_second_lease(survey, entry, ip)?,
             Wanted::Address(_) => release_attachment(survey, entry)?,
             Wanted::Port(_) if is_alive => return Err(self.refusal(entry)),
@@ -118,6 +122,17 @@ impl Release {
             }
             return Ok(first);
         }
+        if self.force
+            && alive
+                .iter()
+                .any(|other| other.container != alive[0].container)
+        {
+            return Err(Error::conflict(format!(
+                "{} has several live holders, on {}; choose one with --network",
+                self.wanted,
+                listed(alive.iter().map(|entry| &entry.network))
+            )));
+        }
         match alive.first() {
             Some(entry) => Ok(entry),
             None => Err(Error::conflict(format!(
@@ -146,7 +161,7 @@ impl Release {
             None => String::new(),
         };
         Error::conflict(format!(
-            "{} belongs to {}, which is alive{link}; stop it, or end whatever holds its namespace",
+            "{} belongs to {}, which is alive{link}; stop it, end whatever holds its namespace, or cut it off with --force",
             self.wanted,
             entry.name()
         ))
@@ -177,6 +192,49 @@ fn release_lease(survey: &Survey, held: &Held) -> Result<()> {
     let directory = &survey.pools[held.pool].directory;
     if let Some(mut store) = Store::open(directory, survey.node.boot()?)? {
         store.release(std::slice::from_ref(&held.lease))?;
+    }
+    Ok(())
+}
+
+/// Takes the interface from a namespace that still exists, and then frees all that it had.
+fn release_by_force(survey: &Survey, entry: &Entry) -> Result<String> {
+    let node = &survey.node;
+    release_ports(node, entry)?;
+    match entry.living_record() {
+        Some(record) if record.device.is_some() => {
+            Teardown::new(cleat_plugins::engine(node), &record.owner, Reason::Asked).all()?;
+        }
+        _ => remove_foreign_link(node, entry)?,
+    }
+    release_attachment(survey, entry)
+}
+
+fn remove_foreign_link(node: &Node, entry: &Entry) -> Result<()> {
+    let rtnl = node.rtnl()?;
+    if let Some(link) = &entry.link {
+        return Ok(rtnl.delete_link(link)?);
+    }
+    let addresses = entry.addresses();
+    let mut holders = inside::all_links(node)?;
+    holders.retain(|found| {
+        let held = rtnl
+            .addresses_in(found.nsid)
+            .ok()
+            .flatten()
+            .unwrap_or_default();
+        let mut held = held
+            .iter()
+            .filter(|address| address.link == found.link.index);
+        found.link.name == entry.ifname && held.any(|it| addresses.contains(&it.network.ip()))
+    });
+    if let [only] = holders.as_slice() {
+        return Ok(rtnl.delete_link_in(only.nsid, &only.link.name)?);
+    }
+    if entry.life() == Life::Alive {
+        return Err(Error::conflict(format!(
+            "the link of {} cannot be found; end whatever holds its namespace",
+            entry.name()
+        )));
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use cleat_cni::Result;
 
 use super::finding::Findings;
 use super::{
-    bridges, debris, dhcp, forwarding, leases, lists, overlaps, packet_size, plugins, pods, backend,
-    services, spelling, tables,
+    backend, bridges, debris, dhcp, forwarding, leases, lists, overlaps, packet_size, plugins,
+    pods, services, spelling, tables,
 };
 use crate::survey::Survey;
 

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use cleat_cni::{Cidr, Result};
-use cleat_net::rtnl::Link;
 use cleat_net::Family;
+use cleat_net::rtnl::Link;
 
 use super::affected::{all_pods, names};
 use super::filter::{Block, Firewall, Hook, Packet, Syntax};

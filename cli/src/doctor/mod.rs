@@ -2,6 +2,7 @@
 //! is run.
 
 // The checks, one module for each subject. No check imports another.
+mod backend;
 mod bridges;
 mod debris;
 mod dhcp;
@@ -12,7 +13,6 @@ mod overlaps;
 mod packet_size;
 mod plugins;
 mod pods;
-mod backend;
 mod services;
 mod spelling;
 mod tables;

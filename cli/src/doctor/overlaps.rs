@@ -143,8 +143,7 @@ fn leads_to_pods(survey: &Survey, route: &Route) -> bool {
         return true;
     }
     survey
-        .networks
-        .iter()
+        .all_networks()
         .any(|network| network.gateway_link().as_ref() == Some(&link.name))
 }
 
@@ -170,7 +169,7 @@ fn route_overlap(survey: &Survey, network: &Network, route: &Route) -> Option<Fi
         ),
         remedy: format!(
             "give {} another subnet or, if the route is a leftover: ip route del {route} dev {}",
-            network.file.display(),
+            network.place(),
             link.name
         ),
         ..Finding::default()

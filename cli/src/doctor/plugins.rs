@@ -209,7 +209,7 @@ fn needs_replacing(network: &Network, stage: &Stage, file: &Path) -> Option<Find
             what: format!("The plugin {path} is too old for its list"),
             evidence: format!(
                 "{} has cniVersion {needed}, and it speaks {}",
-                network.file.display(),
+                network.place(),
                 supported.join(", ")
             ),
             ..advice

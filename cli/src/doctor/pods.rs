@@ -25,7 +25,8 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     let mut out_of_reach = Vec::new();
     for (pod, subject) in subjects::all(survey)? {
         let compared = health::compare(engine, &subject);
-        let Some(comparison) = errors.note(compared.map_err(|error| error.within(pod.name()))) else {
+        let Some(comparison) = errors.note(compared.map_err(|error| error.within(pod.name())))
+        else {
             continue;
         };
         if comparison.is_out_of_reach {
@@ -41,7 +42,11 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
                 pods: Vec::new(),
                 subjects: Vec::new(),
             });
-            if group.subjects.last().is_none_or(|last| last.owner != subject.owner) {
+            if group
+                .subjects
+                .last()
+                .is_none_or(|last| last.owner != subject.owner)
+            {
                 group.pods.push(pod);
                 group.subjects.push(subject.clone());
             }
@@ -56,7 +61,11 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
 }
 
 fn finding<'a>(survey: &'a Survey, group: Group) -> Finding<'a> {
-    let Group { first, pods, subjects } = group;
+    let Group {
+        first,
+        pods,
+        subjects,
+    } = group;
     let (check, what, suffering) = words_for(first.part);
     let mut finding = Finding {
         check,
@@ -68,7 +77,9 @@ fn finding<'a>(survey: &'a Survey, group: Group) -> Finding<'a> {
     };
     match first.cure {
         Cure::ByHand(remedy) => finding.remedy = remedy,
-        Cure::Repair | Cure::None => finding.repair = Some(Box::new(move || repair_all(survey, &subjects))),
+        Cure::Repair | Cure::None => {
+            finding.repair = Some(Box::new(move || repair_all(survey, &subjects)))
+        }
     }
     if first.part == Part::Forwarding {
         finding.remedy += "; and remove what turns it off in /etc/sysctl.d";
@@ -91,20 +102,56 @@ fn words_for(part: Part) -> (&'static str, &'static str, &'static str) {
     match part {
         Part::Bridge => ("lost-bridge", "The node has lost the bridge of", ALL),
         Part::BridgeState => ("bridge-down", "A bridge is down under", ALL),
-        Part::HostLink => ("host-link", "A host link is down or off its bridge, under", ALL),
-        Part::Hairpin => ("hairpin-off", "Hairpin mode has been turned off for", "calls to the own service or host port, of"),
-        Part::PortOptions => ("port-options", "The bridge has lost a VLAN or an option of", "the traffic or the isolation of"),
+        Part::HostLink => (
+            "host-link",
+            "A host link is down or off its bridge, under",
+            ALL,
+        ),
+        Part::Hairpin => (
+            "hairpin-off",
+            "Hairpin mode has been turned off for",
+            "calls to the own service or host port, of",
+        ),
+        Part::PortOptions => (
+            "port-options",
+            "The bridge has lost a VLAN or an option of",
+            "the traffic or the isolation of",
+        ),
         Part::PortState => ("port-blocked", "The bridge passes nothing for", ALL),
-        Part::Master => ("master-down", "The master is down under", "all traffic with the LAN, of"),
+        Part::Master => (
+            "master-down",
+            "The master is down under",
+            "all traffic with the LAN, of",
+        ),
         Part::Gateway => ("lost-gateway", "The node has lost the gateway of", BEYOND),
         Part::NodeRoute => ("lost-route", "The node has lost its route to", BEYOND),
-        Part::Forwarding => ("forwarding-off", "The node does not forward for", "all traffic beyond the node, of"),
+        Part::Forwarding => (
+            "forwarding-off",
+            "The node does not forward for",
+            "all traffic beyond the node, of",
+        ),
         Part::Mtu => ("mtu", "A link is too small for", "large packets of"),
         Part::Interface => ("pod-link", "The interface is down or gone in", ALL),
         Part::Address => ("pod-address", "An address is lost in", ALL),
-        Part::Route => ("pod-route", "A route is lost in", "the traffic on that route, of"),
-        Part::Rules => ("lost-rules", "The firewall has lost rules of", "the host ports and outgoing traffic of"),
-        Part::Loopback => ("loopback-ports", "Host ports do not answer on 127.0.0.1, for", "the node's calls to the host ports of"),
-        Part::Limits => ("lost-limit", "The node has lost the bandwidth limit of", "other pods, which share the node's links with"),
+        Part::Route => (
+            "pod-route",
+            "A route is lost in",
+            "the traffic on that route, of",
+        ),
+        Part::Rules => (
+            "lost-rules",
+            "The firewall has lost rules of",
+            "the host ports and outgoing traffic of",
+        ),
+        Part::Loopback => (
+            "loopback-ports",
+            "Host ports do not answer on 127.0.0.1, for",
+            "the node's calls to the host ports of",
+        ),
+        Part::Limits => (
+            "lost-limit",
+            "The node has lost the bandwidth limit of",
+            "other pods, which share the node's links with",
+        ),
     }
 }

@@ -10,8 +10,16 @@ const JSON_FORMAT: u32 = 1;
 
 /// Prints a value. JSON allows some characters in a string that a terminal obeys, so those are escaped too.
 pub fn json(value: &Value) {
+    print_escaped(&format!("{value:#}\n"));
+}
+
+pub fn json_line(value: &Value) {
+    print_escaped(&format!("{value}\n"));
+}
+
+fn print_escaped(json: &str) {
     let mut shown = String::new();
-    for c in format!("{value:#}\n").chars() {
+    for c in json.chars() {
         if c != '\n' && text::steers_terminal(c) {
             shown += &format!("\\u{:04x}", u32::from(c));
         } else {

@@ -2,9 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use cleat_cni::text;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::style::Style;
 
@@ -28,6 +31,15 @@ pub fn print(bytes: &[u8]) {
 /// Why the output is incomplete, if it is.
 pub fn failure() -> Option<&'static io::Error> {
     FAILURE.get()
+}
+
+/// Waits for at most `limit`. Returns whether the output has failed, or its pipe is closed.
+pub fn await_end_of_reader(limit: Duration) -> bool {
+    let stdout = io::stdout();
+    // Errors are reported whichever events are asked for.
+    let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    let timeout = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
+    failure().is_some() || poll(&mut watched, timeout).is_ok_and(|ready| ready > 0)
 }
 
 /// Prints one line, and escapes whatever in it could steer a terminal.

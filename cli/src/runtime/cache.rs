@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cleat_cni::{IoContext, Outcome, Result, json, text};
-use cleat_engine::node::cache::DIRECTORY;
+use cleat_engine::node::cache::{self, DIRECTORY};
 use cleat_ipam::files;
 use serde_json::{Value, json};
 
@@ -48,11 +48,7 @@ pub fn remove(list: &List, target: &Target) -> Result<()> {
 }
 
 fn file_of(list: &List, target: &Target) -> PathBuf {
-    file_named(&list.name, &target.container, &target.ifname)
-}
-
-fn file_named(network: &str, container: &str, ifname: &str) -> PathBuf {
-    Path::new(DIRECTORY).join(format!("{network}-{container}-{ifname}"))
+    cache::file_of(&list.name, &target.container, &target.ifname)
 }
 
 /// Returns `None` if the file is missing, unreadable or not JSON.

@@ -5,7 +5,6 @@ mod list;
 mod target;
 mod verbs;
 
-
 pub use list::List;
 pub use target::Target;
 pub use verbs::Runtime;

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use cleat_cni::{Args, Attachment, NetworkName, Result};
 use cleat_engine::liveness::{self, Census, FarEnd, LeaseJudge};
+use cleat_engine::node::cache;
 use cleat_engine::record::{Record, Tag, names};
 use cleat_engine::rules::reference::ports::Published;
 use cleat_ipam::Life;
@@ -121,7 +122,10 @@ pub fn gather(survey: &Survey, records: Vec<Record>) -> Vec<Entry> {
 fn add_names(survey: &Survey, entry: &mut Entry) {
     entry.args = match &entry.record {
         Some((record, _)) if !record.calls.is_empty() => Some(Args(record.calls.args.clone())),
-        _ => cached::of_entry(survey, entry).map(|cached| cached.args.clone()),
+        _ => match cached::of_entry(survey, entry) {
+            Some(cached) => Some(cached.args.clone()),
+            None => entry.owner().and_then(|owner| cache::args_of(&owner)),
+        },
     };
     if entry.pod.is_none() {
         entry.pod = entry.args.as_ref().and_then(Args::name);

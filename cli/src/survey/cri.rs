@@ -31,7 +31,8 @@ impl Cri {
         // Docker has a containerd too, which a node with CRI-O does not use for pods.
         if let Some(crio) = Process::named(&processes, "crio", CRIO_SOCKET) {
             cri.read_crio(crio);
-        } else if let Some(containerd) = Process::named(&processes, "containerd", CONTAINERD_SOCKET) {
+        } else if let Some(containerd) = Process::named(&processes, "containerd", CONTAINERD_SOCKET)
+        {
             cri.read_containerd(containerd);
         }
         cri
@@ -54,7 +55,9 @@ impl Cri {
         let config = process.paths_after(&["-c", "--config"]).pop();
         let drop_ins = process.paths_after(&["-d", "--config-dir"]).pop();
         let mut files = vec![config.unwrap_or(CRIO_CONFIG.into())];
-        files.extend(matching(&drop_ins.unwrap_or(CRIO_DROP_INS.into()).join("*")));
+        files.extend(matching(
+            &drop_ins.unwrap_or(CRIO_DROP_INS.into()).join("*"),
+        ));
 
         self.lists = process.paths_after(&["--cni-config-dir"]);
         if self.lists.is_empty() {
@@ -69,7 +72,10 @@ impl Cri {
 
 /// A later file overrides an earlier one.
 fn last_to_give(files: &[PathBuf], keys: &[&str]) -> Vec<PathBuf> {
-    let mut answers = files.iter().rev().map(|file| runtime_config::paths(file, keys));
+    let mut answers = files
+        .iter()
+        .rev()
+        .map(|file| runtime_config::paths(file, keys));
     answers.find(|paths| !paths.is_empty()).unwrap_or_default()
 }
 
@@ -107,7 +113,9 @@ impl Process {
         for directory in namespace::processes().unwrap_or_default() {
             let name = fs::read_to_string(directory.join("comm")).unwrap_or_default();
             let name = name.trim_end();
-            if !["containerd", "crio"].contains(&name) || fs::read_link(directory.join("ns/net")).ok() != own {
+            if !["containerd", "crio"].contains(&name)
+                || fs::read_link(directory.join("ns/net")).ok() != own
+            {
                 continue;
             }
             let line = fs::read(directory.join("cmdline")).unwrap_or_default();
@@ -141,6 +149,9 @@ impl Process {
             }
         }
         let working_directory = fs::read_link(self.directory.join("cwd")).unwrap_or_default();
-        values.iter().map(|value| working_directory.join(value)).collect()
+        values
+            .iter()
+            .map(|value| working_directory.join(value))
+            .collect()
     }
 }

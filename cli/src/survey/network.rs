@@ -94,7 +94,13 @@ impl Network {
     }
 
     /// A network that is known from a running pod.
-    pub(super) fn of(file: &Path, config: Value, list: List, chooser: Chooser, plugin_path: Vec<PathBuf>) -> Network {
+    pub(super) fn of(
+        file: &Path,
+        config: Value,
+        list: List,
+        chooser: Chooser,
+        plugin_path: Vec<PathBuf>,
+    ) -> Network {
         let stages = Stage::all_of(file, &list, &plugin_path);
         let host_local = Stage::find(&stages, "host-local").map(|stage| &stage.call);
         Network {

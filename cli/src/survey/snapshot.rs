@@ -97,7 +97,8 @@ impl Survey {
     }
 
     pub fn network_named(&self, name: &str) -> Option<&Network> {
-        self.all_networks().find(|network| *network.list.name == *name)
+        self.all_networks()
+            .find(|network| *network.list.name == *name)
     }
 
     pub fn saw_lists(&self) -> bool {
@@ -199,7 +200,9 @@ impl Survey {
     /// The networks that have pods, or may get some.
     pub fn in_use(&self) -> impl Iterator<Item = &Network> {
         let listed = self.networks.iter();
-        listed.filter(|network| self.is_in_use(network)).chain(&self.unlisted)
+        listed
+            .filter(|network| self.is_in_use(network))
+            .chain(&self.unlisted)
     }
 
     fn is_in_use(&self, network: &Network) -> bool {

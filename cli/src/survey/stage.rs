@@ -35,7 +35,12 @@ impl Stage {
     }
 
     /// The same, with the capability arguments of one pod.
-    pub(super) fn with_arguments(file: &Path, list: &List, plugin_path: &[PathBuf], capability_args: &Value) -> Vec<Stage> {
+    pub(super) fn with_arguments(
+        file: &Path,
+        list: &List,
+        plugin_path: &[PathBuf],
+        capability_args: &Value,
+    ) -> Vec<Stage> {
         let env = Environment {
             verb: Verb::Status,
             interface: None,

@@ -26,21 +26,24 @@ use crate::runtime::List;
 pub fn all(survey: &Survey) -> Result<Vec<(&Entry, Subject)>> {
     let mut subjects = Vec::new();
     let mut paths = None;
-    for entry in survey.entries.iter().filter(|entry| !entry.life().is_dead()) {
+    for entry in survey
+        .entries
+        .iter()
+        .filter(|entry| !entry.life().is_dead())
+    {
         let Some(owner) = entry.owner() else {
             continue;
         };
         let record = entry.living_record();
         let cached = cached::of_entry(survey, entry);
         let network = survey.network_named(&entry.network);
-        let foreign_link = entry.link.as_ref().filter(|link| Tag::of_link(link).is_none());
+        let foreign_link = entry
+            .link
+            .as_ref()
+            .filter(|link| Tag::of_link(link).is_none());
         let netns = namespace_of(survey, entry, cached, &mut paths)?;
         if record.is_none() && entry.link.is_none() && netns.is_none() {
             // Nothing shows that the pod runs.
-            continue;
-        }
-        if record.is_none() && cached.is_none() && entry.is_starting() {
-            // The reference's ADD may still be running.
             continue;
         }
         let plugin_path = match (record, network) {
@@ -56,6 +59,7 @@ pub fn all(survey: &Survey) -> Result<Vec<(&Entry, Subject)>> {
             result: result(entry, cached, network),
             netns,
             foreign_link: foreign_link.map(|link| link.index),
+            may_be_unfinished: record.is_none() && cached.is_none() && entry.is_starting(),
         };
         subjects.push((entry, subject));
     }
@@ -90,10 +94,17 @@ fn namespace_of(
     }
 }
 
-fn configs(entry: &Entry, cached: Option<&Cached>, network: Option<&Network>, path: &[PathBuf]) -> Vec<Value> {
+fn configs(
+    entry: &Entry,
+    cached: Option<&Cached>,
+    network: Option<&Network>,
+    path: &[PathBuf],
+) -> Vec<Value> {
     let record = entry.living_record();
     let has_whole_record = record.is_some_and(|record| record.calls.result().is_some());
-    let mut of_list = cached.map(|cached| in_cache(cached, path)).unwrap_or_default();
+    let mut of_list = cached
+        .map(|cached| in_cache(cached, path))
+        .unwrap_or_default();
     if of_list.is_empty()
         && !has_whole_record
         && let Some(network) = network.filter(|network| was_in_effect_for(network, entry))
@@ -106,7 +117,10 @@ fn configs(entry: &Entry, cached: Option<&Cached>, network: Option<&Network>, pa
     };
     for config in of_list {
         let plugin = json::get(&config, "type");
-        if !configs.iter().any(|known| json::get(known, "type") == plugin) {
+        if !configs
+            .iter()
+            .any(|known| json::get(known, "type") == plugin)
+        {
             configs.push(config);
         }
     }
@@ -168,7 +182,11 @@ fn result(entry: &Entry, cached: Option<&Cached>, network: Option<&Network>) -> 
     result
 }
 
-fn known_addresses(entry: &Entry, record: Option<&Record>, network: Option<&Network>) -> Vec<IpConfig> {
+fn known_addresses(
+    entry: &Entry,
+    record: Option<&Record>,
+    network: Option<&Network>,
+) -> Vec<IpConfig> {
     let network = network.filter(|network| was_in_effect_for(network, entry));
     let mut ips = Vec::new();
     for ip in entry.addresses_in_use() {

@@ -33,7 +33,11 @@ pub fn find(survey: &Survey, places: &Places, records: &[Record]) -> Vec<Network
         if is_new(&found, name) {
             let record = records.iter().find(|it| it.owner.network == *name);
             let path = plugin_path(survey, places, record.copied());
-            found.extend(cached.list().and_then(|list| network(&cached.file, list, path)));
+            found.extend(
+                cached
+                    .list()
+                    .and_then(|list| network(&cached.file, list, path)),
+            );
         }
     }
     for record in records {
@@ -60,7 +64,9 @@ fn network(file: &Path, config: Value, plugin_path: Vec<PathBuf>) -> Option<Netw
     let network = Network::of(file, config, list, Chooser::ByName, plugin_path);
     // The list that only calls Multus, and containerd's for loopback, are no networks of pods.
     let mut plugins = network.stages.iter().filter_map(|stage| stage.plugin);
-    plugins.any(|plugin| plugin.name != "loopback").then_some(network)
+    plugins
+        .any(|plugin| plugin.name != "loopback")
+        .then_some(network)
 }
 
 fn list_of(record: &Record) -> Value {
@@ -77,7 +83,10 @@ pub fn configs_of(record: &Record) -> Vec<Value> {
     }
     let is_routed = record.masquerade.is_some() || record.ports.is_some();
     let mut config = match &record.device {
-        Some(Device::BridgedVeth { bridge, gateway_link }) => {
+        Some(Device::BridgedVeth {
+            bridge,
+            gateway_link,
+        }) => {
             let vlan = gateway_link.strip_prefix(&format!("{bridge}."));
             let vlan = vlan.and_then(|id| id.parse::<u16>().ok());
             json!({"type": "bridge", "bridge": bridge, "isGateway": is_routed, "vlan": vlan})

@@ -1,7 +1,8 @@
 //! The commands find a node's lists and plugins with no arguments.
 
 use cleat_conformance::lists::{self, Patch, V4};
-use cleat_conformance::{Call, Node};
+use cleat_conformance::{Call, Node, Running, eventually};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 /// A node that has none of this machine's plugins or runtime settings.
@@ -120,13 +121,20 @@ fn assert_looks_in_run(node: &Node) {
     let report = doctor.run().json();
     assert_eq!(report["networks"][0]["list"], "/run/lists/10-a.conflist");
     let finding = &report["findings"][0];
-    assert_eq!(finding["remedy"].as_str().map(|it| it.contains("/run/plugins")), Some(true), "{report:#}");
+    assert_eq!(
+        finding["remedy"]
+            .as_str()
+            .map(|it| it.contains("/run/plugins")),
+        Some(true),
+        "{report:#}"
+    );
 }
 
 #[test]
 fn containerds_config_is_the_one_on_its_command_line_with_its_imports() {
     let node = Node::boot();
-    let config = "imports = ['/run/conf.d/*.toml']\n[cni]\nconf_dir = '/run/lists'\nbin_dir = '/old'";
+    let config =
+        "imports = ['/run/conf.d/*.toml']\n[cni]\nconf_dir = '/run/lists'\nbin_dir = '/old'";
     node.write("/run/other.toml", config);
     node.write("/run/conf.d/10.toml", "[cni]\nbin_dir = '/run/plugins'");
     let runtime = run_as(&node, "containerd", &["--config=/run/other.toml"]);

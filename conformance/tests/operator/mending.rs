@@ -2,12 +2,12 @@
 
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, own_subnets, routed, sized, stem};
+use cleat_conformance::lan::MASTER;
 use cleat_conformance::lists::{self, Patch};
 use cleat_conformance::reach::{assert_published, serving_outside};
+use cleat_conformance::scene::DAD;
 use cleat_conformance::started::Started;
 use cleat_conformance::{Backend, Host, Network, Pod, at_once, paths, unique};
-use cleat_conformance::lan::MASTER;
-use cleat_conformance::scene::DAD;
 use serde_json::{Value, json};
 
 use crate::scene::Scene;
@@ -107,7 +107,8 @@ impl Ward {
     fn subnets(&self) -> Vec<String> {
         let ranges = &self.scene.network.list()["plugins"][0]["ipam"]["ranges"];
         let sets = ranges.as_array().unwrap().iter();
-        sets.map(|set| set[0]["subnet"].as_str().unwrap().into()).collect()
+        sets.map(|set| set[0]["subnet"].as_str().unwrap().into())
+            .collect()
     }
 
     pub fn assert_clean_after_dels(&self) {
@@ -165,9 +166,16 @@ fn the_references_port_is_not_restored_over_a_new_pods() {
     let scene = &ward.scene;
     scene.run("nft flush ruleset");
     let newcomer = scene.pod("newcomer").publish(Tcp, PORT, 80);
-    scene.network.with_path(&[scene.plugin_dir()]).start(&newcomer);
+    scene
+        .network
+        .with_path(&[scene.plugin_dir()])
+        .start(&newcomer);
     let reply = scene.cli("doctor --fix");
-    assert!(reply.stdout.contains("has gone to container newcomer"), "{}", reply.stdout);
+    assert!(
+        reply.stdout.contains("has gone to container newcomer"),
+        "{}",
+        reply.stdout
+    );
     assert_published(&ward.outside, PORT, "newcomer");
 }
 
@@ -198,14 +206,16 @@ fn the_add_that_makes_the_bridge_again_takes_back_the_pods_of_its_subnet() {
     scene.network.del(&next).unwrap();
     scene.run("ip link del cni0");
     let subnets = own_subnets();
-    scene.network.with_list(sized(&subnets, SMALL)).start(&next);
+    let network = scene.network.with_list(sized(&subnets, SMALL));
+    network.add(&next).unwrap();
     assert!(scene.addresses("cni0")[0].starts_with(stem(&subnets)));
     assert_eq!(scene.addresses("cni0").len(), 2);
 }
 
 #[test]
 fn a_lost_limit_and_an_isolated_port_come_back() {
-    let bandwidth = json!({"type": "bandwidth", "ingressRate": 80_000_000, "ingressBurst": 800_000});
+    let bandwidth =
+        json!({"type": "bandwidth", "ingressRate": 80_000_000, "ingressBurst": 800_000});
     let bridge = lists::bridge(&own_subnets()).with(json!({"portIsolation": true}));
     let scene = Scene::of(lists::of([bridge, bandwidth]));
     let pod = scene.kubernetes_pod("web");
@@ -215,8 +225,15 @@ fn a_lost_limit_and_an_isolated_port_come_back() {
     scene.assert_finds("lost-limit", &["default/web"]);
     scene.run(&format!("ip link set {link} nomaster"));
     scene.assert_fixes();
-    assert!(scene.run(&format!("tc qdisc show dev {link}")).contains("tbf"));
-    assert_eq!(scene.link(link)["linkinfo"]["info_slave_data"]["isolated"], true);
+    assert!(
+        scene
+            .run(&format!("tc qdisc show dev {link}"))
+            .contains("tbf")
+    );
+    assert_eq!(
+        scene.link(link)["linkinfo"]["info_slave_data"]["isolated"],
+        true
+    );
 }
 
 #[test]
@@ -225,9 +242,16 @@ fn what_a_pod_or_its_runtime_has_changed_on_purpose_is_left_alone() {
     let changes: [&[&str]; 6] = [
         // As Kata does, and as KubeVirt does.
         &["ip tuntap add tap0_kata mode tap", flush],
-        &["ip link add k6t type bridge", "ip link set eth0 down name eth0-nic master k6t"],
+        &[
+            "ip link add k6t type bridge",
+            "ip link set eth0 down name eth0-nic master k6t",
+        ],
         // As a VPN does.
-        &["ip tuntap add tun0 mode tun", "ip link set tun0 up", "ip route replace default dev tun0"],
+        &[
+            "ip tuntap add tun0 mode tun",
+            "ip link set tun0 up",
+            "ip route replace default dev tun0",
+        ],
         &["sysctl net.ipv6.conf.eth0.disable_ipv6=1"],
         &["ip link set eth0 address 02:00:00:00:00:01"],
         &["ip link set eth0 mtu 1400"],
@@ -265,7 +289,9 @@ fn what_only_the_operator_can_cure_is_named() {
 #[test]
 fn a_bridge_that_led_to_a_router_is_the_admins_to_make_again() {
     let ipam = lists::host_local(lists::V4).with(json!({"routes": [{"dst": "0.0.0.0/0"}]}));
-    let scene = Scene::of(lists::of([json!({"type": "bridge", "bridge": "br0", "ipam": ipam})]));
+    let scene = Scene::of(lists::of([
+        json!({"type": "bridge", "bridge": "br0", "ipam": ipam}),
+    ]));
     let router = scene.lan(lists::V4);
     let make_bridge = || {
         scene.run("ip link add br0 up type bridge");

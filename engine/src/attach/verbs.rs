@@ -4,13 +4,13 @@ use cleat_cni::{Attachment, Call, Code, Errors, Result, Verb};
 use serde_json::json;
 
 use super::ipam::Ipam;
-use crate::plan::Plan;
 use super::readiness;
 use crate::claims::Segment;
 use crate::driver::{Driver, Expected};
 use crate::health;
 use crate::liveness::Unwitnessed;
 use crate::node::Pod;
+use crate::plan::Plan;
 use crate::plugin::{Delegate, Engine};
 use crate::record::{Device, Record, Tag};
 use crate::recovery;

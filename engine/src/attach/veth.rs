@@ -8,9 +8,9 @@ use cleat_net::{Errno, Family, sysctl};
 use serde::Deserialize;
 
 use super::interface::find_new_link;
-use crate::plan::Plan;
 use crate::driver::Add;
 use crate::node::Backend;
+use crate::plan::Plan;
 
 const MTUS: RangeInclusive<u32> = 68..=65535;
 

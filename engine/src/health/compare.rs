@@ -71,7 +71,10 @@ impl<'a> Examination<'a> {
             return Ok(None);
         };
         let mut record = Record::load(node, &tag)?;
-        if record.as_ref().is_some_and(|record| liveness::of_record(node, record).is_dead()) {
+        if record
+            .as_ref()
+            .is_some_and(|record| liveness::of_record(node, record).is_dead())
+        {
             // The reference may have used the names again.
             if subject.foreign_link.is_none() {
                 return Ok(None);
@@ -79,7 +82,11 @@ impl<'a> Examination<'a> {
             record = None;
         }
         let is_unfinished = record.as_ref().is_some_and(|record| record.unfinished);
-        if is_unfinished || tag.host_link(node)?.is_some_and(|link| link.alias.is_empty()) {
+        if is_unfinished
+            || tag
+                .host_link(node)?
+                .is_some_and(|link| link.alias.is_empty())
+        {
             return Ok(None);
         }
         Ok(Some(Examination {
@@ -102,7 +109,11 @@ impl<'a> Examination<'a> {
             }
             Device::Gone => {
                 let text = format!("the pod has no interface {}", self.subject.owner.ifname);
-                found.push(Difference::for_the_operator(Part::Interface, text, RECREATE));
+                found.push(Difference::for_the_operator(
+                    Part::Interface,
+                    text,
+                    RECREATE,
+                ));
                 return Ok(comparison);
             }
             Device::OutOfReach => comparison.is_out_of_reach = true,
@@ -114,6 +125,9 @@ impl<'a> Examination<'a> {
             found.extend(missing_rules(node, record)?);
         }
         found.extend(missing_rules(node, &self.rules_of_the_reference()?)?);
+        if self.subject.may_be_unfinished {
+            found.retain(|fault| !fault.part.is_in_the_pod() && fault.part != Part::Rules);
+        }
         // Which link leads to the pod is known only while all else is in place.
         if found.is_empty()
             && let Some(ports) = self.recorded_ports()
@@ -146,12 +160,15 @@ impl<'a> Examination<'a> {
         let expected = self.expected(opened);
         let mut faults = differences(&expected, &*opened.wanted.driver, &opened.wanted.plan)?;
         faults.retain(|fault| fault.cure != Cure::None);
-        let is_lost_in_pod = |fault: &Difference| fault.part.is_in_the_pod() && fault.cure == Cure::Repair;
+        let is_lost_in_pod =
+            |fault: &Difference| fault.part.is_in_the_pod() && fault.cure == Cure::Repair;
         if faults.iter().any(is_lost_in_pod) && is_taken_over(&expected)? {
             faults.retain(|fault| !is_lost_in_pod(fault));
         }
         // An address that a server has lent is the keeper's to take away and to put back.
-        if self.has_timed_lease(opened.call) && faults.iter().any(|fault| fault.part == Part::Address) {
+        if self.has_timed_lease(opened.call)
+            && faults.iter().any(|fault| fault.part == Part::Address)
+        {
             faults.retain(|fault| !matches!(fault.part, Part::Address | Part::Route));
         }
         Ok(faults)
@@ -194,7 +211,10 @@ impl<'a> Examination<'a> {
             }
             Some(link) => pod.rtnl.link_at(link.peer.unwrap_or(0))?,
             None if self.record.as_ref().is_some_and(Record::has_host_link) => None,
-            None => pod.rtnl.link(&tag.pod_altname())?.or(pod.rtnl.link(&pod.ifname)?),
+            None => pod
+                .rtnl
+                .link(&tag.pod_altname())?
+                .or(pod.rtnl.link(&pod.ifname)?),
         };
         match interface {
             Some(interface) => Ok(Device::Opened(Box::new(Opened {
@@ -254,7 +274,11 @@ impl<'a> Examination<'a> {
         let subject = self.subject;
         let mut wanted = Record::of(subject.owner.clone());
         wanted.addresses = subject.result.addresses_of(&subject.owner.ifname);
-        if self.record.as_ref().is_some_and(|record| !rules::is_attached(node, record)) {
+        if self
+            .record
+            .as_ref()
+            .is_some_and(|record| !rules::is_attached(node, record))
+        {
             return Ok(wanted);
         }
         for (plugin, call) in &self.calls {

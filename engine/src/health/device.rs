@@ -7,7 +7,11 @@ use crate::difference::Difference;
 use crate::driver::{Driver, Expected};
 use crate::plan::Plan;
 
-pub fn differences(expected: &Expected, driver: &dyn Driver, plan: &Plan) -> Result<Vec<Difference>> {
+pub fn differences(
+    expected: &Expected,
+    driver: &dyn Driver,
+    plan: &Plan,
+) -> Result<Vec<Difference>> {
     let mut differences = interface_differences(expected, plan.link_state)?;
     differences.extend(driver.differences(expected)?);
     Ok(differences)

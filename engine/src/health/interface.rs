@@ -134,7 +134,9 @@ pub(super) fn table_of_vrf(expected: &Expected) -> Result<Option<u32>> {
         return Ok(None);
     };
     let mut vrfs = expected.pod.rtnl.vrfs()?.into_iter();
-    Ok(vrfs.find(|vrf| vrf.link.index == master).map(|vrf| vrf.table))
+    Ok(vrfs
+        .find(|vrf| vrf.link.index == master)
+        .map(|vrf| vrf.table))
 }
 
 /// Sets the interface up, and gives it the addresses that it has lost.

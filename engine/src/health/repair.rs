@@ -32,13 +32,19 @@ pub fn repair(engine: Engine, subject: &Subject) -> Result<()> {
         Some(name) => format!("pod {name}"),
         None => format!("container {:.12}", subject.owner.container),
     };
-    for cured in before.iter().filter(|difference| !left.contains(difference)) {
+    for cured in before
+        .iter()
+        .filter(|difference| !left.contains(difference))
+    {
         engine.node.note_change();
-        engine.node.report_repair(format!("mended {pod}: {}", cured.text));
+        engine
+            .node
+            .report_repair(format!("mended {pod}: {}", cured.text));
     }
     if let Some(first) = left.first() {
-        errors.finish().map_err(|error| error.within(&pod))?;
-        return Err(Error::mismatch(&first.text).within(pod));
+        let mut error = errors.finish().err().unwrap_or(Error::mismatch(&first.text));
+        error.message += &format!(" ({pod})");
+        return Err(error);
     }
     Ok(())
 }
@@ -126,7 +132,9 @@ fn refuse_if_a_port_is_taken(node: &Node, wanted: &Record) -> Result<()> {
 fn repeat_chained_plugins(examination: Examination, damage: &[Difference]) -> Result<()> {
     let engine = examination.engine;
     let lost = examination.lost_on_the_node()?;
-    let has_new_routes = damage.iter().any(|fault| matches!(fault.part, Part::Address | Part::Route));
+    let has_new_routes = damage
+        .iter()
+        .any(|fault| matches!(fault.part, Part::Address | Part::Route));
     let mut repeated = Vec::new();
     for (index, (plugin, call)) in examination.calls.iter().enumerate() {
         let follows_routes = has_new_routes && matches!(plugin.health, Health::AfterRoutes);

@@ -24,6 +24,8 @@ pub struct Subject {
     pub netns: Option<PathBuf>,
     /// The index of its host link, if another suite has made one.
     pub foreign_link: Option<u32>,
+    /// Another suite's ADD may still be running, with its rules and the pod's routes yet to come.
+    pub may_be_unfinished: bool,
 }
 
 impl Subject {
@@ -41,6 +43,7 @@ impl Subject {
             result,
             netns: is_at_path.then(|| record.netns.clone().into()),
             foreign_link: None,
+            may_be_unfinished: false,
         }))
     }
 

@@ -18,11 +18,18 @@ pub(super) fn is_taken_over(expected: &Expected) -> Result<bool> {
         return Ok(true);
     }
     // Kata and Firecracker redirect its packets to a tap, or put a macvtap on it.
-    if pod.rtnl.links()?.iter().any(|other| may_serve_a_guest(other, link)) {
+    if pod
+        .rtnl
+        .links()?
+        .iter()
+        .any(|other| may_serve_a_guest(other, link))
+    {
         return Ok(true);
     }
     // gVisor reads its frames from a packet socket.
-    let is_read = pod.namespace.enter(|| packet_sockets::read_all_of(link.index))?;
+    let is_read = pod
+        .namespace
+        .enter(|| packet_sockets::read_all_of(link.index))?;
     Ok(is_read?)
 }
 

@@ -19,7 +19,11 @@ pub fn examine_host_link(
 ) -> Result<Option<Link>> {
     let Some(link) = expected.host_link.cloned() else {
         let text = format!("{} is not a veth to this node", expected.pod.ifname);
-        differences.push(Difference::for_the_operator(Part::Interface, text, RECREATE));
+        differences.push(Difference::for_the_operator(
+            Part::Interface,
+            text,
+            RECREATE,
+        ));
         return Ok(None);
     };
     let name = &link.name;
@@ -64,7 +68,8 @@ pub fn gateway_differences(node: &Node, link: &Link, result: &Outcome) -> Result
         differences.push(Difference::lost(Part::Gateway, text));
     }
     for setting in forwarding_that_is_off(link, result) {
-        let text = format!("forwarding is off: {} is 0", sysctl::dotted(&setting));
+        let name = sysctl::dotted(&setting);
+        let text = format!("forwarding is off: {name} is 0 (`sysctl -w {name}=1` turns it on)");
         differences.push(Difference::lost(Part::Forwarding, text));
     }
     Ok(differences)
@@ -112,7 +117,10 @@ pub fn restore_forwarding(link: &Link, result: &Outcome) -> Result<()> {
 /// Whether some route of the node's leads to `ip` through `link`. Another route may win over it.
 pub fn has_route_through(node: &Node, link: &Link, ip: IpAddr) -> Result<bool> {
     let rtnl = node.rtnl()?;
-    if rtnl.route_to(ip)?.is_some_and(|route| route.link == link.index && route.gateway.is_none()) {
+    if rtnl
+        .route_to(ip)?
+        .is_some_and(|route| route.link == link.index && route.gateway.is_none())
+    {
         return Ok(true);
     }
     let mut routes = rtnl.routes()?.into_iter();

@@ -11,7 +11,8 @@ use crate::rules;
 
 /// Names one of the rules of `wanted` that is not in place.
 pub fn missing_rules(node: &Node, wanted: &Record) -> Result<Option<Difference>> {
-    let text = rules::missing(node, wanted)?.map(|rule| format!("{rule} is missing from the firewall"));
+    let text =
+        rules::missing(node, wanted)?.map(|rule| format!("{rule} is missing from the firewall"));
     Ok(text.map(|text| Difference::lost(Part::Rules, text)))
 }
 

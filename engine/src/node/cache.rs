@@ -45,6 +45,29 @@ struct Keys {
     result: Value,
 }
 
+impl Keys {
+    fn read(file: &Path) -> Option<Keys> {
+        let contents = text::read_file(file).ok()??;
+        json::typed(&json::parse(&contents).ok()?).ok()
+    }
+
+    fn args(&self) -> Args {
+        let pairs: Vec<String> = self.cni_args.iter().map(|pair| pair.join("=")).collect();
+        Args(pairs.join(";"))
+    }
+}
+
+/// Where libcni keeps an attachment's entry.
+pub fn file_of(network: &str, container: &str, ifname: &str) -> PathBuf {
+    Path::new(DIRECTORY).join(format!("{network}-{container}-{ifname}"))
+}
+
+/// The `CNI_ARGS` in an attachment's entry, whatever else that lacks.
+pub fn args_of(owner: &Attachment) -> Option<Args> {
+    let file = file_of(&owner.network, &owner.container, &owner.ifname);
+    Some(Keys::read(&file)?.args())
+}
+
 /// Every entry that can be read.
 pub(super) fn read_all() -> Vec<Cached> {
     let mut all = Vec::new();
@@ -57,12 +80,10 @@ pub(super) fn read_all() -> Vec<Cached> {
 }
 
 fn read(file: &Path) -> Option<Cached> {
-    let contents = text::read_file(file).ok()??;
-    let keys: Keys = json::typed(&json::parse(&contents).ok()?).ok()?;
-    let pairs: Vec<String> = keys.cni_args.iter().map(|pair| pair.join("=")).collect();
+    let keys = Keys::read(file)?;
     Some(Cached {
         file: file.into(),
-        args: Args(pairs.join(";")),
+        args: keys.args(),
         capability_args: keys.capability_args,
         list: keys.config,
         owner: Attachment {

@@ -1,8 +1,11 @@
-//! Small facts that let an ordinary call skip a search. They share one sparse file.
+//! Small facts that let an ordinary call skip a search, and the tallies of calls. They share one sparse
+//! file.
 
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
 
 use cleat_cni::{IoContext, Result};
 
@@ -43,6 +46,13 @@ const COUNTERS: u64 = 4096;
 /// The slots of lease stores begin at this offset, beyond any counter. Each has two numbers.
 const STORES: u64 = 1 << 20;
 const STORE_BYTES: u64 = 16;
+
+/// The tallies of calls begin at this offset, beyond any store's slot.
+const TALLIES: u64 = 4 << 20;
+/// A call that holds the tallies is preempted at worst, or else stopped. It is not waited for longer
+/// than this many pauses.
+const MOST_PAUSES: usize = 200;
+const PAUSE: Duration = Duration::from_micros(250);
 
 pub struct Hints {
     file: File,
@@ -100,6 +110,32 @@ impl Hints {
     pub fn set_store(&self, slot: u16, identity: u64, epoch: u64) -> Result<()> {
         let bytes = [identity.to_le_bytes(), epoch.to_le_bytes()].concat();
         self.write(STORES + STORE_BYTES * u64::from(slot), &bytes)
+    }
+
+    pub(super) fn tally<const N: usize>(&self, slot: u16) -> Result<[u8; N]> {
+        self.read(TALLIES + N as u64 * u64::from(slot))
+    }
+
+    /// Changes a tally, unless another call keeps them all locked.
+    pub(super) fn change_tally<const N: usize>(
+        &self,
+        slot: u16,
+        change: impl FnOnce(&mut [u8; N]),
+    ) -> Result<()> {
+        let mut pauses = 0;
+        while self.file.try_lock().is_err() {
+            pauses += 1;
+            if pauses > MOST_PAUSES {
+                return Ok(());
+            }
+            thread::sleep(PAUSE);
+        }
+        let written = self.tally(slot).and_then(|mut bytes| {
+            change(&mut bytes);
+            self.write(TALLIES + N as u64 * u64::from(slot), &bytes)
+        });
+        self.file.unlock().on("unlock", &self.path)?;
+        written
     }
 
     /// Past the end of the file, everything reads as zero.

@@ -1,7 +1,7 @@
 //! The log: one line of JSON for each call that changed something or failed.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -146,6 +146,57 @@ pub fn read() -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+/// Reads the log as it grows, also across its moves to [`OLDER_FILE`].
+#[derive(Default)]
+pub struct Follower {
+    file: Option<File>,
+    /// The start of a line whose end has not been written yet.
+    unfinished: Vec<u8>,
+}
+
+impl Follower {
+    /// Starts before the oldest entry.
+    pub fn new() -> Follower {
+        Follower {
+            file: text::open(OLDER_FILE.as_ref()).ok(),
+            unfinished: Vec::new(),
+        }
+    }
+
+    /// The entries that have come since the last call.
+    pub fn news(&mut self) -> Result<Vec<Entry>> {
+        // Opened first, so that nothing is lost if the log moves meanwhile.
+        let current = text::open(FILE.as_ref()).ok();
+        self.read_on()?;
+        let inode = |file: &Option<File>| Some(file.as_ref()?.metadata().ok()?.ino());
+        if current.is_some() && inode(&current) != inode(&self.file) {
+            self.file = current;
+            self.read_on()?;
+        }
+        let end = self.unfinished.iter().rposition(|byte| *byte == b'\n');
+        let whole: Vec<u8> = self
+            .unfinished
+            .drain(..end.map_or(0, |end| end + 1))
+            .collect();
+        let lines = whole.split(|byte| *byte == b'\n');
+        Ok(lines
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect())
+    }
+
+    fn read_on(&mut self) -> Result<()> {
+        let Some(file) = &mut self.file else {
+            return Ok(());
+        };
+        // Someone may have emptied it.
+        if file.stream_position()? > file.metadata()?.len() {
+            file.rewind()?;
+        }
+        file.take(2 * FULL).read_to_end(&mut self.unfinished)?;
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ pub mod journal;
 mod locks;
 mod pod;
 pub mod settings;
+pub mod tally;
 pub mod this_build;
 
 pub use context::Node;

@@ -4,7 +4,7 @@ use cleat_cni::{Call, Dns, Outcome, Result};
 use cleat_engine::attach::in_pod::{self, Carrier, Plain};
 use cleat_engine::attach::{self, Ipam, Plan};
 use cleat_engine::driver::Add;
-use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, Wanted};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Kind, NewLink};
 

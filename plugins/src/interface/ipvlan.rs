@@ -3,7 +3,7 @@
 use cleat_cni::{Call, Error, Outcome, Result, json, text};
 use cleat_engine::attach::in_pod::{self, Child, ChildKeys};
 use cleat_engine::attach::{self, Ipam};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{IpVlanMode, Kind};
 use serde::Deserialize;

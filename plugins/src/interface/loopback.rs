@@ -3,7 +3,7 @@
 use cleat_cni::{Call, Cidr, Error, IpConfig, Outcome, Result};
 use cleat_engine::attach::interface;
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Health, Engine, Plugin, Role, nothing};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, nothing};
 use cleat_net::Family;
 use cleat_net::rtnl::{Link, LinkChange};
 

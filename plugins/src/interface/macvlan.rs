@@ -4,7 +4,7 @@ use cleat_cni::{Call, Error, Mac, Outcome, Result, json, text};
 use cleat_engine::attach::in_pod::{self, Child, ChildKeys};
 use cleat_engine::attach::mac::{self, Source};
 use cleat_engine::attach::{self, Ipam};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Kind, MacVlanMode};
 use serde::Deserialize;

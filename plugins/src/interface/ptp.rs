@@ -10,7 +10,7 @@ use cleat_engine::claims::Segment;
 use cleat_engine::difference::{Difference, Part};
 use cleat_engine::driver::{Add, Driver, Expected, HostEnd, NewDevice, Removal};
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, Wanted};
 use cleat_engine::record::Device;
 use cleat_engine::{health, teardown};
 use cleat_net::Family;
@@ -176,7 +176,10 @@ impl Driver for Ptp {
 
 fn gateway_of(ip: &IpConfig) -> Result<IpAddr> {
     ip.gateway.ok_or_else(|| {
-        let problem = format!("{} has no gateway; ptp needs one for each address", ip.address);
+        let problem = format!(
+            "{} has no gateway; ptp needs one for each address",
+            ip.address
+        );
         Error::config("ipam", problem)
     })
 }
@@ -221,7 +224,7 @@ fn missing_routes(expected: &Expected, host_link: &Link) -> Result<Vec<Differenc
         let has_route = pod_routes.iter().any(|route| route.destination == subnet.0);
         if address.host_bits() > 0 && !has_route {
             let text = format!("the pod lacks the route {subnet}");
- differences.push(Difference::lost(Part::Route, text));
+            differences.push(Difference::lost(Part::Route, text));
         }
         let ip = address.ip();
         if !health::veth::has_route_through(expected.node, host_link, ip)? {

@@ -6,7 +6,7 @@ use cleat_engine::attach::mac::{self, Source};
 use cleat_engine::attach::{self, Ipam, Plan};
 use cleat_engine::driver::Add;
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, Wanted};
 use cleat_engine::record::Device;
 use cleat_net::rtnl::{Link, LinkChange};
 use cleat_net::tap::{self, Tap};

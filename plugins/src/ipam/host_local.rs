@@ -9,7 +9,7 @@ use cleat_engine::attach::allocation::{Allocation, PodLink};
 use cleat_engine::attach::readiness;
 use cleat_engine::liveness::{Sighting, Unwitnessed, nsid};
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
 use cleat_engine::recovery;
 use cleat_engine::teardown::{self, Reason, Teardown, reclaim};

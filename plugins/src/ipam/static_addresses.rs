@@ -1,7 +1,7 @@
 //! `static`: the addresses that the config or the runtime names.
 
 use cleat_cni::{Call, Error, IpConfig, Result, json};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role, nothing};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, nothing};
 use cleat_ipam::fixed;
 
 pub static PLUGIN: Plugin = Plugin {

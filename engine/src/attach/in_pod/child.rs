@@ -14,11 +14,11 @@ use super::master::{self, Master, Side};
 use super::rivals::{self, Contest};
 use crate::attach::interface::find_new_link;
 use crate::attach::ipam::Ipam;
-use crate::plan::Plan;
 use crate::attach::{add, verbs};
 use crate::difference::{Difference, Part};
 use crate::driver::{Add, Driver, Expected, NewDevice, Removal};
 use crate::node::{Access, Node, Pod};
+use crate::plan::Plan;
 use crate::plugin::{Engine, Wanted};
 use crate::record::{self, Device};
 use crate::teardown;
@@ -338,7 +338,7 @@ impl Driver for Child {
         let found = links.find(|found| found.link.index == link.index);
         if found.is_none_or(|found| found.kind != self.kind) {
             let text = format!("{name} is no {}", self.kind);
- differences.push(Difference::changed(Part::Interface, text));
+            differences.push(Difference::changed(Part::Interface, text));
         }
         // With no key, the master was the default route's link, which may have changed since.
         if let Some(master) = &self.keys.master {
@@ -347,7 +347,7 @@ impl Driver for Child {
                 .link(master)?;
             if !found.is_some_and(|found| master::is_master_of(&found, link)) {
                 let text = format!("{name} is no child of {master}");
- differences.push(Difference::changed(Part::Interface, text));
+                differences.push(Difference::changed(Part::Interface, text));
             }
         }
         let may_be_tuned = expected.record.is_none_or(|it| it.has_settings_backup());

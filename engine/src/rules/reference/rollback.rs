@@ -10,10 +10,10 @@ use super::names::{
 };
 use crate::node::{Backend, Node};
 use crate::record::{Parts, Ports, Record};
-use crate::rules::{firewalld, iptables};
 use crate::rules::nft_script::{self, ENTRANCES, HOST_PORTS, Script};
 use crate::rules::nftables::conditional;
 use crate::rules::special_ranges::multicast;
+use crate::rules::{firewalld, iptables};
 
 // The priorities of the reference's chains.
 const SPOOF_PRIORITY: i32 = -300;
@@ -48,7 +48,11 @@ pub fn hand_over(node: &Node, record: &Record) -> Result<()> {
 /// holds the rules lock.
 pub fn restore(node: &Node, wanted: &Record) -> Result<()> {
     let mut wanted = wanted.clone();
-    if let Some(isolation) = wanted.firewall.as_mut().and_then(|it| it.isolation.as_mut()) {
+    if let Some(isolation) = wanted
+        .firewall
+        .as_mut()
+        .and_then(|it| it.isolation.as_mut())
+    {
         isolation.backend = Backend::Iptables;
     }
     firewalld::add_sources(&wanted)?;

@@ -10,7 +10,7 @@ mod limit;
 use cleat_cni::{Call, Error, Outcome, Result, json};
 use cleat_engine::attach::{chained, interface};
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{Record, Tag, names};
 use cleat_engine::teardown::ifb;
 use cleat_net::rtnl::Link;

@@ -6,7 +6,7 @@ use cleat_cni::{Call, Code, Error, Outcome, Result, json};
 use cleat_engine::attach::chained;
 use cleat_engine::health;
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{self, Firewall, Opening, Parts, Record, Tag};
 use cleat_engine::rules::{self, Fallback, iptables};
 use cleat_engine::teardown::{Reason, Teardown};

@@ -8,7 +8,7 @@ use cleat_cni::{Call, Cidr, Code, Error, Outcome, Result, json};
 use cleat_engine::attach::chained;
 use cleat_engine::health;
 use cleat_engine::node::{Backend, Node};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{Parts, Ports, Record, Tag};
 use cleat_engine::rules::choice::{self, Purpose};
 use cleat_engine::rules::{self, Fallback, flows, localnet};

@@ -7,7 +7,7 @@ mod tables;
 use cleat_cni::{Call, Error, Errors, IpConfig, Outcome, Result, json};
 use cleat_engine::attach::{chained, routing};
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{Record, Routing, RoutingPart, SourceRule};
 use cleat_engine::teardown;
 use cleat_net::rtnl::Link;

@@ -9,7 +9,7 @@ use cleat_cni::{Call, Error, Errors, Outcome, Result, json};
 use cleat_engine::attach::chained;
 use cleat_engine::attach::in_pod::rivals;
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{Record, Tag};
 use cleat_net::rtnl::Link;
 

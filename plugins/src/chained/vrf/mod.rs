@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use cleat_cni::{Call, Code, Error, Errors, IfName, Outcome, Result, json};
 use cleat_engine::attach::{chained, routing};
 use cleat_engine::node::{Node, Pod};
-use cleat_engine::plugin::{Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role};
 use cleat_engine::record::{Routing, RoutingPart};
 use cleat_net::rtnl::{Link, Route, Vrf};
 use cleat_net::{Errno, Rtnl, errno};

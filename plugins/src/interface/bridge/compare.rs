@@ -19,7 +19,11 @@ pub fn differences(keys: &Keys, expected: &Expected) -> Result<Vec<Difference>> 
     if !bridge.up {
         let text = format!("the bridge {name} is down");
         let remedy = format!("ip link set {} up", text::shell_word(name));
-        return Ok(vec![Difference::for_the_operator(Part::BridgeState, text, &remedy)]);
+        return Ok(vec![Difference::for_the_operator(
+            Part::BridgeState,
+            text,
+            &remedy,
+        )]);
     }
     let mut differences = Vec::new();
     let Some(port) = health::veth::examine_host_link(expected, &mut differences)? else {
@@ -52,18 +56,36 @@ pub fn differences(keys: &Keys, expected: &Expected) -> Result<Vec<Difference>> 
 
 fn missing_modes(keys: &Keys, bridge: &Link, port: &Link) -> Vec<Difference> {
     let modes = [
-        (Part::Hairpin, "hairpinMode", keys.hairpin_mode, port.hairpin),
-        (Part::PortOptions, "portIsolation", keys.port_isolation, port.isolated),
-        (Part::PortOptions, "promiscMode", keys.promisc_mode, bridge.promiscuous),
+        (
+            Part::Hairpin,
+            "hairpinMode",
+            keys.hairpin_mode,
+            port.hairpin,
+        ),
+        (
+            Part::PortOptions,
+            "portIsolation",
+            keys.port_isolation,
+            port.isolated,
+        ),
+        (
+            Part::PortOptions,
+            "promiscMode",
+            keys.promisc_mode,
+            bridge.promiscuous,
+        ),
     ];
     let mut differences = Vec::new();
     for (part, key, is_wanted, is_on) in modes {
         if is_wanted && !is_on {
-            differences.push(Difference::lost(part, format!(
-                "{key} is set, but is off on {} or its port {}",
-                keys.name(),
-                port.name
-            )));
+            differences.push(Difference::lost(
+                part,
+                format!(
+                    "{key} is set, but is off on {} or its port {}",
+                    keys.name(),
+                    port.name
+                ),
+            ));
         }
     }
     differences
@@ -119,7 +141,11 @@ fn of_gateway(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Vec<Dif
             let result = without_routers(expected, lan)?;
             differences.extend(health::veth::gateway_differences(node, &link, &result)?);
             for gateway in gateways_without_route(expected, &link, &result)? {
-                let text = format!("the node has no route to {} through {}", gateway.subnet(), link.name);
+                let text = format!(
+                    "the node has no route to {} through {}",
+                    gateway.subnet(),
+                    link.name
+                );
                 differences.push(Difference::lost(Part::NodeRoute, text));
             }
         }
@@ -132,7 +158,11 @@ fn of_gateway(keys: &Keys, expected: &Expected, bridge: &Link) -> Result<Vec<Dif
 }
 
 /// The gateways that `link` has, although the node has no route to the pod through it.
-pub fn gateways_without_route(expected: &Expected, link: &Link, result: &Outcome) -> Result<Vec<Cidr>> {
+pub fn gateways_without_route(
+    expected: &Expected,
+    link: &Link,
+    result: &Outcome,
+) -> Result<Vec<Cidr>> {
     let node = expected.node;
     let missing = health::veth::missing_gateways(node, link, result)?;
     let mut gateways = Vec::new();

@@ -39,7 +39,12 @@ pub fn detached_pods(node: &Node, bridge: &str) -> Result<Vec<Record>> {
     let mut detached = Vec::new();
     for record in Record::all(node)? {
         let was_a_port = record.device.as_ref().and_then(|it| it.bridge()) == Some(bridge);
-        if was_a_port && record.tag().host_link(node)?.is_some_and(|link| link.master.is_none()) {
+        if was_a_port
+            && record
+                .tag()
+                .host_link(node)?
+                .is_some_and(|link| link.master.is_none())
+        {
             detached.push(record);
         }
     }

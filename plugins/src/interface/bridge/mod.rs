@@ -17,7 +17,7 @@ use cleat_cni::{Call, Error, IpConfig, Outcome, Result, json};
 use cleat_engine::attach::{self, Ipam, Plan, uplink, veth};
 use cleat_engine::claims::Segment;
 use cleat_engine::health::{self, LinkState, Subject};
-use cleat_engine::plugin::{Health, Wanted, Engine, Plugin, Role};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, Wanted};
 use cleat_engine::record::Device;
 
 use config::Keys;

@@ -20,7 +20,10 @@ const IPV6_SUBNET_PRIORITY: u32 = 256;
 
 pub fn repair(keys: &Keys, wish: Wish, expected: &Expected, damage: &[Difference]) -> Result<()> {
     let is_on_the_node = |fault: &Difference| !fault.part.is_in_the_pod();
-    let Some(port) = expected.host_link.filter(|_| damage.iter().any(is_on_the_node)) else {
+    let Some(port) = expected
+        .host_link
+        .filter(|_| damage.iter().any(is_on_the_node))
+    else {
         return Ok(());
     };
     let bridge = rejoin(keys, wish, expected, port)?;
@@ -30,7 +33,11 @@ pub fn repair(keys: &Keys, wish: Wish, expected: &Expected, damage: &[Difference
     if damage.iter().any(|fault| fault.part == Part::Bridge) || port.master != Some(bridge.index) {
         // The pod may know its gateway by another MAC, or have given it up. This makes it ask again.
         let link = expected.interface.clone();
-        PodInterface { pod: expected.pod, link }.announce()?;
+        PodInterface {
+            pod: expected.pod,
+            link,
+        }
+        .announce()?;
     }
     Ok(())
 }

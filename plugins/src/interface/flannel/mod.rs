@@ -8,7 +8,7 @@ pub mod subnet_env;
 use std::fs;
 
 use cleat_cni::{Call, Code, Error, Outcome, Result, Verb, json};
-use cleat_engine::plugin::{Health, self, Delegate, Engine, Plugin, Role};
+use cleat_engine::plugin::{self, Delegate, Engine, Health, Plugin, Role};
 use cleat_ipam::files;
 use serde_json::Value;
 

@@ -13,7 +13,7 @@ mod unrecorded;
 use cleat_cni::{Call, Code, Outcome, Result, json};
 use cleat_engine::attach::{self, Ipam, Plan};
 use cleat_engine::node::Node;
-use cleat_engine::plugin::{self, Health, Engine, Plugin, Role};
+use cleat_engine::plugin::{self, Engine, Health, Plugin, Role};
 
 use config::{Keys, Selector, Wanted};
 use driver::{MovedCard, UserspaceDevice};

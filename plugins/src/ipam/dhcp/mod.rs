@@ -17,7 +17,7 @@ mod time;
 use cleat_cni::{Attachment, Call, Error, Result, json};
 use cleat_engine::Node;
 use cleat_engine::node::Pod;
-use cleat_engine::plugin::{Health, Engine, Plugin, Role, TimedLeases};
+use cleat_engine::plugin::{Engine, Health, Plugin, Role, TimedLeases};
 use cleat_engine::record::Tag;
 use cleat_engine::teardown;
 use cleat_ipam::Life;

@@ -1,0 +1,7 @@
+//! The node in figures, in Prometheus's text format.
+
+mod calls;
+mod page;
+mod series;
+
+pub use page::{encode, registry_of};
