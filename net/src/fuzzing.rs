@@ -3,6 +3,7 @@
 use crate::conntrack::Flow;
 use crate::netlink::messages;
 use crate::nft::{Element, ListedRule};
+use crate::nft_listing;
 use crate::rtnl::{
     Address, AddressedLink, FurtherMac, Hop, Link, Route, RoutingRule, VirtualLink, Vrf,
 };
@@ -31,6 +32,7 @@ fn count_accepting_parsers(payload: &[u8]) -> usize {
         Vrf::parse(payload).is_some(),
         Flow::parse(payload).is_some(),
         ListedRule::parse(payload).is_some(),
+        nft_listing::Rule::parse(payload).is_some(),
         !Element::parse_all(payload).is_empty(),
     ];
     outcomes.into_iter().filter(|accepted| *accepted).count()

@@ -48,7 +48,7 @@ impl Nft {
         sent.doing(format_args!("change the nftables rules"))
     }
 
-    fn get<T>(
+    pub(crate) fn get<T>(
         &self,
         kind: u16,
         query: &Writer,

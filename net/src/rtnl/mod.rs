@@ -1,6 +1,7 @@
 //! rtnetlink: links, addresses, routes, neighbours, namespace ids and traffic control.
 
 mod address;
+mod advertised;
 mod bridge;
 mod connection;
 mod hardware;
@@ -16,6 +17,7 @@ mod nsid;
 mod redirect;
 mod request;
 mod route;
+mod routing_decision;
 mod routing_rule;
 mod tc;
 mod unicast;
@@ -32,6 +34,7 @@ pub use lifetime::Lifetime;
 pub use link::Link;
 pub use link_change::LinkChange;
 pub use route::Route;
+pub use routing_decision::RoutingQuestion;
 pub use routing_rule::RoutingRule;
 pub use tc::Bucket;
 pub use unicast::FurtherMac;
