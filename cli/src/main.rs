@@ -5,13 +5,18 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod advertisements;
 mod commands;
 mod doctor;
+mod firewall;
+mod journey;
+mod kube_proxy;
 mod metrics;
 mod output;
 mod probe;
 mod runtime;
 mod survey;
+mod trace;
 
 use std::process::ExitCode;
 use std::{env, io};

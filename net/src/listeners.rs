@@ -47,7 +47,9 @@ pub fn udp() -> io::Result<Vec<Listener>> {
 /// The lines after the heading. A kernel without IPv6 has no listing for it.
 fn lines_of(name: &str) -> io::Result<impl Iterator<Item = String>> {
     let file = File::open(format!("/proc/thread-self/net/{name}")).tolerate(&[Errno::ENOENT])?;
-    let lines = file.into_iter().flat_map(|file| BufReader::new(file).lines());
+    let lines = file
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines());
     Ok(lines.map_while(Result::ok).skip(1))
 }
 

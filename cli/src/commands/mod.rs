@@ -13,6 +13,7 @@ mod network;
 mod owner_filter;
 mod release;
 mod rollback;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,15 @@ Examples:
   cleat doctor --probe --dns 10.96.0.10"
     )]
     Doctor(doctor::Doctor),
+    /// Follow a pod's packet across the node, and show what stops it. Nothing is sent
+    #[command(
+        after_help = "Exits 0 if the packet and its answer would pass, 1 if not, and 2 if that could not be examined.
+
+Examples:
+  cleat trace default/web 10.96.0.10:53 --udp
+  cleat trace 10.244.1.7 '[2001:db8::1]:443'"
+    )]
+    Trace(trace::Trace),
     /// Reclaim what provably dead pods hold
     #[command(after_help = "Examples:\n  cleat gc --dry-run\n  cleat gc")]
     Gc(gc::Gc),
@@ -119,6 +129,7 @@ impl Command {
             Command::Install(install) => install.run()?,
             Command::Ls(ls) => ls.run(),
             Command::Doctor(doctor) => return Ok(doctor.run()),
+            Command::Trace(trace) => return Ok(trace.run()),
             Command::Gc(gc) => return gc.run(),
             Command::Release(release) => release.run()?,
             Command::Log(log) => log.run()?,

@@ -6,8 +6,8 @@ use cleat_cni::Result;
 
 use super::finding::Findings;
 use super::{
-    backend, bridges, debris, dhcp, forwarding, leases, lists, overlaps, packet_size, plugins,
-    pods, services, spelling, tables,
+    backend, bridges, debris, dhcp, flows, host_ports, kube_proxy, leases, lists, overlaps,
+    overlay, packet_size, plugins, pods, services, spelling, tables, uplink,
 };
 use crate::survey::Survey;
 
@@ -15,7 +15,7 @@ use crate::survey::Survey;
 type Check = for<'a> fn(&'a Survey, &mut Findings<'a>) -> Result<()>;
 
 /// Every check with its subject, in the order in which an operator should mend the faults.
-const CHECKS: [(&str, Check); 14] = [
+const CHECKS: [(&str, Check); 18] = [
     ("the lists", lists::check),
     ("the plugins", plugins::check),
     ("the keys", spelling::check),
@@ -26,7 +26,11 @@ const CHECKS: [(&str, Check); 14] = [
     ("the running pods", pods::check),
     ("the bridges' addresses", bridges::check),
     ("the firewall backend", backend::check),
-    ("the node's firewall", forwarding::check),
+    ("the node's default routes", uplink::check),
+    ("the node's firewall", flows::check),
+    ("the node's firewall", overlay::check),
+    ("the host ports", host_ports::check),
+    ("kube-proxy's rules", kube_proxy::check),
     ("the way to service addresses", services::check),
     ("the pods' MTUs", packet_size::check),
     ("the kernel's tables", tables::check),

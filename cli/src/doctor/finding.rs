@@ -3,7 +3,8 @@
 use cleat_cni::Result;
 use serde_json::{Value, json};
 
-pub const FIX_COMMAND: &str = "cleat doctor --fix";
+use crate::output::FIX_COMMAND;
+use crate::survey::Entry;
 
 pub type Findings<'a> = Vec<Finding<'a>>;
 
@@ -37,6 +38,8 @@ pub struct Finding<'a> {
     pub affected: String,
     /// What the operator should do.
     pub remedy: String,
+    /// The pods whose traffic this stops. Later checks do not follow their packets.
+    pub cut_off: Vec<&'a Entry>,
     /// Present if Cleat may mend the fault. A repair tells the survey's node what it did.
     pub repair: Option<Box<dyn Fn() -> Result<()> + 'a>>,
 }
@@ -62,4 +65,10 @@ impl<'a> Finding<'a> {
             "fixable": self.repair.is_some(),
         })
     }
+}
+
+/// Whether an earlier finding explains why the pod has no traffic.
+pub fn is_cut_off(findings: &[Finding], pod: &Entry) -> bool {
+    let mut cut_off = findings.iter().flat_map(|finding| &finding.cut_off);
+    cut_off.any(|known| std::ptr::eq(*known, pod))
 }

@@ -6,24 +6,28 @@ mod backend;
 mod bridges;
 mod debris;
 mod dhcp;
-mod forwarding;
+mod flows;
+mod host_ports;
+mod kube_proxy;
 mod leases;
 mod lists;
 mod overlaps;
+mod overlay;
 mod packet_size;
 mod plugins;
 mod pods;
 mod services;
 mod spelling;
 mod tables;
+mod uplink;
 
 // What the checks are built from.
 mod affected;
 mod capacity;
-mod filter;
 mod finding;
 mod plugin_file;
 mod reclaim;
+mod surroundings;
 mod typo;
 
 mod examine;

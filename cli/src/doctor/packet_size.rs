@@ -1,6 +1,7 @@
 //! Links on a pod's way that are too small for its packets, so that only large ones are lost.
 
 use cleat_cni::Result;
+use cleat_engine::attach::uplink;
 use cleat_net::rtnl::Link;
 
 use super::affected::{names, new_pods};
@@ -25,42 +26,58 @@ struct OversizedPod<'a> {
 enum Bottleneck {
     Veth,
     Overlay,
+    Uplink,
 }
 
 /// What gave a pod its MTU.
 #[derive(Clone, Copy)]
 enum MtuSource {
     List,
+    /// The list, before it was corrected.
+    FormerList,
     /// Something that raised it later, such as a later plugin of the list.
     Other,
 }
 
 pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
+    let default_link = uplink::narrowest(&survey.node)?;
     for network in survey.in_use() {
         if network.veth_plugin.is_none() {
             continue;
         }
-        let overlays = survey.overlays_of(network)?;
-        for overlay in &overlays {
-            if let Some(finding) = overlay_above_underlay(survey, overlay) {
-                findings.push(finding);
-            }
+        let mut onward = Vec::new();
+        for overlay in survey.overlays_of(network)? {
+            findings.extend(overlay_above_underlay(survey, overlay));
+            onward.push((overlay, Bottleneck::Overlay));
         }
-        let narrowest = overlays.into_iter().min_by_key(|overlay| overlay.mtu);
+        if let Some(link) = default_link.as_ref().filter(|_| network.is_routed()) {
+            onward.push((link, Bottleneck::Uplink));
+        }
+        onward.extend(cards_of_bridge(survey, network).map(|card| (card, Bottleneck::Uplink)));
+        let narrowest = onward.into_iter().min_by_key(|(link, _)| link.mtu);
         check_pods(survey, network, narrowest, findings)?;
     }
     Ok(())
 }
 
-/// Compares the MTU of each pod with those of its host link and of the narrowest overlay.
+/// The ports by which the network's bridge reaches a LAN.
+fn cards_of_bridge<'a>(survey: &'a Survey, network: &Network) -> impl Iterator<Item = &'a Link> {
+    let bridge = network.bridge().and_then(|keys| survey.link(keys.name()));
+    survey.links.iter().filter(move |link| {
+        let is_a_port = bridge.is_some_and(|bridge| link.master == Some(bridge.index));
+        is_a_port && !link.is_veth() && link.kind != "tun"
+    })
+}
+
+/// Compares the MTU of each pod with those of its host link and of the narrowest link after that.
 fn check_pods(
     survey: &Survey,
     network: &Network,
-    overlay: Option<&Link>,
+    narrowest: Option<(&Link, Bottleneck)>,
     findings: &mut Findings,
 ) -> Result<()> {
     let mut above_veth = Vec::new();
-    let mut above_overlay = Vec::new();
+    let mut above_narrowest = Vec::new();
     for pod in survey.pods_of(network) {
         let Some(host_link) = &pod.link else {
             continue;
@@ -68,42 +85,44 @@ fn check_pods(
         let Some(pod_link) = survey.node.rtnl()?.far_end(host_link)? else {
             continue;
         };
+        let oversized_for = |bottleneck| OversizedPod {
+            pod,
+            mtu: pod_link.mtu,
+            bottleneck,
+        };
         if pod_link.mtu > host_link.mtu {
-            above_veth.push(OversizedPod {
-                pod,
-                mtu: pod_link.mtu,
-                bottleneck: host_link,
-            });
-        } else if let Some(overlay) = overlay
-            && pod_link.mtu > overlay.mtu
+            above_veth.push(oversized_for(host_link));
+        } else if let Some((link, _)) = narrowest
+            && pod_link.mtu > link.mtu
         {
-            above_overlay.push(OversizedPod {
-                pod,
-                mtu: pod_link.mtu,
-                bottleneck: overlay,
-            });
+            above_narrowest.push(oversized_for(link));
         }
     }
-    if let Some(finding) = oversized_pods(network, &above_veth, Bottleneck::Veth, MtuSource::Other)
-    {
-        findings.push(finding);
-    }
+    findings.extend(oversized_pods(
+        network,
+        &above_veth,
+        Bottleneck::Veth,
+        MtuSource::Other,
+    ));
 
-    let Some(overlay) = overlay else {
+    let Some((link, kind)) = narrowest else {
         return Ok(());
     };
     let mut source = MtuSource::Other;
-    if let Some(mtu) = mtu_of_list(survey, network)
-        && mtu > overlay.mtu
-    {
-        source = MtuSource::List;
-        if above_overlay.is_empty() {
-            findings.push(oversized_list(network, mtu, overlay));
+    if let Some(mtu) = mtu_of_list(survey, network) {
+        if mtu > link.mtu {
+            source = MtuSource::List;
+        } else if above_narrowest
+            .iter()
+            .all(|it| it.pod.created() < Some(network.written))
+        {
+            source = MtuSource::FormerList;
+        }
+        if mtu > link.mtu && above_narrowest.is_empty() {
+            findings.push(oversized_list(network, mtu, link, kind));
         }
     }
-    if let Some(finding) = oversized_pods(network, &above_overlay, Bottleneck::Overlay, source) {
-        findings.push(finding);
-    }
+    findings.extend(oversized_pods(network, &above_narrowest, kind, source));
     Ok(())
 }
 
@@ -149,17 +168,17 @@ fn oversized_pods(
     })
 }
 
-/// No running pod is too large for the overlay, but the next one will be.
-fn oversized_list(network: &Network, mtu: u32, overlay: &Link) -> Finding<'static> {
+/// No running pod is too large for the link, but the next one will be.
+fn oversized_list(network: &Network, mtu: u32, link: &Link, kind: Bottleneck) -> Finding<'static> {
     Finding {
         check: "mtu",
-        what: summary(network, Bottleneck::Overlay),
+        what: summary(network, kind),
         evidence: format!(
             "the list gives pods the MTU {mtu}, and {} has {}",
-            overlay.name, overlay.mtu
+            link.name, link.mtu
         ),
         affected: format!("{LOST_TRAFFIC}, of {}", new_pods(network)),
-        remedy: remedy(network, overlay.mtu, MtuSource::List),
+        remedy: remedy(network, link.mtu, MtuSource::List),
         ..Finding::default()
     }
 }
@@ -168,6 +187,7 @@ fn summary(network: &Network, kind: Bottleneck) -> String {
     let limit = match kind {
         Bottleneck::Veth => "its veth's",
         Bottleneck::Overlay => "the overlay's",
+        Bottleneck::Uplink => "the uplink's",
     };
     format!("A pod's MTU on {} is above {limit}", network.list.name)
 }
@@ -175,6 +195,7 @@ fn summary(network: &Network, kind: Bottleneck) -> String {
 fn remedy(network: &Network, largest_mtu: u32, source: MtuSource) -> String {
     let change = match source {
         MtuSource::List => format!("set \"mtu\": {largest_mtu} in {}", network.place()),
+        MtuSource::FormerList => return "recreate the pods".into(),
         MtuSource::Other => {
             format!(
                 "stop whatever raises it above {largest_mtu}, such as a later plugin of the list"

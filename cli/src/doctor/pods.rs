@@ -7,8 +7,8 @@ use cleat_engine::difference::{Cure, Difference, Part};
 use cleat_engine::health::{self, Subject};
 
 use super::affected::names;
-use super::finding::{FIX_COMMAND, Finding, Findings};
-use crate::output::counted;
+use super::finding::{Finding, Findings};
+use crate::output::{FIX_COMMAND, counted};
 use crate::survey::{Entry, Survey, subjects};
 
 /// The pods that have one kind of fault, with the first difference as the evidence.
@@ -60,7 +60,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     errors.finish()
 }
 
-fn finding<'a>(survey: &'a Survey, group: Group) -> Finding<'a> {
+fn finding<'a>(survey: &'a Survey, group: Group<'a>) -> Finding<'a> {
     let Group {
         first,
         pods,
@@ -71,10 +71,17 @@ fn finding<'a>(survey: &'a Survey, group: Group) -> Finding<'a> {
         check,
         what: format!("{what} {}", counted(pods.len(), "running pod")),
         evidence: format!("for {}, {}", names(pods.first().copied()), first.text),
-        affected: format!("{suffering} {}", names(pods)),
+        affected: format!("{suffering} {}", names(pods.iter().copied())),
         remedy: FIX_COMMAND.into(),
         ..Finding::default()
     };
+    let leaves_a_way = matches!(
+        first.part,
+        Part::Hairpin | Part::Mtu | Part::Loopback | Part::Limits
+    );
+    if !leaves_a_way {
+        finding.cut_off = pods;
+    }
     match first.cure {
         Cure::ByHand(remedy) => finding.remedy = remedy,
         Cure::Repair | Cure::None => {

@@ -54,7 +54,10 @@ pub struct Applied<'a> {
 pub enum Effect {
     Accept,
     Drop,
-    Translate { before: Ends, after: Ends },
+    Translate {
+        before: Ends,
+        after: Ends,
+    },
     /// It has cleared these bits of the packet's mark.
     Unmark(u32),
     Untrack,

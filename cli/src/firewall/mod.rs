@@ -12,8 +12,8 @@ mod ruleset;
 mod tables;
 mod walk;
 
-pub use decision::{Decision, Effect, Fate, Passage};
-pub use packet::{Ends, Packet};
+pub use decision::{Applied, Decision, Effect, Fate, Passage};
+pub use packet::Packet;
 pub use place::{Hook, Level, Place};
 pub use ruleset::{Rule, Syntax, Table};
 pub use tables::Firewall;

@@ -85,7 +85,9 @@ fn through_all<'a>(
 ) -> Vec<Passage<'a>> {
     for (table, chain) in chains {
         for passage in std::mem::take(&mut passages) {
-            if passage.fate != Fate::Passed || (chain.is_nat && skips_nat(&passage.packet, place.hook)) {
+            if passage.fate != Fate::Passed
+                || (chain.is_nat && skips_nat(&passage.packet, place.hook))
+            {
                 merge(&mut passages, passage);
                 continue;
             }

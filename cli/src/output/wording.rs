@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+pub const FIX_COMMAND: &str = "cleat doctor --fix";
+
 /// How many items a line names before it only counts the rest.
 const MOST_NAMED: usize = 4;
 

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::host_port::{self, ReservedPort};
 use super::report::{Report, Tested, passed, skipped};
 use super::{dns, gateway, signals};
+use crate::advertisements;
 use crate::output::listed;
 use crate::runtime::{Runtime, Target};
 use crate::survey::{Chooser, Network, Survey};
@@ -44,6 +45,15 @@ impl Probe {
             return Err(Error::conflict(format!(
                 "{} gives its pod {resource}, which a probe would take; choose another with --network",
                 network.list.name
+            )));
+        }
+        if advertisements::would_forward_ipv6(survey, network)
+            && let Some(threat) = advertisements::threat(survey)?
+            && !threat.is_route_gone
+        {
+            return Err(Error::conflict(format!(
+                "it would end the node's IPv6 default route; first set accept_ra of {} to 2",
+                threat.link.name
             )));
         }
         signals::hold()?;

@@ -1,13 +1,10 @@
 //! The directories of containerd and CRI-O, from their command lines and their configs.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cleat_ipam::files;
-use cleat_net::namespace;
 
+use super::process::Process;
 use super::runtime_config;
 
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
@@ -26,14 +23,12 @@ pub struct Cri {
 
 impl Cri {
     pub fn find() -> Cri {
-        let processes = Process::of_this_node();
         let mut cri = Cri::default();
         // Docker has a containerd too, which a node with CRI-O does not use for pods.
-        if let Some(crio) = Process::named(&processes, "crio", CRIO_SOCKET) {
-            cri.read_crio(crio);
-        } else if let Some(containerd) = Process::named(&processes, "containerd", CONTAINERD_SOCKET)
-        {
-            cri.read_containerd(containerd);
+        if let Some(crio) = running("crio", CRIO_SOCKET) {
+            cri.read_crio(&crio);
+        } else if let Some(containerd) = running("containerd", CONTAINERD_SOCKET) {
+            cri.read_containerd(&containerd);
         }
         cri
     }
@@ -70,6 +65,11 @@ impl Cri {
     }
 }
 
+/// A runtime whose socket is there, and whose process cannot be seen, counts as one with no options.
+fn running(name: &str, socket: &str) -> Option<Process> {
+    Process::named(name).or_else(|| Path::new(socket).exists().then(Process::default))
+}
+
 /// A later file overrides an earlier one.
 fn last_to_give(files: &[PathBuf], keys: &[&str]) -> Vec<PathBuf> {
     let mut answers = files
@@ -89,69 +89,4 @@ fn matching(pattern: &Path) -> Vec<PathBuf> {
     names.retain(|name| name.starts_with(start) && name.ends_with(end));
     names.sort();
     names.iter().map(|name| directory.join(name)).collect()
-}
-
-struct Process {
-    /// Its directory in /proc.
-    directory: PathBuf,
-    name: String,
-    words: Vec<PathBuf>,
-}
-
-/// Stands for a runtime whose socket is there, and whose process cannot be seen.
-static UNSEEN: Process = Process {
-    directory: PathBuf::new(),
-    name: String::new(),
-    words: Vec::new(),
-};
-
-impl Process {
-    /// The runtimes in the node's network namespace. One in another belongs to a node that is a container.
-    fn of_this_node() -> Vec<Process> {
-        let own = fs::read_link("/proc/thread-self/ns/net").ok();
-        let mut processes = Vec::new();
-        for directory in namespace::processes().unwrap_or_default() {
-            let name = fs::read_to_string(directory.join("comm")).unwrap_or_default();
-            let name = name.trim_end();
-            if !["containerd", "crio"].contains(&name)
-                || fs::read_link(directory.join("ns/net")).ok() != own
-            {
-                continue;
-            }
-            let line = fs::read(directory.join("cmdline")).unwrap_or_default();
-            let words = line.split(|byte| *byte == 0);
-            processes.push(Process {
-                name: name.into(),
-                words: words.map(|word| OsStr::from_bytes(word).into()).collect(),
-                directory,
-            });
-        }
-        processes
-    }
-
-    fn named<'a>(processes: &'a [Process], name: &str, socket: &str) -> Option<&'a Process> {
-        let found = processes.iter().find(|process| process.name == name);
-        found.or(Path::new(socket).exists().then_some(&UNSEEN))
-    }
-
-    /// The values of an option that has these names, as `--name VALUE` or `--name=VALUE`.
-    fn paths_after(&self, names: &[&str]) -> Vec<PathBuf> {
-        let mut values: Vec<PathBuf> = Vec::new();
-        let mut words = self.words.iter();
-        while let Some(word) = words.next() {
-            let word = word.to_string_lossy();
-            if names.contains(&&*word) {
-                values.extend(words.next().cloned());
-            } else if let Some((name, value)) = word.split_once('=')
-                && names.contains(&name)
-            {
-                values.push(value.into());
-            }
-        }
-        let working_directory = fs::read_link(self.directory.join("cwd")).unwrap_or_default();
-        values
-            .iter()
-            .map(|value| working_directory.join(value))
-            .collect()
-    }
 }

@@ -1,10 +1,11 @@
 //! What was seen of the node at one moment, and the questions that commands ask about it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::PathBuf;
 
 use cleat_cni::{Error, Result};
 use cleat_engine::Node;
+use cleat_net::Family;
 use cleat_net::rtnl::Link;
 
 use super::cri::Cri;
@@ -12,6 +13,7 @@ use super::entry::Entry;
 use super::network::Network;
 use super::places::{Chooser, Places};
 use super::pool::Pool;
+use crate::firewall::Firewall;
 use crate::output;
 
 /// The subject under which an unreadable list, or directory of lists, is noted.
@@ -31,6 +33,7 @@ pub struct Survey {
     pub pools: Vec<Pool>,
     pub links: Vec<Link>,
     pub entries: Vec<Entry>,
+    firewall: OnceCell<Result<Firewall>>,
     /// What could not be read, each as `subject: reason`.
     unseen: RefCell<Vec<String>>,
     /// What was read, but could not be judged.
@@ -51,6 +54,7 @@ impl Survey {
             pools: Vec::new(),
             links: Vec::new(),
             entries: Vec::new(),
+            firewall: OnceCell::new(),
             unseen: RefCell::default(),
             unchecked: RefCell::default(),
         }
@@ -90,6 +94,12 @@ impl Survey {
 
     pub fn unchecked(&self) -> Vec<String> {
         self.unchecked.borrow().clone()
+    }
+
+    /// All rules of the node. They are read when they are first asked for.
+    pub fn firewall(&self) -> Result<&Firewall> {
+        let read = self.firewall.get_or_init(Firewall::read);
+        read.as_ref().map_err(Error::clone)
     }
 
     pub fn all_networks(&self) -> impl Iterator<Item = &Network> {
@@ -156,6 +166,13 @@ impl Survey {
         self.entries
             .iter()
             .filter(|entry| entry.network == *network.list.name && !entry.life().is_dead())
+    }
+
+    pub fn uses_family(&self, network: &Network, family: Family) -> bool {
+        let mut ranges = network.ranges();
+        let mut addresses = self.pods_of(network).flat_map(Entry::addresses);
+        ranges.any(|range| Family::of(range.start) == family)
+            || addresses.any(|ip| Family::of(ip) == family)
     }
 
     /// The list that a runtime takes in place of this one.

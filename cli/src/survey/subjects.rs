@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use cleat_cni::{Cidr, Interface, IpConfig, Outcome, Result, json};
+use cleat_cni::{Cidr, Interface, IpConfig, Outcome, Result};
 use cleat_engine::health::Subject;
 use cleat_engine::liveness::{self, nsid};
 use cleat_engine::node::cache::Cached;
@@ -115,15 +115,7 @@ fn configs(
         Some(record) if has_whole_record || of_list.is_empty() => unlisted::configs_of(record),
         _ => Vec::new(),
     };
-    for config in of_list {
-        let plugin = json::get(&config, "type");
-        if !configs
-            .iter()
-            .any(|known| json::get(known, "type") == plugin)
-        {
-            configs.push(config);
-        }
-    }
+    unlisted::add_other_types(&mut configs, of_list);
     configs
 }
 

@@ -3,6 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cleat_cni::json;
 use cleat_engine::node::cache::Cached;
 use cleat_engine::record::{Device, Record};
 use cleat_ipam::config::DEFAULT_DATA_DIR;
@@ -40,12 +41,12 @@ pub fn find(survey: &Survey, places: &Places, records: &[Record]) -> Vec<Network
             );
         }
     }
-    for record in records {
+    for record in records.iter().copied() {
         if is_new(&found, &record.owner.network)
             && let Ok(file) = Record::path(&survey.node, &record.tag())
         {
             let path = plugin_path(survey, places, Some(record));
-            found.extend(network(&file, list_of(record), path));
+            found.extend(network(&file, list_of(record, &records), path));
         }
     }
     found
@@ -69,8 +70,15 @@ fn network(file: &Path, config: Value, plugin_path: Vec<PathBuf>) -> Option<Netw
         .then_some(network)
 }
 
-fn list_of(record: &Record) -> Value {
-    let configs = configs_of(record);
+/// A chained plugin that has had nothing to do for one pod is known from the records of others.
+fn list_of(record: &Record, all: &[&Record]) -> Value {
+    let mut configs = configs_of(record);
+    let of_the_network = all
+        .iter()
+        .filter(|it| it.owner.network == record.owner.network);
+    for other in of_the_network.filter(|it| it.device == record.device) {
+        add_other_types(&mut configs, other.calls.configs.iter().cloned());
+    }
     let version = configs.first().and_then(|first| first.get("cniVersion"));
     json!({"cniVersion": version, "name": record.owner.network, "plugins": configs})
 }
@@ -100,4 +108,15 @@ pub fn configs_of(record: &Record) -> Vec<Value> {
         config["ipam"] = json!({"type": "host-local", "dataDir": directory.to_string_lossy()});
     }
     vec![config]
+}
+
+/// Adds each config whose `type` none has yet.
+pub fn add_other_types(configs: &mut Vec<Value>, more: impl IntoIterator<Item = Value>) {
+    for config in more {
+        let plugin = json::get(&config, "type");
+        let mut known = configs.iter();
+        if !known.any(|known| json::get(known, "type") == plugin) {
+            configs.push(config);
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use cleat_cni::{Call, Result};
 use cleat_net::Family;
-use cleat_net::rtnl::Route;
+use cleat_net::rtnl::{Link, Route};
 use serde::Deserialize;
 
 use crate::node::Node;
@@ -31,33 +31,35 @@ impl Keys {
         if !self.mtu_from_uplink {
             return Ok(configured);
         }
-        let Some(of_uplink) = mtu_of_default_routes(node)? else {
+        let Some(of_uplink) = narrowest(node)? else {
             node.warn("mtuFromUplink has no effect, since the node has no default route");
             return Ok(configured);
         };
-        Ok(Some(of_uplink.min(configured.unwrap_or(LARGEST_MTU))))
+        Ok(Some(of_uplink.mtu.min(configured.unwrap_or(LARGEST_MTU))))
     }
 }
 
-/// The lowest MTU on the default routes that the node prefers, over both families and all next hops.
-fn mtu_of_default_routes(node: &Node) -> Result<Option<u32>> {
+/// The narrowest link of the default routes that the node prefers, over both families and all next
+/// hops. Where a route has a lower MTU than its link, the link is given with that.
+pub fn narrowest(node: &Node) -> Result<Option<Link>> {
     let rtnl = node.rtnl()?;
     let mut defaults: Vec<Route> = rtnl.hops()?.into_iter().map(|hop| hop.route).collect();
     defaults.retain(|route| route.table == Route::MAIN_TABLE && route.destination.prefix() == 0);
 
-    let mut mtus = Vec::new();
+    let mut links = Vec::new();
     for route in &defaults {
         if defaults.iter().any(|other| outranks(other, route)) {
             continue;
         }
-        if let Some(link) = rtnl.link_at(route.link)? {
-            mtus.push(link.mtu);
-        }
+        let Some(mut link) = rtnl.link_at(route.link)? else {
+            continue;
+        };
         if route.mtu != 0 {
-            mtus.push(route.mtu);
+            link.mtu = link.mtu.min(route.mtu);
         }
+        links.push(link);
     }
-    Ok(mtus.into_iter().min())
+    Ok(links.into_iter().min_by_key(|link| link.mtu))
 }
 
 fn outranks(route: &Route, other: &Route) -> bool {

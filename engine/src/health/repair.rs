@@ -42,7 +42,10 @@ pub fn repair(engine: Engine, subject: &Subject) -> Result<()> {
             .report_repair(format!("mended {pod}: {}", cured.text));
     }
     if let Some(first) = left.first() {
-        let mut error = errors.finish().err().unwrap_or(Error::mismatch(&first.text));
+        let mut error = errors
+            .finish()
+            .err()
+            .unwrap_or(Error::mismatch(&first.text));
         error.message += &format!(" ({pod})");
         return Err(error);
     }

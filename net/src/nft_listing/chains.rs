@@ -141,7 +141,11 @@ pub fn base_chains(nft: &Nft) -> io::Result<Vec<BaseChain>> {
 fn links_of(hook: Reader) -> Vec<String> {
     match hook.get(NFTA_HOOK_DEVS) {
         Some(list) => list.iter().map(|(_, name)| name.text()).collect(),
-        None => hook.get(NFTA_HOOK_DEV).map(Reader::text).into_iter().collect(),
+        None => hook
+            .get(NFTA_HOOK_DEV)
+            .map(Reader::text)
+            .into_iter()
+            .collect(),
     }
 }
 

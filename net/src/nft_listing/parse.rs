@@ -45,7 +45,9 @@ pub(super) fn expression(attributes: Reader) -> Expression {
 
 fn cannot_fail(name: &str, data: Reader) -> bool {
     match name {
-        "dynset" => data.get(NFTA_DYNSET_EXPR).is_none() && data.get(NFTA_DYNSET_EXPRESSIONS).is_none(),
+        "dynset" => {
+            data.get(NFTA_DYNSET_EXPR).is_none() && data.get(NFTA_DYNSET_EXPRESSIONS).is_none()
+        }
         "objref" => matches!(
             number(data, NFTA_OBJREF_IMM_TYPE),
             Some(NFT_OBJECT_COUNTER | NFT_OBJECT_CT_HELPER)
@@ -272,7 +274,8 @@ fn choice(data: Reader, into: u16, modulus: u16, offset: u16) -> Option<Expressi
 
 fn translation(data: Reader) -> Option<Expression> {
     let address = register(data, NFTA_NAT_REG_ADDR_MIN);
-    let is_to_a_range = register(data, NFTA_NAT_REG_ADDR_MAX).is_some_and(|last| Some(last) != address);
+    let is_to_a_range =
+        register(data, NFTA_NAT_REG_ADDR_MAX).is_some_and(|last| Some(last) != address);
     if is_to_a_range || number(data, NFTA_NAT_FLAGS).unwrap_or(0) & NF_NAT_RANGE_NETMAP != 0 {
         return None;
     }

@@ -71,6 +71,8 @@ impl Rtnl {
             return Ok(Err(reason));
         }
         let destination = question.destination;
-        answer.map(Ok).doing(format_args!("look up the route to {destination}"))
+        answer
+            .map(Ok)
+            .doing(format_args!("look up the route to {destination}"))
     }
 }

@@ -13,12 +13,37 @@ use crate::firewall::place::Place;
 
 /// The extensions whose options say all that they test.
 const KNOWN_MODULES: [&str; 19] = [
-    "addrtype", "comment", "connmark", "conntrack", "icmp", "icmp6", "iprange", "mark", "multiport", "nfacct", "physdev", "pkttype", "rpfilter", "rt", "sctp", "state", "statistic", "tcp", "udp",
+    "addrtype",
+    "comment",
+    "connmark",
+    "conntrack",
+    "icmp",
+    "icmp6",
+    "iprange",
+    "mark",
+    "multiport",
+    "nfacct",
+    "physdev",
+    "pkttype",
+    "rpfilter",
+    "rt",
+    "sctp",
+    "state",
+    "statistic",
+    "tcp",
+    "udp",
 ];
 
 /// Options that change no answer here.
 const IDLE_OPTIONS: [&str; 8] = [
-    "--comment", "--nfacct-name", "--probability", "--every", "--packet", "--loose", "--validmark", "--accept-local",
+    "--comment",
+    "--nfacct-name",
+    "--probability",
+    "--every",
+    "--packet",
+    "--loose",
+    "--validmark",
+    "--accept-local",
 ];
 
 pub(super) struct Condition {
@@ -45,9 +70,18 @@ enum Test {
     Protocol(String),
     /// One of the names describes the flow.
     Flow(Vec<String>),
-    TcpFlags { examined: String, set: String },
-    Mark { value: u32, mask: u32 },
-    FlowMark { value: u32, mask: u32 },
+    TcpFlags {
+        examined: String,
+        set: String,
+    },
+    Mark {
+        value: u32,
+        mask: u32,
+    },
+    FlowMark {
+        value: u32,
+        mask: u32,
+    },
     Constant(bool),
     Chance,
     Unknown,

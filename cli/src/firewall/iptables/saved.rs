@@ -45,7 +45,9 @@ pub fn read(nft: &Nft) -> Result<Vec<Table>> {
                 let listing = program(family, Some(flavour))?.read(name)?;
                 let mut table = empty_table(family, flavour, name, listing.chains());
                 add_rules(&mut table, listing.saved());
-                add_base_chains(&mut table, priority, |chain| listing.drops_by_default(chain));
+                add_base_chains(&mut table, priority, |chain| {
+                    listing.drops_by_default(chain)
+                });
                 tables.push(table);
             }
         }
@@ -120,7 +122,11 @@ fn add_base_chains(table: &mut Table, priority: i32, drops_by_default: impl Fn(&
             table.base_chains.push(BaseChain {
                 name: name.into(),
                 hook,
-                priority: if is_source_nat { PRIORITY_OF_SOURCE_NAT } else { priority },
+                priority: if is_source_nat {
+                    PRIORITY_OF_SOURCE_NAT
+                } else {
+                    priority
+                },
                 is_nat,
                 drops_by_default: drops_by_default(name),
                 links: Vec::new(),

@@ -9,13 +9,32 @@ use crate::firewall::ruleset::{Action, Branch};
 
 /// Targets that decide nothing, and change nothing that a rule could ask about here.
 const HARMLESS: [&str; 14] = [
-    "AUDIT", "CHECKSUM", "CLASSIFY", "CONNSECMARK", "CT", "DSCP", "LOG", "NFLOG", "SECMARK", "SET", "TCPMSS", "TEE", "TOS", "TRACE",
+    "AUDIT",
+    "CHECKSUM",
+    "CLASSIFY",
+    "CONNSECMARK",
+    "CT",
+    "DSCP",
+    "LOG",
+    "NFLOG",
+    "SECMARK",
+    "SET",
+    "TCPMSS",
+    "TEE",
+    "TOS",
+    "TRACE",
 ];
 
 pub(super) enum Target {
     Plain(Action),
-    SetMark { value: u32, mask: u32 },
-    SetFlowMark { value: u32, mask: u32 },
+    SetMark {
+        value: u32,
+        mask: u32,
+    },
+    SetFlowMark {
+        value: u32,
+        mask: u32,
+    },
     /// Copies these bits of the packet's mark to the flow's.
     SaveMark(u32),
     RestoreMark(u32),
@@ -45,7 +64,10 @@ impl Target {
             "ACCEPT" => Action::Accept,
             "DROP" | "REJECT" => Action::Drop,
             "RETURN" => Action::Return,
-            _ => return Target::parse_extension(name, details).unwrap_or(Target::Plain(Action::Unknown)),
+            _ => {
+                return Target::parse_extension(name, details)
+                    .unwrap_or(Target::Plain(Action::Unknown));
+            }
         };
         Target::Plain(action)
     }
@@ -84,7 +106,9 @@ impl Target {
         let translated = |packet| Branch::new(packet, Action::Translate);
         match self {
             Target::Plain(action) => return Branch::new(packet, action.clone()),
-            Target::SetMark { value, mask } => packet.mark = with_bits(packet.mark, *mask, Some(*value)),
+            Target::SetMark { value, mask } => {
+                packet.mark = with_bits(packet.mark, *mask, Some(*value))
+            }
             Target::SetFlowMark { value, mask } => {
                 packet.flow.mark = with_bits(packet.flow.mark, *mask, Some(*value));
             }
@@ -97,7 +121,9 @@ impl Target {
                 packet.mark = with_bits(packet.mark, *bits, copied);
             }
             Target::Untrack => packet.flow.is_tracked = false,
-            Target::Dnat(new) => return translated(packet.with_destination(new.over(ends.destination))),
+            Target::Dnat(new) => {
+                return translated(packet.with_destination(new.over(ends.destination)));
+            }
             Target::Snat(new) => return translated(packet.with_source(new.over(ends.source))),
             Target::Masquerade => {
                 let ip = place.masquerading_address(packet.destination());

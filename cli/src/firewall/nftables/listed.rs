@@ -130,16 +130,30 @@ impl ListedRule {
     fn text(&self, chain: &str) -> Option<String> {
         let table = &self.origin.table;
         // `nft` joins its arguments and parses them again, so a name could smuggle in a command.
-        let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
+        let is_plain = |name: &str| {
+            name.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
+        };
         if !is_plain(&table.name) || !is_plain(chain) {
             return None;
         }
         let program = tool::find("nft")?;
-        let arguments = ["-a", "-s", "--", "list", "chain", table.layer.word(), &table.name, chain];
+        let arguments = [
+            "-a",
+            "-s",
+            "--",
+            "list",
+            "chain",
+            table.layer.word(),
+            &table.name,
+            chain,
+        ];
         let run = || tool::run(&program, &arguments, "");
         let listing = self.origin.namespace.enter(run).ok()?.ok()?;
         let ending = format!(" # handle {}", self.handle);
-        let text = listing.lines().find_map(|line| line.strip_suffix(&ending))?;
+        let text = listing
+            .lines()
+            .find_map(|line| line.strip_suffix(&ending))?;
         Some(text.trim().into())
     }
 }
@@ -158,7 +172,9 @@ impl Body for ListedRule {
         let chain = format!("{} {}", self.origin.title, shell_word(&rule.chain));
         let handle = self.handle;
         match self.text(&rule.chain) {
-            Some(text) => format!("the rule `{text}`, with handle {handle} in the nftables chain {chain}"),
+            Some(text) => {
+                format!("the rule `{text}`, with handle {handle} in the nftables chain {chain}")
+            }
             None => format!("the rule with handle {handle} in `nft -a list chain {chain}`"),
         }
     }

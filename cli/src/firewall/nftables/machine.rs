@@ -18,7 +18,12 @@ const ONE_REGISTER: usize = 4;
 /// A choice among more numbers than this is taken as unknown.
 const MOST_CHOICES: u32 = 1024;
 
-pub(super) fn run(expressions: &[Expression], sets: &Sets, packet: &Packet, place: &Place) -> Vec<Branch> {
+pub(super) fn run(
+    expressions: &[Expression],
+    sets: &Sets,
+    packet: &Packet,
+    place: &Place,
+) -> Vec<Branch> {
     let mut branches = Vec::new();
     let machine = Machine {
         sets,
@@ -30,7 +35,8 @@ pub(super) fn run(expressions: &[Expression], sets: &Sets, packet: &Packet, plac
         has_chosen: false,
     };
     machine.run(expressions, &mut branches);
-    let changes_nothing = |branch: &Branch| branch.action == Action::Continue && branch.packet == *packet;
+    let changes_nothing =
+        |branch: &Branch| branch.action == Action::Continue && branch.packet == *packet;
     if branches.iter().all(changes_nothing) {
         return Vec::new();
     }
@@ -106,21 +112,42 @@ impl Machine<'_> {
 
     fn step(&mut self, expression: &Expression) -> Next {
         match expression {
-            Expression::Load { source, into } => match sources::load(source, &self.packet, self.place) {
-                Some(bytes) => self.store(*into, bytes),
-                None => return Next::End(Action::Continue),
-            },
+            Expression::Load { source, into } => {
+                match sources::load(source, &self.packet, self.place) {
+                    Some(bytes) => self.store(*into, bytes),
+                    None => return Next::End(Action::Continue),
+                }
+            }
             Expression::SetMark { mark, from } => self.set_mark(*mark, *from),
-            Expression::Compare { register, value, accepted } => {
+            Expression::Compare {
+                register,
+                value,
+                accepted,
+            } => {
                 return Next::if_passed(self.compares(*register, value, accepted));
             }
-            Expression::Range { register, low, high, is_negated } => {
+            Expression::Range {
+                register,
+                low,
+                high,
+                is_negated,
+            } => {
                 let bytes = self.value(*register, low.len());
                 let is_inside = bytes.map(|bytes| *low <= bytes && bytes <= *high);
                 return Next::if_passed(is_inside.map(|is_inside| is_inside != *is_negated));
             }
-            Expression::Bitwise { from, into, mask, xor } => self.mask(*from, *into, mask, xor),
-            Expression::ByteOrder { from, into, length, size } => {
+            Expression::Bitwise {
+                from,
+                into,
+                mask,
+                xor,
+            } => self.mask(*from, *into, mask, xor),
+            Expression::ByteOrder {
+                from,
+                into,
+                length,
+                size,
+            } => {
                 let mut bytes = self.bytes(*from, *length);
                 if cfg!(target_endian = "little") {
                     bytes.chunks_exact_mut(*size).for_each(<[_]>::reverse);
@@ -130,7 +157,12 @@ impl Machine<'_> {
             Expression::Lookup { set, key, usage } => return self.look_up(set, *key, *usage),
             Expression::Verdict(verdict) => return Next::End(action_of(verdict)),
             Expression::Translate { family, .. } if *family != self.packet.family() => {}
-            Expression::Translate { side, address, port, .. } => {
+            Expression::Translate {
+                side,
+                address,
+                port,
+                ..
+            } => {
                 let action = self.translate(*side, *address, *port);
                 return Next::End(action.unwrap_or(Action::Unknown));
             }
@@ -154,7 +186,12 @@ impl Machine<'_> {
     }
 
     fn bytes(&self, register: usize, length: usize) -> Bytes {
-        self.registers.iter().copied().skip(register).take(length).collect()
+        self.registers
+            .iter()
+            .copied()
+            .skip(register)
+            .take(length)
+            .collect()
     }
 
     /// The bytes, if all of them are known.
@@ -176,7 +213,11 @@ impl Machine<'_> {
     fn mask(&mut self, from: usize, into: usize, mask: &[u8], xor: &[u8]) {
         let mut bytes = self.bytes(from, mask.len());
         for ((byte, mask), xor) in bytes.iter_mut().zip(mask).zip(xor) {
-            let masked = if *mask == 0 { Some(0) } else { byte.map(|byte| byte & mask) };
+            let masked = if *mask == 0 {
+                Some(0)
+            } else {
+                byte.map(|byte| byte & mask)
+            };
             *byte = masked.map(|masked| masked ^ xor);
         }
         self.store(into, bytes);
@@ -192,7 +233,10 @@ impl Machine<'_> {
     }
 
     fn look_up(&mut self, set: &str, register: usize, usage: Use) -> Next {
-        let key = self.sets.key_length(set).and_then(|length| self.value(register, length));
+        let key = self
+            .sets
+            .key_length(set)
+            .and_then(|length| self.value(register, length));
         let Some(Ok(found)) = key.map(|key| self.sets.find(set, key)) else {
             return match usage {
                 Use::MustBeMember | Use::MustNotBeMember => Next::Unsure,
@@ -228,7 +272,12 @@ impl Machine<'_> {
         Some(u16::from_be_bytes(bytes.try_into().ok()?))
     }
 
-    fn translate(&mut self, side: Side, address: Option<usize>, port: Option<usize>) -> Option<Action> {
+    fn translate(
+        &mut self,
+        side: Side,
+        address: Option<usize>,
+        port: Option<usize>,
+    ) -> Option<Action> {
         let mut end = match side {
             Side::Source => self.packet.ends.source,
             Side::Destination => self.packet.ends.destination,

@@ -51,7 +51,11 @@ pub(super) fn load(source: &Source, packet: &Packet, place: &Place) -> Option<By
         Source::Flow(key) => flow(*key, packet)?,
         Source::AddressType(side) => {
             let is_local = place.is_local(end(packet.ends, *side).ip());
-            let kind = if is_local { libc::RTN_LOCAL } else { libc::RTN_UNICAST };
+            let kind = if is_local {
+                libc::RTN_LOCAL
+            } else {
+                libc::RTN_UNICAST
+            };
             number(kind.into())
         }
         // The route lookup, which comes later, judges the reverse path.
@@ -107,7 +111,20 @@ fn ip_header(packet: &Packet) -> Bytes {
     let protocol = Some(packet.protocol.number());
     let before_addresses = match packet.family() {
         // Version, service, length, ID, "don't fragment", time to live, protocol and checksum.
-        Family::V4 => vec![Some(0x45), Some(0), None, None, None, None, Some(0x40), Some(0), None, protocol, None, None],
+        Family::V4 => vec![
+            Some(0x45),
+            Some(0),
+            None,
+            None,
+            None,
+            None,
+            Some(0x40),
+            Some(0),
+            None,
+            protocol,
+            None,
+            None,
+        ],
         // Version, class and label, length, next header and hop limit.
         Family::V6 => vec![Some(0x60), None, None, None, None, None, protocol, None],
     };
@@ -123,7 +140,11 @@ fn transport_header(packet: &Packet) -> Bytes {
     header.extend(known(&packet.ends.destination.port().to_be_bytes()));
     if packet.protocol == Protocol::Tcp {
         header.resize(FLAGS, None);
-        header.push(Some(if packet.is_answer { TCP_SYN | TCP_ACK } else { TCP_SYN }));
+        header.push(Some(if packet.is_answer {
+            TCP_SYN | TCP_ACK
+        } else {
+            TCP_SYN
+        }));
     }
     header
 }
