@@ -6,7 +6,9 @@
 )]
 
 mod advertisements;
+mod bundle;
 mod commands;
+mod container;
 mod doctor;
 mod firewall;
 mod journey;
@@ -14,7 +16,9 @@ mod kube_proxy;
 mod metrics;
 mod output;
 mod probe;
+mod rerun;
 mod runtime;
+mod serve;
 mod survey;
 mod trace;
 

@@ -19,4 +19,11 @@ impl Host {
         let program = words.next().expect("the line names a program");
         self.command(program).args(words).run().success().stdout
     }
+
+    /// Runs a shell script, each command of which must succeed. Returns what it printed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let shell = self.command("sh").args(["-ec", script]);
+        shell.run().success().stdout
+    }
 }

@@ -45,6 +45,7 @@ mod protocol;
 pub mod reach;
 mod reply;
 mod result;
+pub mod router;
 pub mod scene;
 mod server;
 pub mod started;

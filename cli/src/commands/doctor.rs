@@ -1,19 +1,16 @@
 //! `cleat doctor`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use cleat_cni::{Errors, Result};
 use serde_json::{Value, json};
 
-use super::logged::logged;
-use crate::doctor::{self, Finding, Severity};
+use super::exit::EXIT_INCOMPLETE;
+use crate::bundle;
+use crate::doctor::{self, Attempt, Finding, Severity};
 use crate::output::{self, Style, announce, counted, say};
 use crate::probe::{Probe, Report, Verdict};
 use crate::survey::{Places, Survey};
-
-/// One repair can bring another to light, as when a dead pod's leaving frees its gateway.
-const REPAIR_ROUNDS: usize = 3;
-const EXIT_INCOMPLETE: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Doctor {
@@ -22,17 +19,14 @@ pub struct Doctor {
     fix: bool,
     #[command(flatten)]
     probe: Probe,
+    /// Also write an archive for a bug report, as tar in gzip. With -, print only that
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     places: Places,
-}
-
-#[derive(Default)]
-struct Repairs {
-    made: Vec<String>,
-    failed: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -64,74 +58,63 @@ impl Status {
 /// All that one run of the doctor has to say.
 struct Examination<'a> {
     survey: &'a Survey,
-    repairs: Repairs,
+    attempts: Vec<Attempt>,
     findings: Vec<Finding<'a>>,
     probe: Option<Report>,
 }
 
 impl Doctor {
     pub fn run(&self) -> ExitCode {
-        let repairs = if self.fix {
-            self.repair()
-        } else {
-            Repairs::default()
-        };
-        let survey = Survey::take(&self.places);
-        let findings = doctor::examine(&survey);
-        let probe = if self.probe.is_wanted() {
-            survey.look("a probe's pod", self.probe.run(&survey))
-        } else {
-            None
-        };
-        let examination = Examination {
-            survey: &survey,
-            repairs,
-            findings,
-            probe,
-        };
-        if self.json {
+        doctor::mend(
+            &self.places,
+            "doctor --fix",
+            |_| self.fix,
+            |survey, findings, attempts| {
+                let probe = if self.probe.is_wanted() {
+                    survey.look("a probe's pod", self.probe.run(survey))
+                } else {
+                    None
+                };
+                self.report(&Examination {
+                    survey,
+                    attempts,
+                    findings,
+                    probe,
+                })
+            },
+        )
+    }
+
+    fn report(&self, examination: &Examination) -> ExitCode {
+        let is_output_the_bundle = self.bundle.as_deref() == Some(Path::new("-"));
+        if is_output_the_bundle {
+            // The report is in the bundle.
+        } else if self.json {
             output::document(examination.to_json());
         } else {
             examination.print();
         }
-        examination.status().exit_code()
-    }
-
-    fn repair(&self) -> Repairs {
-        let mut repairs = Repairs::default();
-        for _ in 0..REPAIR_ROUNDS {
-            let survey = Survey::take(&self.places);
-            let made_before = repairs.made.len();
-            let result = logged("doctor --fix", &survey.node, || {
-                let result = repair_findings(&survey);
-                repairs.made.extend(survey.node.repairs());
-                result
-            });
-            // Each round tries again what the one before could not do, so only the last failure counts.
-            repairs.failed = match result {
-                Ok(()) => Vec::new(),
-                Err(error) => vec![error.message],
-            };
-            if repairs.made.len() == made_before {
-                break;
+        if let Some(file) = self.bundle.as_deref() {
+            let file = Some(file).filter(|_| !is_output_the_bundle);
+            let report = examination.to_json();
+            if let Err(error) = bundle::write(file, examination.survey, &self.places, &report) {
+                output::complain(error);
+                return ExitCode::from(EXIT_INCOMPLETE);
             }
         }
-        repairs
+        examination.status().exit_code()
     }
-}
-
-/// Makes every repair that the findings offer, and goes on after an error.
-fn repair_findings(survey: &Survey) -> Result<()> {
-    let mut errors = Errors::default();
-    for finding in &doctor::examine(survey) {
-        if let Some(repair) = &finding.repair {
-            errors.note(repair());
-        }
-    }
-    errors.finish()
 }
 
 impl Examination<'_> {
+    fn repairs(&self) -> Vec<&String> {
+        self.attempts.iter().flat_map(|it| &it.made).collect()
+    }
+
+    fn failed_repairs(&self) -> Vec<&String> {
+        self.attempts.iter().flat_map(|it| &it.failure).collect()
+    }
+
     fn status(&self) -> Status {
         let mut problems = self
             .findings
@@ -165,8 +148,8 @@ impl Examination<'_> {
             "fingerprint": doctor::fingerprint(self.survey),
             "networks": networks,
             "findings": findings,
-            "repairs": self.repairs.made,
-            "failedRepairs": self.repairs.failed,
+            "repairs": self.repairs(),
+            "failedRepairs": self.failed_repairs(),
             "probe": self.probe,
             "unseen": self.survey.unseen(),
             "unchecked": self.survey.unchecked(),
@@ -175,10 +158,10 @@ impl Examination<'_> {
 
     fn print(&self) {
         print_networks(self.survey);
-        for repair in &self.repairs.made {
+        for repair in self.repairs() {
             announce(Style::Green, "FIXED", format_args!("  {repair}"));
         }
-        for error in &self.repairs.failed {
+        for error in self.failed_repairs() {
             announce(Style::Red, "NOT FIXED", format_args!("  {error}"));
         }
         for finding in &self.findings {

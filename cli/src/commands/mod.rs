@@ -1,6 +1,7 @@
 //! The `cleat` command line.
 
 mod doctor;
+mod exit;
 mod gc;
 mod install;
 mod kernel_trial;
@@ -13,6 +14,7 @@ mod network;
 mod owner_filter;
 mod release;
 mod rollback;
+mod serve;
 mod trace;
 
 use std::process::ExitCode;
@@ -20,6 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use cleat_cni::Result;
 
+use crate::container;
 use crate::output::{self, complain};
 use crate::survey::Places;
 
@@ -49,7 +52,8 @@ enum Command {
 Examples:
   cleat doctor
   cleat doctor --fix
-  cleat doctor --probe --dns 10.96.0.10"
+  cleat doctor --probe --dns 10.96.0.10
+  cleat doctor --bundle node.tar.gz"
     )]
     Doctor(doctor::Doctor),
     /// Follow a pod's packet across the node, and show what stops it. Nothing is sent
@@ -73,6 +77,11 @@ Examples:
     /// Print range use and findings for Prometheus
     #[command(after_help = "Example:\n  cleat metrics > cleat.new && mv cleat.new cleat.prom")]
     Metrics(Places),
+    /// Keep looking at the node, repair it, and serve its metrics
+    #[command(
+        after_help = "Examples:\n  cleat serve\n  cleat serve --listen 192.0.2.10 --report-only"
+    )]
+    Serve(serve::Serve),
     /// Attach a namespace to a network, and print the result
     #[command(after_help = r#"Examples:
   ip netns add web && cleat add mynet /run/netns/web
@@ -125,6 +134,14 @@ pub fn run() -> ExitCode {
 
 impl Command {
     fn run(self) -> Result<ExitCode> {
+        match (&self, container::enter_the_node()) {
+            (Command::Completions { .. } | Command::Man, _) | (_, Ok(())) => {}
+            (Command::Doctor(_) | Command::Trace(_), Err(error)) => {
+                complain(error);
+                return Ok(ExitCode::from(exit::EXIT_INCOMPLETE));
+            }
+            (_, Err(error)) => return Err(error),
+        }
         match self {
             Command::Install(install) => install.run()?,
             Command::Ls(ls) => ls.run(),
@@ -134,6 +151,7 @@ impl Command {
             Command::Release(release) => release.run()?,
             Command::Log(log) => log.run()?,
             Command::Metrics(places) => metrics::run(&places)?,
+            Command::Serve(serve) => serve.run()?,
             Command::Add(attachment) => attachment.add()?,
             Command::Check(attachment) => attachment.check()?,
             Command::Del(attachment) => attachment.del()?,

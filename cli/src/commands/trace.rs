@@ -7,11 +7,10 @@ use cleat_cni::text;
 use cleat_engine::record::Protocol;
 use serde_json::json;
 
+use super::exit::EXIT_INCOMPLETE;
 use crate::output::{self, Style, announce, complain, say};
 use crate::survey::{Places, Survey};
 use crate::trace::{self, Outcome, Question, Report};
-
-const EXIT_NOT_EXAMINED: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Trace {
@@ -63,7 +62,7 @@ impl Trace {
             Ok(report) => report,
             Err(error) => {
                 complain(error);
-                return ExitCode::from(EXIT_NOT_EXAMINED);
+                return ExitCode::from(EXIT_INCOMPLETE);
             }
         };
         if self.json {

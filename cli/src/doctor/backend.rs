@@ -1,15 +1,44 @@
-//! Rules that would go to a backend which the node's other tools cannot see.
+//! Rules that would go to a backend which the node's other tools cannot see, or that is switched off.
 
 use cleat_cni::Result;
 use cleat_engine::node::{Backend, Settings, settings};
 use cleat_engine::rules::choice;
+use cleat_net::nft_listing;
 
+use super::affected::names;
 use super::finding::{Finding, Findings};
 use crate::output::listed;
-use crate::survey::{Network, Stage, Survey};
+use crate::survey::{Entry, Network, Stage, Survey};
+
+pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
+    report_dormant_tables(survey, findings)?;
+    report_need_for_iptables(survey, findings)
+}
+
+fn report_dormant_tables(survey: &Survey, findings: &mut Findings) -> Result<()> {
+    let mut pods: Vec<&Entry> = survey.entries.iter().collect();
+    pods.retain(|pod| pod.living_record().is_some());
+    if pods.is_empty() {
+        return Ok(());
+    }
+    for chain in nft_listing::base_chains(survey.node.nft()?)? {
+        if chain.is_dormant && chain.table.name == "cleat" {
+            let table = format!("{} cleat", chain.table.layer.word());
+            findings.push(Finding {
+                check: "dormant-table",
+                what: "Someone has switched Cleat's rules off".into(),
+                evidence: format!("the nftables table {table} has the flag dormant"),
+                affected: format!("the rules of {}", names(pods.iter().copied())),
+                remedy: format!("nft add table {table}"),
+                ..Finding::default()
+            });
+        }
+    }
+    Ok(())
+}
 
 /// Reports the networks that default to nftables on a node that needs iptables.
-pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> {
+fn report_need_for_iptables(survey: &Survey, findings: &mut Findings) -> Result<()> {
     let mut on_default = Vec::new();
     for network in survey.lists_in_effect() {
         let mut stages = network.stages.iter();

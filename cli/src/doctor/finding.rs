@@ -1,5 +1,7 @@
 //! What the doctor says about one fault.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use cleat_cni::Result;
 use serde_json::{Value, json};
 
@@ -52,6 +54,13 @@ impl<'a> Finding<'a> {
             repair: Some(Box::new(repair)),
             ..Finding::default()
         }
+    }
+
+    /// The same for a fault that has come back.
+    pub fn identity(&self) -> String {
+        let mut hasher = DefaultHasher::new();
+        self.evidence.hash(&mut hasher);
+        format!("{}-{:x}", self.check, hasher.finish())
     }
 
     pub fn to_json(&self) -> Value {

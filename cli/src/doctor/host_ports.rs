@@ -5,12 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use cleat_cni::{Result, text};
 use cleat_engine::record::{Mapping, Protocol};
 use cleat_net::Family;
+use cleat_net::iptables::flavours_with_chain;
 use cleat_net::listeners::{self, Listener};
 
 use super::affected::new_pods;
 use super::finding::{Finding, Findings, is_cut_off};
 use super::surroundings::Uplink;
-use crate::firewall::{Decision, Effect, Hook, Packet, Place, Syntax};
+use crate::firewall::{Decision, Effect, Hook, Packet, Place};
 use crate::journey::{self, Map, Obstacle, Party, Station, Stop, Verdict, Way};
 use crate::survey::{Network, Survey};
 
@@ -63,14 +64,13 @@ fn missing_mark_chain(survey: &Survey, network: &Network) -> Result<Option<Findi
     if families.is_empty() {
         families.push(Family::V4);
     }
-    let firewall = survey.firewall()?;
-    let lacks_it = |family: &Family| {
-        !firewall.tables.iter().any(|table| {
-            let is_nat = table.syntax == Syntax::Iptables && table.name == "nat";
-            is_nat && table.family == Some(*family) && table.chains.contains_key(&chain)
-        })
-    };
-    Ok(families.into_iter().find(lacks_it).map(|family| Finding {
+    let mut lacking = None;
+    for family in families {
+        if flavours_with_chain(survey.node.nft()?, family, "nat", &chain)?.is_empty() {
+            lacking = lacking.or(Some(family));
+        }
+    }
+    Ok(lacking.map(|family| Finding {
         check: "mark-chain",
         what: format!("The chain {} does not exist", text::quoted(&chain)),
         evidence: format!(

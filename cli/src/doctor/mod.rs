@@ -32,8 +32,10 @@ mod typo;
 
 mod examine;
 mod fingerprint;
+mod mending;
 
 pub use examine::examine;
 pub use finding::{Finding, Severity};
 pub use fingerprint::fingerprint;
+pub use mending::{Attempt, mend};
 pub use reclaim::{dead_orphans, reclaim_dead, reclaim_orphans};

@@ -2,12 +2,12 @@
 //! not for others.
 
 use cleat_cni::Result;
+use cleat_net::nft::{Table, TableFamily};
 use cleat_net::rtnl::Link;
-use cleat_net::{Family, sysctl};
+use cleat_net::{Family, iptables, sysctl};
 
 use super::affected::{all_pods, names};
 use super::finding::{Finding, Findings, Severity};
-use crate::kube_proxy::{self, Rules};
 use crate::output::{listed, shell_word};
 use crate::survey::{Chooser, Entry, Network, Survey};
 
@@ -59,9 +59,25 @@ fn is_in_cluster(survey: &Survey, network: &Network) -> Result<bool> {
     if network.chooser != Chooser::FirstFile {
         return Ok(false);
     }
-    let firewall = survey.firewall()?;
-    let mut families = Family::BOTH.into_iter();
-    Ok(families.any(|family| kube_proxy::rules(firewall, family) != Rules::Absent))
+    has_kube_proxy(survey)
+}
+
+fn has_kube_proxy(survey: &Survey) -> Result<bool> {
+    let nft = survey.node.nft()?;
+    for family in Family::BOTH {
+        let native_table = Table {
+            family: TableFamily::Ip(family),
+            name: "kube-proxy",
+        };
+        if nft.has_table(native_table)? {
+            return Ok(true);
+        }
+        let flavours = iptables::flavours_with_chain(nft, family, "nat", "KUBE-SERVICES")?;
+        if !flavours.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Reports a bridge whose traffic bypasses netfilter. A reply from a pod on the same bridge must

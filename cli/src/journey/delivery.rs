@@ -52,6 +52,19 @@ pub(super) fn to_pod<'a>(map: &'a Map, mut way: Way<'a>, station: &'a Station) -
 }
 
 pub(super) fn to_the_outside<'a>(map: &'a Map, mut way: Way<'a>, link: &'a Link) -> Ways<'a> {
+    let is_masqueraded = matches!(way.party, Party::Pod(sender) if sender.is_masqueraded());
+    if is_masqueraded
+        && !way.packet.flow.is_tracked
+        && !way.packet.is_answer
+        && link.master.is_none()
+    {
+        let text = "it is not masqueraded, since it is exempt from conntrack".into();
+        return way.block(
+            Obstacle::Untracked,
+            text,
+            "delete the rule that exempts it".into(),
+        );
+    }
     way.party = Party::Outside(link);
     if way.assumed_exit.is_some() {
         return way.into();

@@ -99,6 +99,11 @@ impl<'a> Station<'a> {
         self.network.is_some_and(Network::is_routed)
     }
 
+    pub fn is_masqueraded(&self) -> bool {
+        let veth_plugin = self.network.and_then(|it| it.veth_plugin.as_ref());
+        veth_plugin.is_some_and(|plugin| plugin.keys.ip_masq)
+    }
+
     pub fn is(&self, other: &Station) -> bool {
         self.host_link.index == other.host_link.index
     }

@@ -64,6 +64,8 @@ pub enum Obstacle {
     OwnAddress,
     /// The answer comes from another address than the one that was called.
     UntranslatedAnswer,
+    /// It should be masqueraded, and a rule has kept it from conntrack.
+    Untracked,
 }
 
 #[derive(Clone)]

@@ -51,9 +51,8 @@ struct Durations(Vec<(Labels, Tally)>);
 impl EncodeMetric for Durations {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
         for (labels, tally) in &self.0 {
-            // The library writes the largest number as `+Inf`.
-            let bounds = BOUNDS.into_iter().chain([f64::MAX]);
-            let buckets: Vec<(f64, u64)> = bounds.zip(tally.buckets).collect();
+            // The library adds the last bucket, `+Inf`.
+            let buckets: Vec<(f64, u64)> = BOUNDS.into_iter().zip(tally.buckets).collect();
             let seconds = tally.microseconds as f64 / MICROSECONDS_PER_SECOND;
             let mut sample = encoder.encode_family(labels)?;
             sample.encode_histogram::<NoLabelSet>(seconds, tally.calls(), &buckets, None)?;

@@ -5,3 +5,4 @@ mod page;
 mod series;
 
 pub use page::{encode, registry_of};
+pub use series::{Counter, Gauge};

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use cleat_cni::json;
@@ -82,6 +83,16 @@ fn strings_under<'a>(list: &'a List, key: &'a str) -> impl Iterator<Item = &'a s
 }
 
 impl Places {
+    /// Tells another `cleat` the same.
+    pub fn pass_to(&self, command: &mut Command) {
+        if let Some(directory) = &self.conf_dir {
+            command.env("NETCONFPATH", directory);
+        }
+        if let Ok(directories) = std::env::join_paths(&self.plugin_dir) {
+            command.env("CNI_PATH", directories);
+        }
+    }
+
     /// The directories in which to look for lists.
     pub fn list_directories(&self, cri: &Cri) -> Vec<PathBuf> {
         if let Some(given) = &self.conf_dir

@@ -125,6 +125,13 @@ impl Survey {
         unseen.is_empty()
     }
 
+    /// Whether a link has come or gone since the survey was taken.
+    pub fn has_missed_a_change(&self) -> bool {
+        let now = self.node.rtnl().and_then(|rtnl| Ok(rtnl.links()?));
+        let indices = |links: &[Link]| links.iter().map(|it| it.index).collect::<Vec<u32>>();
+        now.is_ok_and(|now| indices(&now) != indices(&self.links))
+    }
+
     pub fn link(&self, name: &str) -> Option<&Link> {
         self.links.iter().find(|link| link.name == name)
     }

@@ -37,10 +37,9 @@ pub fn all(survey: &Survey) -> Result<Vec<(&Entry, Subject)>> {
         let record = entry.living_record();
         let cached = cached::of_entry(survey, entry);
         let network = survey.network_named(&entry.network);
-        let foreign_link = entry
-            .link
-            .as_ref()
-            .filter(|link| Tag::of_link(link).is_none());
+        let host_link = entry.link.as_ref();
+        let own_link = host_link.filter(|link| Tag::of_link(link).is_some());
+        let foreign_link = host_link.filter(|_| own_link.is_none());
         let netns = namespace_of(survey, entry, cached, &mut paths)?;
         if record.is_none() && entry.link.is_none() && netns.is_none() {
             // Nothing shows that the pod runs.
@@ -59,6 +58,8 @@ pub fn all(survey: &Survey) -> Result<Vec<(&Entry, Subject)>> {
             result: result(entry, cached, network),
             netns,
             foreign_link: foreign_link.map(|link| link.index),
+            own_link: own_link.map(|link| link.index),
+            recorded_addresses: record.map(|record| record.addresses.clone()),
             may_be_unfinished: record.is_none() && cached.is_none() && entry.is_starting(),
         };
         subjects.push((entry, subject));
@@ -148,7 +149,8 @@ fn configs_of_stages(stages: &[Stage]) -> Vec<Value> {
 fn result(entry: &Entry, cached: Option<&Cached>, network: Option<&Network>) -> Outcome {
     let record = entry.living_record();
     let recorded = record.and_then(|record| record.calls.result());
-    let of_cache = cached.map(|cached| cached.result.clone());
+    let is_of_this_add = |result: &Outcome| record.is_none_or(|it| it.is_covered_by(result));
+    let of_cache = cached.map(|it| it.result.clone()).filter(is_of_this_add);
     let lists_the_pod = |result: &Outcome| {
         let mut interfaces = result.interfaces.iter();
         interfaces.any(|listed| listed.name == entry.ifname && listed.sandbox.is_some())

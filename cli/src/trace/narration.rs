@@ -152,7 +152,9 @@ impl Report {
                     Obstacle::Isolation | Obstacle::Hairpin => Stage::Bridge,
                     Obstacle::Route => Stage::Route,
                     Obstacle::Uplink | Obstacle::Nobody => Stage::WayOut,
-                    Obstacle::OwnAddress | Obstacle::UntranslatedAnswer => Stage::Nat,
+                    Obstacle::OwnAddress | Obstacle::UntranslatedAnswer | Obstacle::Untracked => {
+                        Stage::Nat
+                    }
                 };
                 self.add(stage, Outcome::Stopped, text.clone());
                 self.remedy = Some(remedy.clone());

@@ -1,49 +1,13 @@
 //! bridge's `acceptRA`.
 
-use std::net::{Ipv6Addr, SocketAddrV6};
 use std::thread;
 
 use cleat_conformance::configs::bridged_with;
 use cleat_conformance::lists::{self, DUAL, V4};
+use cleat_conformance::router::Router;
 use cleat_conformance::scene::Scene;
 use cleat_conformance::{Host, at_once, eventually};
 use serde_json::json;
-use socket2::{Domain, Protocol, Socket, Type};
-
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
-const PREFIX: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0xbad, 0, 0, 0, 0, 0);
-
-/// Offers a default route and [`PREFIX`] for an hour (RFC 4861). The kernel fills in the checksum.
-fn advertisement() -> Vec<u8> {
-    let hour = 3600_u32.to_be_bytes();
-    let header = [134, 0, 0, 0, 64, 0, hour[2], hour[3]];
-    let timers = [0; 8];
-    let prefix_option = [3, 4, 64, 0b1100_0000];
-    let reserved = [0; 4];
-    let option = [prefix_option, hour, hour, reserved].concat();
-    [&header[..], &timers, &option, &PREFIX.octets()].concat()
-}
-
-struct Router {
-    socket: Socket,
-    link: u32,
-}
-
-impl Router {
-    fn on(host: &Host) -> Router {
-        let socket = host.enter(|| Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6)));
-        let socket = socket.unwrap();
-        socket.set_multicast_hops_v6(255).unwrap();
-        let link = host.link("eth0")["ifindex"].as_u64().unwrap() as u32;
-        Router { socket, link }
-    }
-
-    fn advertise(&self) {
-        let everyone = SocketAddrV6::new(ALL_NODES, 0, 0, self.link);
-        // It fails until the router has its link-local address.
-        let _ = self.socket.send_to(&advertisement(), &everyone.into());
-    }
-}
 
 fn has_obeyed(pod: &Host) -> bool {
     let state = [pod.addresses("eth0"), pod.routes()].concat().join("\n");
@@ -55,7 +19,7 @@ fn the_pod_keeps_only_what_the_ipam_gave() {
     at_once([V4, DUAL], |subnets| {
         let scene = Scene::new(lists::bridged(subnets));
         let neighbour = scene.start("neighbour");
-        let router = Router::on(&neighbour);
+        let router = Router::on(&neighbour, "eth0");
         let deaf = scene.with_list(bridged_with(subnets, json!({"acceptRA": false})));
         let pod = thread::scope(|scope| {
             let adding = scope.spawn(|| deaf.start("deaf"));

@@ -20,8 +20,12 @@ fn a_healthy_node_gets_three_lines_and_is_not_changed() {
     scene.assert_healthy();
     assert!(scene.link("cni0").is_null());
     assert!(!fs::exists("/var/lib/cni").unwrap());
-    let web = scene.kubernetes_pod("web").publish(Tcp, 8080, 80);
-    scene.network.start(&web);
+    scene
+        .network
+        .start(&scene.pod("web").publish(Tcp, 8080, 80));
+    let report = scene.cli("doctor").success().stdout;
+    assert!(report.contains("Not checked: the way beyond the node"));
+    let _outside = scene.outside();
     assert_eq!(scene.cli("doctor").success().stdout.lines().count(), 3);
 }
 

@@ -83,6 +83,7 @@ impl<'a> Examination<'a> {
         }
         let is_unfinished = record.as_ref().is_some_and(|record| record.unfinished);
         if is_unfinished
+            || subject.is_outdated(node, record.as_ref())?
             || tag
                 .host_link(node)?
                 .is_some_and(|link| link.alias.is_empty())

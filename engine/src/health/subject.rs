@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cleat_cni::{Args, Attachment, Call, Environment, Outcome, Result, Verb, Version, json};
+use cleat_cni::{Args, Attachment, Call, Cidr, Environment, Outcome, Result, Verb, Version, json};
 use serde_json::Value;
 
 use crate::liveness;
@@ -24,6 +24,10 @@ pub struct Subject {
     pub netns: Option<PathBuf>,
     /// The index of its host link, if another suite has made one.
     pub foreign_link: Option<u32>,
+    /// The index of its host link, if that is ours.
+    pub own_link: Option<u32>,
+    /// The addresses in its record when this was made. `None` if it had no record.
+    pub recorded_addresses: Option<Vec<Cidr>>,
     /// Another suite's ADD may still be running, with its rules and the pod's routes yet to come.
     pub may_be_unfinished: bool,
 }
@@ -43,8 +47,20 @@ impl Subject {
             result,
             netns: is_at_path.then(|| record.netns.clone().into()),
             foreign_link: None,
+            own_link: None,
+            recorded_addresses: Some(record.addresses.clone()),
             may_be_unfinished: false,
         }))
+    }
+
+    /// Whether a DEL or another ADD has come since this was made. `record` is today's.
+    pub(super) fn is_outdated(&self, node: &Node, record: Option<&Record>) -> Result<bool> {
+        if let Some(index) = self.own_link.or(self.foreign_link)
+            && node.rtnl()?.link_at(index)?.is_none()
+        {
+            return Ok(true);
+        }
+        Ok(record.map(|record| &record.addresses) != self.recorded_addresses.as_ref())
     }
 
     /// The CHECK that a runtime would send to each plugin of the suite.

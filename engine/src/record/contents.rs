@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cleat_cni::{Attachment, Call, Cidr, Mac, Result, text};
+use cleat_cni::{Attachment, Call, Cidr, Mac, Outcome, Result, text};
 use cleat_net::Family;
 
 use super::calls::Calls;
@@ -137,6 +137,12 @@ impl Record {
     /// The pod's addresses, without their prefix lengths.
     pub fn ips(&self) -> Vec<IpAddr> {
         self.addresses.iter().map(|address| address.ip()).collect()
+    }
+
+    /// Whether `result` has all of the pod's addresses. That of an earlier ADD may not.
+    pub fn is_covered_by(&self, result: &Outcome) -> bool {
+        let is_listed = |ip: &IpAddr| result.ips.iter().any(|it| it.address.ip() == *ip);
+        self.ips().iter().all(is_listed)
     }
 
     pub fn addresses_in(&self, family: Family) -> Vec<Cidr> {

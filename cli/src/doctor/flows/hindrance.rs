@@ -51,7 +51,11 @@ impl<'a> Cause<'a> {
         let untracking = way.decisions().find(|it| it.effect == Effect::Untrack);
         match way.stop.as_ref()? {
             Stop::Dropped(decision) if !is_meant(decision) => Some(Cause::Rule(decision.clone())),
-            Stop::Dropped(_) => Some(Cause::Untracked(untracking?.clone())),
+            Stop::Dropped(_)
+            | Stop::Blocked {
+                obstacle: Obstacle::Untracked,
+                ..
+            } => Some(Cause::Untracked(untracking?.clone())),
             Stop::Blocked {
                 obstacle: obstacle @ (Obstacle::Route | Obstacle::Uplink),
                 text,
