@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use cleat_cni::{Code, Error, Result};
 use serde::Serialize;
 
+use super::services;
 use crate::firewall::{Decision, Effect, Packet};
 use crate::journey::{Obstacle, Stage, Step, Stop, Verdict, Way, Ways, service_of};
 use crate::output::listed;
@@ -179,6 +180,9 @@ impl Report {
                 "see why no pod of {name} is ready: kubectl describe service"
             ));
             self.service = Some(name);
+        } else if let Some(mistake) = services::mistake_behind(decision) {
+            text = format!("{mistake}: {text}");
+            self.remedy = Some(services::SEE_SERVICES.into());
         }
         self.add(Stage::Filter, Outcome::Stopped, text);
     }

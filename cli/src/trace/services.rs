@@ -2,13 +2,23 @@
 
 use cleat_cni::{Cidr, Result};
 
-use crate::firewall::{Firewall, Packet};
+use crate::firewall::{Decision, Firewall, Packet};
 use crate::journey::{Obstacle, Party, Stop, Way};
 use crate::kube_proxy::{self, Rules};
 
 /// The service ranges of kubeadm and k3s. In its iptables mode, kube-proxy leaves no trace of the range.
 const USUAL_RANGES: [&str; 2] = ["10.96.0.0/12", "10.43.0.0/16"];
-const SEE_SERVICES: &str = "see: kubectl get services --all-namespaces";
+pub const SEE_SERVICES: &str = "see: kubectl get services --all-namespaces";
+
+/// In its nftables mode, kube-proxy itself stops a call to a wrong port or address.
+pub fn mistake_behind(drop: &Decision) -> Option<&'static str> {
+    let rule = drop.rule().filter(|it| it.chain == "cluster-ips-check")?;
+    Some(if rule.comment.contains("invalid ports") {
+        "the Service at this address has no port of this number and protocol"
+    } else {
+        "no Service has this address"
+    })
+}
 
 /// Why the call is in vain, if it is for a Service and has been routed like any other.
 pub fn in_vain<'a>(firewall: &Firewall, way: &Way<'a>, call: &Packet) -> Result<Option<Stop<'a>>> {

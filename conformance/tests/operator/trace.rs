@@ -44,7 +44,10 @@ fn it_shows_each_step_and_changes_nothing() {
     let street = Street::new();
     let scene = &street.scene;
     let state = || {
-        scene.shell("nft list ruleset; conntrack -C; ip -4 neigh; ls -lR /run/cleat /var/lib/cni")
+        scene.shell(
+            "nft --stateless list ruleset; conntrack -L -p tcp | wc -l; ip -4 neigh | cut -d' ' -f1
+             ls -lR /run/cleat /var/lib/cni",
+        )
     };
     let before = state();
     for pod in ["default/web", "web", "10.1.0.2", "fd00:1::2"] {

@@ -9,11 +9,11 @@ use crate::machine::{Machine, PLUGINS, sandboxed};
 use crate::{containerd, podman};
 
 const CONTAINERFILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/Containerfile");
-const DAEMON_SET: &str = include_str!("../../../deploy/daemonset.yaml");
-const IMAGE: &str = concat!("localhost/cleat:", env!("CARGO_PKG_VERSION"));
+pub const DAEMON_SET: &str = include_str!("../../../deploy/daemonset.yaml");
+pub const IMAGE: &str = concat!("localhost/cleat:", env!("CARGO_PKG_VERSION"));
 
 /// Builds the image around this binary, and gives it to containerd.
-fn publish(machine: &Machine, image: &str, binary: &[u8]) {
+pub fn publish(machine: &Machine, image: &str, binary: &[u8]) {
     let context = machine.directory("context").display().to_string();
     fs::write(format!("{context}/cleat"), binary).unwrap();
     machine.run(&format!(

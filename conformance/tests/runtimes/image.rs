@@ -9,7 +9,8 @@ pub const NAME: &str = "localhost/busybox:test";
 /// Answers each request with the container's host name and the caller's address.
 pub const WEB_SERVER: [&str; 6] = ["/bin/busybox", "httpd", "-f", "-p0.0.0.0:80", "-h", "/www"];
 
-const WHO: &str = "#!/bin/busybox sh\necho\necho \"$(hostname) $REMOTE_ADDR\"\n";
+/// A server for both families gets the caller's address in brackets.
+const WHO: &str = "#!/bin/busybox sh\necho\necho \"$(hostname) $REMOTE_ADDR\" | tr -d []\n";
 
 /// Writes the image as a docker-archive, and returns its path. By default it only sleeps.
 pub fn archive(node: &Node) -> String {

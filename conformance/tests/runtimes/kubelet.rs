@@ -1,8 +1,8 @@
-//! A standalone kubelet on containerd, which runs static pods.
+//! A kubelet on containerd.
 
 use std::fs;
 
-use cleat_conformance::{Node, paths};
+use cleat_conformance::Node;
 use serde_json::json;
 
 use crate::machine::Machine;
@@ -15,7 +15,19 @@ pub struct Kubelet<'a> {
 }
 
 impl<'a> Kubelet<'a> {
+    /// With no control plane, it runs only static pods.
     pub fn start(machine: &'a Machine) -> Self {
+        Self::launch(machine, &format!("--node-ip {}", Node::V4));
+        Self { machine }
+    }
+
+    pub fn join(machine: &Machine, kubeconfig: &str) {
+        let addresses = [Node::V4, Node::V6].join(",");
+        let flags = format!("--node-ip {addresses} --kubeconfig {kubeconfig}");
+        Self::launch(machine, &flags);
+    }
+
+    fn launch(machine: &Machine, flags: &str) {
         // The kubelet looks for a cloud's metadata service. It must find no way to one.
         assert_eq!(machine.run("ip route show default"), "");
         shield_sysctls(machine);
@@ -24,20 +36,16 @@ impl<'a> Kubelet<'a> {
             "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
             "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
             "staticPodPath": MANIFESTS, "fileCheckFrequency": "1s", "syncFrequency": "1s",
-            "authentication": {"webhook": {"enabled": false}}, "authorization": {"mode": "AlwaysAllow"},
-            "enableServer": false, "healthzPort": 0,
+            "authentication": {"webhook": {"enabled": false}, "anonymous": {"enabled": true}},
+            "authorization": {"mode": "AlwaysAllow"}, "healthzPort": 0, "nodeStatusUpdateFrequency": "1s",
+            "evictionHard": {"nodefs.available": "0%"},
             "cgroupDriver": "cgroupfs", "cgroupsPerQOS": false, "enforceNodeAllocatable": [],
             "failSwapOn": false, "oomScoreAdj": 0, "localStorageCapacityIsolation": false,
         });
         machine.write("/etc/kubernetes/kubelet.json", &config.to_string());
         fs::create_dir_all(MANIFESTS).unwrap();
-        let kubelet = paths::peer("bin/kubelet");
-        let flags = format!(
-            "--config /etc/kubernetes/kubelet.json --node-ip {}",
-            Node::V4
-        );
-        machine.start_daemon("kubelet", &format!("{} {flags}", kubelet.display()));
-        Self { machine }
+        let flags = format!("--config /etc/kubernetes/kubelet.json {flags}");
+        machine.start_peer("kubelet", &flags);
     }
 
     /// Creates or replaces a pod. `spec` is indented YAML, or JSON.

@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use cleat_conformance::{Answer, Host, Node, paths};
-use serde_json::Value;
+use cleat_conformance::{Answer, Host, Node, Reply, paths};
+use serde_json::{Value, json};
 
 use cleat_conformance::this_test;
 
@@ -76,11 +76,43 @@ impl Machine {
     }
 
     /// Starts a program that runs until the sandbox ends.
-    pub fn start_daemon(&self, name: &str, line: &str) {
-        self.command("sh")
-            .args(["-c", &format!("{line} </dev/null >{LOGS}/{name} 2>&1 &")])
-            .run()
-            .success();
+    pub fn start_daemon(&self, name: &str, line: &str) -> Daemon<'_> {
+        let id = self.shell(&format!("{line} </dev/null >{LOGS}/{name} 2>&1 & echo $!"));
+        Daemon {
+            machine: self,
+            id: id.trim().into(),
+        }
+    }
+
+    /// Starts one of the packaged peers as a daemon.
+    pub fn start_peer(&self, name: &str, flags: &str) -> Daemon<'_> {
+        let program = paths::peer(&format!("bin/{name}"));
+        self.start_daemon(name, &format!("{} {flags}", program.display()))
+    }
+
+    /// Runs `cleat` as an admin would, with a command line that is split at spaces.
+    pub fn cli(&self, line: &str) -> Reply {
+        self.command(paths::cleat()).args(line.split(' ')).run()
+    }
+
+    #[track_caller]
+    pub fn assert_healthy(&self) {
+        let report = self.cli("doctor --json").json();
+        assert_eq!(report["findings"], json!([]), "{report:#}");
+    }
+
+    /// Asserts that the doctor fails, with a finding of this check that has these words.
+    #[track_caller]
+    pub fn assert_finding(&self, check: &str, words: &[&str]) {
+        let reply = self.cli("doctor --json");
+        let report = reply.json();
+        let is_it = |finding: &Value| {
+            let text = finding.to_string();
+            finding["check"] == check && words.iter().all(|word| text.contains(word))
+        };
+        let findings = report["findings"].as_array().unwrap();
+        assert!(findings.iter().any(is_it), "{report:#}");
+        assert_eq!(reply.status.code(), Some(1));
     }
 
     /// What a daemon has printed so far.
@@ -124,6 +156,26 @@ impl Machine {
     #[track_caller]
     pub fn wait_until_clean(&self) {
         self.wait_until("the node is clean", || self.leftovers().is_empty());
+    }
+}
+
+pub struct Daemon<'a> {
+    machine: &'a Machine,
+    id: String,
+}
+
+impl Daemon<'_> {
+    /// Makes it hang.
+    pub fn freeze(&self) {
+        self.machine.run(&format!("kill -STOP {}", self.id));
+    }
+
+    /// Sends the signal of this name, and waits for the end.
+    pub fn end_with(self, signal: &str) {
+        self.machine.run(&format!("kill -{signal} {}", self.id));
+        let process = Path::new("/proc").join(&self.id);
+        self.machine
+            .wait_until("it has ended", || !process.exists());
     }
 }
 
