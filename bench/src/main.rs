@@ -41,7 +41,7 @@ struct Options {
     /// How often to run the parts. Each figure is the median of the runs, with their spread
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
-    /// The number of pods in the parts chain, burst and macvlan
+    /// The number of pods in the parts chain, burst, macvlan and serve
     #[arg(long, default_value_t = 110, value_parser = clap::value_parser!(u16).range(2..=1000))]
     pods: u16,
     /// The number of pods in the part growth
@@ -76,6 +76,8 @@ enum Part {
     Traffic,
     /// Cleat's ADD as the node fills
     Growth,
+    /// The memory and CPU time of `cleat serve`
+    Serve,
     /// The size of the binary
     Size,
 }
@@ -133,6 +135,7 @@ fn run_part(part: Part, options: &Options, lineup: &Lineup, report: &mut Report)
         Part::Ports => parts::ports::run(report, disk),
         Part::Traffic => parts::traffic::run(report, lineup.contenders, disk),
         Part::Growth => parts::growth::run(report, disk, options.growth_pods),
+        Part::Serve => parts::serve::run(report, disk, options.pods),
         Part::Size => parts::size::run(report)?,
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, process};
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::{Host, Node, Pod};
+use cleat_conformance::{Call, Host, Node, Pod};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use serde_json::{Value, json};
@@ -63,6 +63,12 @@ impl<'a> Rig<'a> {
     /// Where Cleat's plugins are installed.
     pub fn cleat_dir(&self) -> PathBuf {
         self.directory.join("bin")
+    }
+
+    /// The `cleat` command, with a command line that is split at spaces.
+    pub fn cleat(&self, line: &str) -> Call {
+        let command = self.node.cleat(line.split(' '));
+        command.env("CNI_PATH", self.cleat_dir())
     }
 
     /// Pods with one host port each, numbered from zero.

@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use cleat_conformance::{Pod, lists, paths};
 use serde_json::Value;
 
-const BYTES_PER_KIB: f64 = 1024.0;
+use crate::units::BYTES_PER_KIB;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verb {

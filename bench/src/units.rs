@@ -4,6 +4,7 @@ use crate::statistics::Series;
 
 /// The unit of a ratio.
 pub const TIMES: &str = "×";
+pub const BYTES_PER_KIB: f64 = 1024.0;
 pub const BYTES_PER_MB: f64 = 1e6;
 
 /// Such as `4.44 ms (4.10 to 7.70)`: the median of the runs and, if there are several, their spread.

@@ -7,5 +7,6 @@ pub mod growth;
 pub mod leases;
 pub mod macvlan;
 pub mod ports;
+pub mod serve;
 pub mod size;
 pub mod traffic;

@@ -9,7 +9,11 @@ use cleat_conformance::{Node, file_names, paths};
 use crate::{WORKSPACE, main_job};
 
 const NOTICES: &str = "THIRD-PARTY-NOTICES";
-const UNITS: [&str; 2] = ["cleat-dhcp.service", "cleat-dhcp.socket"];
+const UNITS: [&str; 3] = [
+    "cleat-dhcp.service",
+    "cleat-dhcp.socket",
+    "cleat-serve.service",
+];
 
 struct Release {
     dist: PathBuf,
@@ -158,7 +162,7 @@ fn deb_installs_beside_kubernetes_cni_and_debians_plugins() {
     // systemd looks for the service's program, which the stand-in has brought.
     let units = UNITS.map(|unit| format!("/usr/lib/systemd/system/{unit}"));
     let verify = node.command("systemd-analyze").arg("verify").args(units);
-    assert!(!verify.run().success().stderr.contains("cleat-dhcp"));
+    assert!(!verify.run().success().stderr.contains("cleat-"));
 }
 
 #[test]
