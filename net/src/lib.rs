@@ -13,6 +13,7 @@ mod error;
 mod family;
 pub mod firewalld;
 mod fuzzing;
+pub mod ipsec;
 pub mod iptables;
 pub mod listeners;
 pub mod namespace;

@@ -52,9 +52,15 @@ fn report_need_for_iptables(survey: &Survey, findings: &mut Findings) -> Result<
     let Some(reason) = choice::reason_for_iptables()? else {
         return Ok(());
     };
+    // Each ADD sees the admin's rules for itself, so the pods after the reference's will follow them too.
+    let mut pods = survey.entries.iter();
+    let has_only_the_references = !survey.entries.is_empty() && pods.all(|it| it.record.is_none());
+    if has_only_the_references && choice::reader_of_ports().is_none() {
+        return Ok(());
+    }
     findings.push(Finding {
         check: "needs-iptables",
-        what: "The node needs the iptables backend, and Cleat uses nftables".into(),
+        what: "The node needs the iptables backend, and its settings do not choose that".into(),
         evidence: reason,
         affected: format!("the masquerading and host ports of {}", listed(on_default)),
         remedy: format!(

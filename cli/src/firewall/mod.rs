@@ -13,7 +13,7 @@ mod tables;
 mod walk;
 
 pub use decision::{Applied, Decision, Effect, Fate, Passage};
-pub use packet::Packet;
+pub use packet::{Discovery, Packet};
 pub use place::{Hook, Level, Place};
 pub use ruleset::{Rule, Syntax, Table};
 pub use tables::Firewall;

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use cleat_engine::record::Protocol;
 use cleat_net::Family;
+use nix::libc::IPPROTO_ICMPV6;
 
 /// A port from the range of which the kernel gives one to a caller.
 const CALLERS_PORT: u16 = 49731;
@@ -34,6 +35,15 @@ pub struct Packet {
     pub flow: Flow,
     /// An address that only stands for any host beyond the node. No rule about it can be judged.
     pub stranger: Option<IpAddr>,
+    /// If this is set, the packet is ICMPv6, and `protocol` and the ports mean nothing.
+    pub discovery: Option<Discovery>,
+}
+
+/// The messages of IPv6's neighbour discovery, with their ICMP types.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Discovery {
+    Solicitation = 135,
+    Advertisement = 136,
 }
 
 /// What conntrack has about the packet.
@@ -78,6 +88,22 @@ impl Packet {
             is_answer: false,
             flow: Flow::of(ends),
             stranger: None,
+            discovery: None,
+        }
+    }
+
+    pub fn of_discovery(message: Discovery, source: IpAddr, destination: IpAddr) -> Packet {
+        let mut packet = Packet::new(Protocol::Udp, source, SocketAddr::new(destination, 0));
+        packet.discovery = Some(message);
+        packet.flow.is_tracked = false;
+        packet
+    }
+
+    /// The number in its IP header.
+    pub(super) fn protocol_number(&self) -> u8 {
+        match self.discovery {
+            Some(_) => IPPROTO_ICMPV6 as u8,
+            None => self.protocol.number(),
         }
     }
 

@@ -6,7 +6,7 @@ use cleat_net::rtnl::Link;
 use super::map::Map;
 use super::station::Station;
 use super::way::{Obstacle, Stage, Way, Ways};
-use super::{delivery, routing};
+use super::{delivery, neighbours, routing};
 use crate::firewall::{Hook, Level, Place};
 use crate::output::shell_word;
 
@@ -55,7 +55,13 @@ impl<'a> Entrance<'a> {
             if stays_on_bridge {
                 return self.forward(way);
             }
-            self.pass_up(way)
+            let ways = match self.sender {
+                Some(sender) if is_for_the_node => {
+                    neighbours::pod_finds_node(self.map, way, sender)
+                }
+                _ => way.into(),
+            };
+            ways.try_then(|way| self.pass_up(way))
         })
     }
 
@@ -140,7 +146,11 @@ impl<'a> Entrance<'a> {
         }
         if exit.isolated && self.port.isolated {
             let text = format!("the ports {} and {name} are both isolated", self.port.name);
-            let remedy = "take portIsolation out of the list, if that is not meant".into();
+            let remedy = if self.sender.is_some_and(Station::is_meant_to_be_isolated) {
+                "take portIsolation or ingressPolicy out of the list, if that is not meant".into()
+            } else {
+                format!("bridge link set dev {} isolated off", shell_word(name))
+            };
             return Ok(way.block(Obstacle::Isolation, text, remedy));
         }
         let ways = self.through_hooks(way, exit);

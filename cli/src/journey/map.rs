@@ -21,6 +21,9 @@ pub struct Map<'a> {
     holders: HashMap<IpAddr, Vec<usize>>,
     /// The value of `bridge-nf-call-iptables` and of its twin. `None` if br_netfilter is not loaded.
     bridges_call_firewall: [Option<bool>; 2],
+    pub(super) arp_ignore_of_all: u32,
+    /// The MACs of the permanent neighbour entries, by link and address.
+    pinned: HashMap<(u32, IpAddr), [u8; 6]>,
 }
 
 impl<'a> Map<'a> {
@@ -42,7 +45,11 @@ impl<'a> Map<'a> {
             let value = sysctl::read(&format!("bridge/bridge-nf-call-{tables}"));
             Some(value.ok()? != "0")
         };
+        let arp_ignore = sysctl::read(&sysctl::of_link(Family::V4, "all", "arp_ignore"))?;
+        let pinned = survey.node.rtnl()?.pinned_neighbours()?.into_iter();
         Ok(Map {
+            arp_ignore_of_all: arp_ignore.parse().unwrap_or(0),
+            pinned: pinned.map(|it| ((it.link, it.ip), it.mac)).collect(),
             survey,
             firewall: survey.firewall()?,
             stations,
@@ -58,6 +65,10 @@ impl<'a> Map<'a> {
 
     pub fn is_local(&self, ip: IpAddr) -> bool {
         self.place(Hook::Input).is_local(ip)
+    }
+
+    pub(super) fn pinned_mac(&self, link: &Link, ip: IpAddr) -> Option<[u8; 6]> {
+        self.pinned.get(&(link.index, ip)).copied()
     }
 
     pub fn stations_with(&self, ip: IpAddr) -> impl Iterator<Item = &Station<'a>> {

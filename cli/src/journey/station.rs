@@ -104,6 +104,14 @@ impl<'a> Station<'a> {
         veth_plugin.is_some_and(|plugin| plugin.keys.ip_masq)
     }
 
+    /// Whether its list may have isolated its port.
+    pub fn is_meant_to_be_isolated(&self) -> bool {
+        self.network.is_none_or(|network| {
+            let has_key = network.bridge().is_none_or(|keys| keys.port_isolation);
+            has_key || network.has_plugin("firewall")
+        })
+    }
+
     pub fn is(&self, other: &Station) -> bool {
         self.host_link.index == other.host_link.index
     }

@@ -5,9 +5,9 @@ use cleat_net::rtnl::Link;
 
 use super::bridging::Entrance;
 use super::map::Map;
-use super::routing;
 use super::station::Station;
 use super::way::{Obstacle, Party, Stage, Way, Ways};
+use super::{neighbours, routing};
 use crate::firewall::{Hook, Level, Place};
 use crate::output::FIX_COMMAND;
 
@@ -30,7 +30,13 @@ pub fn there_and_back<'a>(
         );
         Ok(one_way(way)?.then(|way| {
             let source = way.packet.ends.source;
-            if source == called {
+            if !way.packet.flow.is_tracked && way.packet.flow.has_snat() {
+                let text =
+                    "the answer is exempt from conntrack, and so is not sent on to the caller";
+                let remedy = "delete the rule that exempts it".into();
+                return way.block(Obstacle::Untracked, text.into(), remedy);
+            }
+            if source == called || matches!(way.party, Party::Elsewhere) {
                 return way.into();
             }
             let text = format!(
@@ -51,7 +57,11 @@ pub fn across_the_node<'a>(map: &'a Map, way: Way<'a>) -> Result<Ways<'a>> {
                 .over(station.host_link, Obstacle::PodLink)
                 .try_then(|way| come_in(map, way, station.host_link, Some(station))),
         },
-        Party::Outside(link) => come_in(map, way, link, None),
+        Party::Outside(link) => {
+            // An uplink that is a bridge gets the packet by its card.
+            let card = map.other_port(link).filter(|_| link.is_bridge());
+            come_in(map, way, card.unwrap_or(link), None)
+        }
         Party::Node => routing::from_the_node(map, way),
         Party::Elsewhere => Ok(way.into()),
     }
@@ -72,6 +82,10 @@ fn come_in<'a>(
     let master = link.master.and_then(|index| map.survey.link_at(index));
     let Some(bridge) = master.filter(|master| master.is_bridge()) else {
         return ways
+            .then(|way| match sender {
+                Some(sender) => neighbours::pod_finds_node(map, way, sender),
+                None => way.into(),
+            })
             .say(
                 Stage::Link,
                 &format!("it comes to the node by {}", link.name),

@@ -64,8 +64,12 @@ pub enum Obstacle {
     OwnAddress,
     /// The answer comes from another address than the one that was called.
     UntranslatedAnswer,
-    /// It should be masqueraded, and a rule has kept it from conntrack.
+    /// It needs NAT, and a rule has kept it from conntrack.
     Untracked,
+    /// It needs NAT, and the rule for that is lost or leads nowhere.
+    LostNat,
+    /// ARP or neighbour discovery fails.
+    Neighbour,
 }
 
 #[derive(Clone)]

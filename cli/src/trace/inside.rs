@@ -125,10 +125,12 @@ impl<'a> Inside<'a> {
         way.into()
     }
 
+    /// Whether the link is the far end of the station's host link, or a bridge of which that is a port.
     fn is_far_end(&self, link: &Link, station: &Station) -> bool {
+        let end = station.host_link.peer.and_then(|index| self.link_at(index));
+        let leads_there = |end: &Link| end.index == link.index || end.master == Some(link.index);
         station.entry.container == self.entry.container
-            && link.is_veth()
-            && station.host_link.peer == Some(link.index)
+            && end.is_some_and(|end| end.is_veth() && leads_there(end))
     }
 
     fn bypass_the_node<'w>(&self, map: &Map, way: Way<'w>, link: &Link) -> Ways<'w> {
@@ -194,7 +196,17 @@ pub fn arrival(receiver: &str, packet: &Packet) -> Result<String> {
         return Ok(format!("{receiver} gets the answer"));
     }
     let called = packet.ends.destination;
-    let sockets = match packet.protocol {
+    if is_listened_for(packet.protocol, called)? {
+        return Ok(format!("{receiver} listens on {called}"));
+    }
+    Ok(format!(
+        "{receiver} gets it, but no program there listens on {called} now"
+    ))
+}
+
+/// Asks the calling thread's namespace.
+pub fn is_listened_for(protocol: Protocol, called: SocketAddr) -> Result<bool> {
+    let sockets = match protocol {
         Protocol::Udp => listeners::udp()?,
         _ => listeners::tcp()?,
     };
@@ -202,10 +214,5 @@ pub fn arrival(receiver: &str, packet: &Packet) -> Result<String> {
         let is_for_all = bound.ip().is_unspecified() && (bound.is_ipv6() || called.is_ipv4());
         bound.port() == called.port() && (is_for_all || bound.ip() == called.ip())
     };
-    if sockets.iter().any(|socket| takes_it(socket.address)) {
-        return Ok(format!("{receiver} listens on {called}"));
-    }
-    Ok(format!(
-        "{receiver} gets it, but no program there listens on {called} now"
-    ))
+    Ok(sockets.iter().any(|socket| takes_it(socket.address)))
 }

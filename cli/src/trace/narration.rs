@@ -149,13 +149,14 @@ impl Report {
                 remedy,
             }) => {
                 let stage = match obstacle {
-                    Obstacle::PodLink => Stage::Link,
+                    Obstacle::PodLink | Obstacle::Neighbour => Stage::Link,
                     Obstacle::Isolation | Obstacle::Hairpin => Stage::Bridge,
                     Obstacle::Route => Stage::Route,
                     Obstacle::Uplink | Obstacle::Nobody => Stage::WayOut,
-                    Obstacle::OwnAddress | Obstacle::UntranslatedAnswer | Obstacle::Untracked => {
-                        Stage::Nat
-                    }
+                    Obstacle::OwnAddress
+                    | Obstacle::UntranslatedAnswer
+                    | Obstacle::Untracked
+                    | Obstacle::LostNat => Stage::Nat,
                 };
                 self.add(stage, Outcome::Stopped, text.clone());
                 self.remedy = Some(remedy.clone());

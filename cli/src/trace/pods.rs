@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use cleat_cni::{Code, Error, Result, text};
-use cleat_engine::difference::Part;
+use cleat_engine::difference::{Difference, Part};
 use cleat_engine::health::{self, Subject};
 use cleat_net::Namespace;
 
@@ -84,6 +84,15 @@ impl<'a> Pods<'a> {
         }
     }
 
+    /// How the node differs from what the pod's ADD left.
+    pub fn differences(&self, entry: &Entry) -> Result<Vec<Difference>> {
+        let Some(pod) = self.all.iter().find(|pod| std::ptr::eq(pod.entry, entry)) else {
+            return Ok(Vec::new());
+        };
+        let engine = cleat_plugins::engine(&self.survey.node);
+        Ok(health::compare(engine, &pod.subject)?.differences)
+    }
+
     fn open(&self, pod: &Pod<'a>) -> Result<Option<Inside<'a>>> {
         let name = pod.entry.name();
         let namespace = pod.subject.netns.as_deref().map(Namespace::open);
@@ -96,12 +105,13 @@ impl<'a> Pods<'a> {
         if inside.has_all_addresses() {
             return Ok(Some(inside));
         }
-        let comparison = health::compare(cleat_plugins::engine(&self.survey.node), &pod.subject)?;
-        let mut parts = comparison.differences.iter().map(|it| it.part);
+        let mut parts = self.differences(pod.entry)?.into_iter().map(|it| it.part);
         if parts.any(Part::is_in_the_pod) || pod.entry.link.is_none() {
             return Ok(Some(inside));
         }
-        let what = format!("the inside of {name}, whose runtime has taken its interface over");
+        let what = format!(
+            "the inside of {name}, which has given up an address, as for a virtual machine"
+        );
         self.survey.note_unchecked(what);
         Ok(None)
     }

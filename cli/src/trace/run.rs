@@ -9,7 +9,7 @@ use cleat_net::rtnl::Link;
 use super::inside::arrival;
 use super::narration::Report;
 use super::pods::{self, Pods};
-use super::services;
+use super::{lost_nat, services};
 use crate::firewall::Packet;
 use crate::journey::{self, Map, Obstacle, Party, Stage, Stop, Way, Ways};
 use crate::survey::{Entry, Survey};
@@ -23,6 +23,7 @@ pub struct Question<'a> {
 pub fn run(survey: &Survey, question: &Question) -> Result<Report> {
     let attachments = pods::find(survey, question.pod)?;
     let map = Map::of(survey)?;
+    journey::note_blind_spots(&map)?;
     let pods = Pods::of(survey)?;
     let imagined_uplink = Link::default();
     let tracer = Tracer {
@@ -81,6 +82,8 @@ impl<'a> Tracer<'a, '_> {
         }
         for way in &mut ways.0 {
             if let Some(stop) = services::in_vain(self.map.firewall, way, &call)? {
+                way.end_before_the_answer(stop);
+            } else if let Some(stop) = lost_nat::in_vain(self.map, self.pods, way, &call)? {
                 way.end_before_the_answer(stop);
             }
         }

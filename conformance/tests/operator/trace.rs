@@ -11,7 +11,7 @@ use crate::flows::Street;
 use crate::scene::Scene;
 
 impl Street {
-    fn trace(&self, protocol: Protocol, address: &str, port: u16) -> Value {
+    pub fn trace(&self, protocol: Protocol, address: &str, port: u16) -> Value {
         let target = std::net::SocketAddr::new(address.parse().unwrap(), port);
         let flag = if protocol == Udp { " --udp" } else { "" };
         let reply = self
@@ -25,7 +25,7 @@ impl Street {
 
     /// Asserts that the call fails, and that the trace's last step is this one and has these words.
     #[track_caller]
-    fn assert_stopped(&self, address: &str, port: u16, step: &str, words: &[&str]) {
+    pub fn assert_stopped(&self, address: &str, port: u16, step: &str, words: &[&str]) {
         let report = self.trace(Tcp, address, port);
         let last = report["steps"].as_array().unwrap().last().unwrap();
         assert_eq!(

@@ -131,8 +131,9 @@ impl<'a> Examination<'a> {
         }
         // Which link leads to the pod is known only while all else is in place.
         if found.is_empty()
-            && let Some(ports) = self.recorded_ports()
-            && let Some(setting) = localnet::closed_setting(node, ports)?
+            && let Some(ports) = self.ports()?
+            && let Some(host_link) = self.host_link()?
+            && let Some(setting) = localnet::closed_setting(node, &ports, &host_link)?
         {
             let text = format!("{} is 0", sysctl::dotted(&setting));
             found.push(Difference::lost(Part::Loopback, text));
@@ -140,10 +141,26 @@ impl<'a> Examination<'a> {
         Ok(comparison)
     }
 
-    pub fn recorded_ports(&self) -> Option<&Ports> {
-        let record = self.record.as_ref()?;
-        let ports = record.ports.as_ref()?;
-        rules::is_attached(self.engine.node, record).then_some(ports)
+    /// The pod's host ports, whoever has published them.
+    pub fn ports(&self) -> Result<Option<Ports>> {
+        if let Some(record) = &self.record
+            && record.ports.is_some()
+        {
+            let is_attached = rules::is_attached(self.engine.node, record);
+            return Ok(record.ports.clone().filter(|_| is_attached));
+        }
+        if self.subject.may_be_unfinished {
+            return Ok(None);
+        }
+        Ok(self.rules_of_the_reference()?.ports)
+    }
+
+    fn host_link(&self) -> Result<Option<Link>> {
+        let node = self.engine.node;
+        match self.subject.foreign_link {
+            Some(index) => Ok(node.rtnl()?.link_at(index)?),
+            None => Tag::of(&self.subject.owner).host_link(node),
+        }
     }
 
     pub fn expected<'o>(&'o self, opened: &'o Opened) -> Expected<'o> {
@@ -202,10 +219,7 @@ impl<'a> Examination<'a> {
             return Ok(Device::OutOfReach);
         };
         let tag = Tag::of(&self.subject.owner);
-        let host_link = match self.subject.foreign_link {
-            Some(index) => node.rtnl()?.link_at(index)?,
-            None => tag.host_link(node)?,
-        };
+        let host_link = self.host_link()?;
         let interface = match &host_link {
             Some(link) if link.peer_nsid != node.rtnl()?.nsid_of(&pod.namespace)? => {
                 return Ok(Device::OutOfReach);

@@ -103,11 +103,9 @@ fn missing_routes(expected: &Expected) -> Result<Vec<(Route, Cure)>> {
         if present.iter().any(|hop| matches(&hop.route)) {
             continue;
         }
-        // The pod may have chosen another way to the destination, as through a VPN or a second network.
-        let mut hops = present.iter();
-        let is_replaced = hops.any(|hop| {
-            hop.route.destination == wanted.destination && tables_in_use.contains(&hop.route.table)
-        });
+        let mut routes = expected.pod.rtnl.routes()?.into_iter();
+        let is_replaced =
+            routes.any(|other| tables_in_use.contains(&other.table) && replaces(&other, &wanted));
         if is_replaced || is_turned_off(expected, Family::of(route.dst.ip()))? {
             missing.push((wanted, Cure::None));
         } else {
@@ -115,6 +113,18 @@ fn missing_routes(expected: &Expected) -> Result<Vec<(Route, Cure)>> {
         }
     }
     Ok(missing)
+}
+
+/// Whether `other` shows that the pod has chosen another way than `wanted`, or none: a second network, a
+/// VPN or a blackhole.
+fn replaces(other: &Route, wanted: &Route) -> bool {
+    /// A VPN covers all addresses with a few routes, such as 0.0.0.0/1 and 2000::/4.
+    const LONGEST_PART_OF_ALL: u8 = 4;
+    let is_part_of_default = wanted.destination.prefix() == 0
+        && other.destination.is_ipv4() == wanted.destination.is_ipv4()
+        && other.destination.prefix() <= LONGEST_PART_OF_ALL
+        && other.link != wanted.link;
+    other.destination == wanted.destination || is_part_of_default
 }
 
 /// The tables that a routing rule leads to, and that of the interface's VRF.

@@ -100,10 +100,10 @@ fn repair_rules(examination: &Examination) -> Result<()> {
 /// The setting goes with a bridge that is deleted.
 fn reopen_loopback(examination: &Examination) -> Result<()> {
     let left = examination.compare()?.differences;
-    if let Some(ports) = examination.recorded_ports()
+    if let Some(ports) = examination.ports()?
         && left.iter().any(|fault| fault.part == Part::Loopback)
     {
-        localnet::reopen(examination.engine.node, ports)?;
+        localnet::reopen(examination.engine.node, &ports)?;
     }
     Ok(())
 }

@@ -64,7 +64,11 @@ fn has_another_mac(link: &Link, result: &Outcome) -> bool {
 pub fn gateway_differences(node: &Node, link: &Link, result: &Outcome) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
     for gateway in missing_gateways(node, link, result)? {
-        let text = format!("{} lacks the gateway address {gateway}", link.name);
+        let mut text = format!("{} lacks the gateway address {gateway}", link.name);
+        let switch = sysctl::of_link(Family::V6, &link.name, "disable_ipv6");
+        if !gateway.is_ipv4() && sysctl::read(&switch).is_ok_and(|value| value != "0") {
+            text += &format!(", since {} is 1", sysctl::dotted(&switch));
+        }
         differences.push(Difference::lost(Part::Gateway, text));
     }
     for setting in forwarding_that_is_off(link, result) {
@@ -96,13 +100,20 @@ fn forwarding_that_is_off(link: &Link, result: &Outcome) -> Vec<String> {
         if !gateways.any(|gateway| Family::of(gateway) == family) {
             continue;
         }
-        let mut settings = vec![sysctl::forwarding(family).to_owned()];
-        // In IPv4, the link on which a packet arrives decides.
-        if family == Family::V4 {
-            settings.push(sysctl::of_link(family, &link.name, "forwarding"));
+        let is_off = |setting: &str| sysctl::read(setting).is_ok_and(|value| value == "0");
+        let of_the_node = sysctl::forwarding(family).to_owned();
+        // In IPv4, the link on which a packet arrives decides. The node's setting only sets all links'.
+        let deciding = match family {
+            Family::V4 => sysctl::of_link(family, &link.name, "forwarding"),
+            Family::V6 => of_the_node.clone(),
+        };
+        if is_off(&deciding) {
+            off.push(if is_off(&of_the_node) {
+                of_the_node
+            } else {
+                deciding
+            });
         }
-        let is_off = |setting: &String| sysctl::read(setting).is_ok_and(|value| value == "0");
-        off.extend(settings.into_iter().find(is_off));
     }
     off
 }

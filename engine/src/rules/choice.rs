@@ -32,15 +32,20 @@ const PORT_READERS: [PortReader; 2] = [
     },
 ];
 
+/// Names software on the node that needs the iptables backend.
+pub fn reader_of_ports() -> Option<&'static str> {
+    let is_installed = |reader: &PortReader| {
+        tool::find(reader.program).is_some() || Path::new(reader.directory).exists()
+    };
+    Some(PORT_READERS.into_iter().find(is_installed)?.name)
+}
+
 /// Why the node needs the iptables backend, as far as can be seen from here.
 pub fn reason_for_iptables() -> Result<Option<String>> {
-    for reader in PORT_READERS {
-        if tool::find(reader.program).is_some() || Path::new(reader.directory).exists() {
-            return Ok(Some(format!(
-                "{} is installed, and reads iptables to find the ports in use",
-                reader.name
-            )));
-        }
+    if let Some(name) = reader_of_ports() {
+        return Ok(Some(format!(
+            "{name} is installed, and reads iptables to find the ports in use"
+        )));
     }
     let nft = Nft::open()?;
     for family in Family::BOTH {

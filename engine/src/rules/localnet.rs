@@ -43,8 +43,8 @@ fn is_on_for_all_links() -> bool {
     value.is_ok_and(|value| value != "0")
 }
 
-/// The sysctl that keeps the ports from answering on 127.0.0.1, if one does.
-pub fn closed_setting(node: &Node, ports: &Ports) -> Result<Option<String>> {
+/// The sysctl that keeps the ports of the pod behind `host_link` from answering on 127.0.0.1, if one does.
+pub fn closed_setting(node: &Node, ports: &Ports, host_link: &Link) -> Result<Option<String>> {
     let Some(link) = guarded_links::leading_to(node, ports)? else {
         return Ok(None);
     };
@@ -52,13 +52,28 @@ pub fn closed_setting(node: &Node, ports: &Ports) -> Result<Option<String>> {
         return Ok(None);
     }
     // A route that leads elsewhere is another fault, and that link is not to be opened.
-    if let Some(target) = ports.target(Family::V4) {
-        let route = node.rtnl()?.route_to(target.ip())?;
-        if route.is_none_or(|route| route.gateway.is_some()) {
-            return Ok(None);
-        }
+    if !is_on_the_way(node, &link, host_link)? {
+        return Ok(None);
     }
     Ok(Some(sysctl::of_link(Family::V4, &link.name, SETTING)))
+}
+
+/// Whether `link` is the host link, its bridge, or that bridge's link into a VLAN.
+fn is_on_the_way(node: &Node, link: &Link, host_link: &Link) -> Result<bool> {
+    let Some(bridge) = host_link.master else {
+        return Ok(link.index == host_link.index);
+    };
+    if link.index == bridge {
+        return Ok(true);
+    }
+    let Some(peer) = link
+        .peer
+        .filter(|_| link.is_veth() && link.peer_nsid.is_none())
+    else {
+        return Ok(false);
+    };
+    let port = node.rtnl()?.link_at(peer)?;
+    Ok(port.is_some_and(|port| port.master == Some(bridge)))
 }
 
 /// Opens the link for ports whose rules are in place.
@@ -67,7 +82,11 @@ pub fn reopen(node: &Node, ports: &Ports) -> Result<()> {
         return Ok(());
     };
     if ports.backend == Backend::Iptables {
-        iptables::restore_if_used(node)?;
+        iptables::write_guard(node)?;
+    } else {
+        // If all pods are the reference's, no ADD has asked for the guard.
+        let _lock = node.lock_rules()?;
+        nftables::note_guard(node)?;
     }
     marked.open(node, ports.backend)
 }

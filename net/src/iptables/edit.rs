@@ -121,6 +121,18 @@ impl Edit {
         self.add_if_missing("-A", rule);
     }
 
+    /// Inserts a rule after the first `count` of its chain, unless the chain has it already.
+    pub fn ensure_after(&mut self, count: usize, rule: &str) {
+        if self.copies.contains_key(rule) {
+            return;
+        }
+        self.copies.insert(rule.into(), 1);
+        let (chain, arguments) = rule.split_once(' ').unwrap_or((rule, ""));
+        let number = count + 1;
+        self.commands
+            .push(format!("-I {chain} {number} {arguments}"));
+    }
+
     fn add_if_missing(&mut self, command: &str, rule: &str) {
         if !self.copies.contains_key(rule) {
             self.copies.insert(rule.into(), 1);

@@ -20,6 +20,7 @@ const IFLA_BR_NF_CALL_IP6TABLES: u16 = 37;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
 const IFLA_INET_CONF: u16 = 1;
+const IPV4_DEVCONF_ARP_IGNORE: usize = 19;
 const IPV4_DEVCONF_ROUTE_LOCALNET: usize = 26;
 const BR_STATE_FORWARDING: u8 = 3;
 
@@ -39,6 +40,9 @@ pub struct Link {
     pub running: bool,
     pub promiscuous: bool,
     pub all_multicast: bool,
+    pub has_no_arp: bool,
+    /// The sysctl of that name.
+    pub arp_ignore: u32,
     /// The index of the bridge or other link that this one is a port of.
     pub master: Option<u32>,
     /// The index of a veth's other end, in that end's namespace.
@@ -70,6 +74,7 @@ impl Link {
             running: flags.contains(LinkFlags::Running | LinkFlags::LowerUp),
             promiscuous: flags.contains(LinkFlags::Promisc),
             all_multicast: flags.contains(LinkFlags::Allmulti),
+            has_no_arp: flags.contains(LinkFlags::Noarp),
             ..Link::default()
         };
         for (kind, value) in Reader::after(HEADER_LENGTH, payload).iter() {
@@ -89,6 +94,7 @@ impl Link {
                 libc::IFLA_AF_SPEC => {
                     link.routes_loopback =
                         ipv4_setting(value, IPV4_DEVCONF_ROUTE_LOCALNET) == Some(1);
+                    link.arp_ignore = ipv4_setting(value, IPV4_DEVCONF_ARP_IGNORE).unwrap_or(0);
                 }
                 _ => {}
             }

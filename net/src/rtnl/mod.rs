@@ -33,6 +33,7 @@ pub use hop::Hop;
 pub use lifetime::Lifetime;
 pub use link::Link;
 pub use link_change::LinkChange;
+pub use neighbour::PinnedNeighbour;
 pub use route::Route;
 pub use routing_decision::RoutingQuestion;
 pub use routing_rule::RoutingRule;

@@ -193,6 +193,17 @@ impl Rtnl {
         self.delete_qdisc(link, &tbf_qdisc(link, BACKSTOP_HANDLE))
     }
 
+    /// The index of the link and the kind, for every qdisc of the namespace.
+    pub fn qdisc_kinds(&self) -> io::Result<Vec<(u32, String)>> {
+        let parse = |payload: &[u8]| {
+            let kind = Reader::after(HEADER_LENGTH, payload).get(TCA_KIND)?;
+            Some((Reader::after(HEADER_INDEX, payload).u32()?, kind.text()))
+        };
+        self.socket
+            .dump(RTM_GETQDISC, &encode(&TcMessage::default()), parse)
+            .doing(format_args!("list the qdiscs"))
+    }
+
     pub(super) fn qdisc_under(&self, link: &Link, parent: u32) -> io::Result<Option<Qdisc>> {
         let query = encode(&link_message(link));
         let mut qdiscs = self

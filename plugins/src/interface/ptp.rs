@@ -13,8 +13,8 @@ use cleat_engine::node::{Node, Pod};
 use cleat_engine::plugin::{Engine, Health, Plugin, Role, Wanted};
 use cleat_engine::record::Device;
 use cleat_engine::{health, teardown};
-use cleat_net::Family;
 use cleat_net::rtnl::{Link, LinkChange, NewAddress, Route};
+use cleat_net::{Family, sysctl};
 
 pub static PLUGIN: Plugin = Plugin {
     name: "ptp",
@@ -159,6 +159,10 @@ impl Driver for Ptp {
         }
         let is_pod_damaged = damage.iter().any(|fault| fault.part.is_in_the_pod());
         for ip in &expected.result.ips {
+            if !ip.address.is_ipv4() {
+                let switch = sysctl::of_link(Family::V6, &host_link.name, "disable_ipv6");
+                sysctl::ensure(&switch, "0")?;
+            }
             route_to_pod(node, host_link, ip)?;
             if is_pod_damaged {
                 interface::await_local(&expected.pod.rtnl, ip.address.ip())?;

@@ -9,7 +9,9 @@ use super::samples::{Flow, Sampler, Traffic};
 use super::{first_pod, wording};
 use crate::doctor::finding::{Findings, is_cut_off};
 use crate::firewall::Rule;
-use crate::journey::{Map, Station, Verdict, Way, across_the_node, there_and_back};
+use crate::journey::{
+    Map, Station, Verdict, Way, across_the_node, note_blind_spots, there_and_back,
+};
 use crate::survey::{Network, Survey};
 
 /// The summary names no more rules than this as unchecked.
@@ -22,6 +24,7 @@ pub fn check<'s>(survey: &'s Survey, findings: &mut Findings<'s>) -> Result<()> 
         return Ok(());
     }
     let map = Map::of(survey)?;
+    note_blind_spots(&map)?;
     let imagined_uplink = Link {
         name: "eth0".into(),
         ..Link::default()
@@ -45,9 +48,13 @@ pub fn check<'s>(survey: &'s Survey, findings: &mut Findings<'s>) -> Result<()> 
             if !has_pods && network.is_routed() {
                 examination.add(first_pod::hindrance(sampler, network)?);
             }
-        }
-        if has_pods && network.is_routed() && !samplers.iter().any(Sampler::has_default_route) {
-            survey.note_unchecked("the way beyond the node, which has no default route".into());
+            let has_family = pods.iter().any(|pod| pod.address(sampler.family).is_some());
+            if has_family && network.is_routed() && !sampler.has_default_route() {
+                let family = sampler.family.pick("IPv4", "IPv6");
+                survey.note_unchecked(format!(
+                    "the way beyond the node, which has no default route for {family}"
+                ));
+            }
         }
     }
     for rule in examination.doubts.iter().take(MOST_DOUBTS) {
@@ -97,6 +104,8 @@ impl<'a> Examination<'a> {
                     cause,
                     traffic,
                     stops_the_answer: way.packet.is_answer,
+                    hides_the_pod: !pod.has_address(way.packet.source())
+                        && !pod.has_address(way.packet.destination()),
                     network,
                     subnets: address.copied().map(Cidr::subnet).into_iter().collect(),
                     pods: vec![pod.entry],
@@ -135,6 +144,9 @@ impl<'a> Examination<'a> {
 fn is_a_fault(cause: &Cause, traffic: Traffic, pod: &Station) -> bool {
     let has_firewall_plugin = pod.network.is_some_and(|it| it.has_plugin("firewall"));
     if has_firewall_plugin && pod.entry.is_starting() && cause.yields_to_the_firewall_plugin() {
+        return false;
+    }
+    if cause.is_isolation() && pod.is_meant_to_be_isolated() {
         return false;
     }
     // Kubernetes promises that pods reach each other. Elsewhere, admins often keep them apart.

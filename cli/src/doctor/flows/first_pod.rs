@@ -44,6 +44,7 @@ pub fn hindrance<'a>(sampler: &Sampler<'a>, network: &'a Network) -> Result<Opti
             cause,
             traffic: Traffic::Outward,
             stops_the_answer: false,
+            hides_the_pod: false,
             network,
             subnets: vec![range.subnet],
             pods: Vec::new(),

@@ -40,6 +40,8 @@ pub struct Hindrance<'a> {
     /// The first traffic that it was seen to stop.
     pub traffic: Traffic,
     pub stops_the_answer: bool,
+    /// NAT had put the node's address in place of the pod's, where the packet was stopped.
+    pub hides_the_pod: bool,
     pub network: &'a Network,
     pub subnets: Vec<Cidr>,
     pub pods: Vec<&'a Entry>,
@@ -57,7 +59,11 @@ impl<'a> Cause<'a> {
                 ..
             } => Some(Cause::Untracked(untracking?.clone())),
             Stop::Blocked {
-                obstacle: obstacle @ (Obstacle::Route | Obstacle::Uplink),
+                obstacle:
+                    obstacle @ (Obstacle::Route
+                    | Obstacle::Uplink
+                    | Obstacle::Neighbour
+                    | Obstacle::Isolation),
                 text,
                 remedy,
             } => Some(Cause::Other {
@@ -78,7 +84,20 @@ impl<'a> Cause<'a> {
     }
 
     pub fn picks_out_traffic(&self) -> bool {
-        matches!(self, Cause::Rule(decision) if !decision.is_unconditional())
+        match self {
+            Cause::Rule(decision) => !decision.is_unconditional(),
+            _ => self.is_isolation(),
+        }
+    }
+
+    pub fn is_isolation(&self) -> bool {
+        matches!(
+            self,
+            Cause::Other {
+                obstacle: Obstacle::Isolation,
+                ..
+            }
+        )
     }
 
     fn is_the_same_as(&self, other: &Cause) -> bool {

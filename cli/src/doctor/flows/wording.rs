@@ -6,7 +6,7 @@ use super::hindrance::{Cause, Hindrance};
 use super::samples::Traffic;
 use crate::doctor::affected::{all_pods, names};
 use crate::doctor::finding::Finding;
-use crate::firewall::{Decision, Hook};
+use crate::firewall::{Decision, Hook, Level};
 use crate::journey::Obstacle;
 use crate::survey::Survey;
 
@@ -19,10 +19,7 @@ pub fn finding(survey: &Survey, hindrance: &Hindrance) -> Finding<'static> {
             check: "untracked",
             what: format!("The node's firewall keeps the traffic of pods on {name} from NAT"),
             evidence: format!("{} exempts it from conntrack", decision.cause()),
-            remedy: format!(
-                "delete that rule, or run: {}",
-                accept_commands(hindrance, decision)
-            ),
+            remedy: "delete that rule, or limit it to traffic that needs no NAT".into(),
             ..Finding::default()
         },
         Cause::Other {
@@ -32,6 +29,8 @@ pub fn finding(survey: &Survey, hindrance: &Hindrance) -> Finding<'static> {
         } => {
             let (check, what) = match obstacle {
                 Obstacle::Uplink => ("uplink-down", "A link of the node does not carry"),
+                Obstacle::Neighbour => ("no-neighbour", "ARP or neighbour discovery fails for"),
+                Obstacle::Isolation => ("port-isolated", "Isolated ports stop"),
                 _ => ("misrouted", "The node's routing does not carry"),
             };
             Finding {
@@ -87,6 +86,11 @@ fn dropped(hindrance: &Hindrance, decision: &Decision) -> Finding<'static> {
 
 fn remedy(hindrance: &Hindrance, decision: &Decision) -> String {
     let network = hindrance.network;
+    if hindrance.hides_the_pod {
+        return "delete that rule, or change that policy: it sees the node's address in these \
+                packets, so no rule for the pods' addresses lets them pass"
+            .into();
+    }
     let commands = accept_commands(hindrance, decision);
     if hindrance.cause.picks_out_traffic() {
         return format!("delete that rule, or run: {commands}");
@@ -119,6 +123,12 @@ fn accept_commands(hindrance: &Hindrance, decision: &Decision) -> String {
         }
         if decision.hook() != Hook::Input {
             accept(&format!("-d {subnet}"), &format!("{ip} daddr {subnet}"));
+        }
+    }
+    if decision.table.level == Level::Bridge {
+        // The pods must also find each other's MACs.
+        for question in ["ether type arp", "icmpv6 type 135-136"] {
+            commands.push(decision.accept_command("", question));
         }
     }
     commands.join(" && ")

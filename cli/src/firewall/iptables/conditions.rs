@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use cleat_cni::Cidr;
-use cleat_engine::record::Protocol;
 use cleat_net::rtnl::Link;
 
 use super::options::{Given, parse_mark};
@@ -68,6 +67,9 @@ enum Test {
     Link(WhichLink, String),
     HasLink(WhichLink),
     Protocol(String),
+    IcmpType(u8),
+    /// `unicast`, `multicast` or `broadcast`.
+    Cast(String),
     /// One of the names describes the flow.
     Flow(Vec<String>),
     TcpFlags {
@@ -161,7 +163,8 @@ fn parse_test(module: &str, option: &Given) -> Option<Test> {
                 _ => None,
             }
         }
-        "--pkt-type" => Some(Test::Constant(value == "unicast")),
+        "--pkt-type" => Some(Test::Cast(value.into())),
+        "--icmpv6-type" => Some(Test::IcmpType(value.parse().ok()?)),
         "--mode" if module == "statistic" => Some(Test::Chance),
         // The packet is no fragment, has no routing header, and comes the right way.
         "-f" | "--rt-type" => Some(Test::Constant(false)),
@@ -234,7 +237,10 @@ fn passes(test: &Test, packet: &Packet, place: &Place) -> Option<bool> {
             }
         }
         Test::HasLink(which) => which.of(place).is_some(),
-        Test::Protocol(name) => is_protocol(name, packet.protocol),
+        Test::Protocol(name) => is_protocol(name, packet),
+        Test::IcmpType(number) => packet.discovery.is_some_and(|it| it as u8 == *number),
+        Test::Cast(kind) if packet.destination().is_multicast() => kind == "multicast",
+        Test::Cast(kind) => kind == "unicast",
         Test::Flow(names) => names.iter().any(|name| describes_flow(name, packet)),
         Test::TcpFlags { examined, set } => {
             let has = |flag: &&str| *flag == "SYN" || (*flag == "ACK" && packet.is_answer);
@@ -248,8 +254,12 @@ fn passes(test: &Test, packet: &Packet, place: &Place) -> Option<bool> {
     })
 }
 
-fn is_protocol(name: &str, protocol: Protocol) -> bool {
-    name == "all" || name == protocol.name() || name.parse() == Ok(protocol.number())
+fn is_protocol(name: &str, packet: &Packet) -> bool {
+    let own_name = match packet.discovery {
+        Some(_) => "ipv6-icmp",
+        None => packet.protocol.name(),
+    };
+    name == "all" || name == own_name || name.parse() == Ok(packet.protocol_number())
 }
 
 fn describes_flow(name: &str, packet: &Packet) -> bool {

@@ -108,7 +108,7 @@ fn ethernet_header(packet: &Packet, place: &Place) -> Bytes {
 }
 
 fn ip_header(packet: &Packet) -> Bytes {
-    let protocol = Some(packet.protocol.number());
+    let protocol = Some(packet.protocol_number());
     let before_addresses = match packet.family() {
         // Version, service, length, ID, "don't fragment", time to live, protocol and checksum.
         Family::V4 => vec![
@@ -136,6 +136,9 @@ fn ip_header(packet: &Packet) -> Bytes {
 fn transport_header(packet: &Packet) -> Bytes {
     /// Where a TCP header has its flags.
     const FLAGS: usize = 13;
+    if let Some(message) = packet.discovery {
+        return known(&[message as u8, 0]);
+    }
     let mut header = known(&packet.ends.source.port().to_be_bytes());
     header.extend(known(&packet.ends.destination.port().to_be_bytes()));
     if packet.protocol == Protocol::Tcp {
@@ -164,7 +167,8 @@ fn meta(key: Meta, packet: &Packet, place: &Place) -> Bytes {
     match key {
         Meta::EtherType => ether_type(packet),
         Meta::Family => known(&[packet.family().pick(libc::AF_INET, libc::AF_INET6) as u8]),
-        Meta::Protocol => known(&[packet.protocol.number()]),
+        Meta::Protocol => known(&[packet.protocol_number()]),
+        Meta::PacketType if packet.destination().is_multicast() => known(&[libc::PACKET_MULTICAST]),
         Meta::PacketType => known(&[libc::PACKET_HOST]),
         Meta::LinkIndex(side) => number(link(side).map_or(0, |link| link.index)),
         Meta::LinkName(side) => name_of(link(side)),

@@ -180,19 +180,22 @@ fn an_impossible_range_is_code_7() {
 
 #[test]
 fn a_huge_range_costs_no_more_system_calls_than_a_small_one() {
-    let small = calls_to_wrap_round(V4, "10.1.0.254", "10.1.0.2");
+    let small = calls_to_wrap_round(V4, "10.1.0.254", "10.1.0.3");
     for huge in [
-        calls_to_wrap_round("10.0.0.0/8", "10.255.255.254", "10.0.0.2"),
-        calls_to_wrap_round("fd00:1::0/64", "fd00:1::ffff:ffff:ffff:ffff", "fd00:1::2"),
+        calls_to_wrap_round("10.0.0.0/8", "10.255.255.254", "10.0.0.3"),
+        calls_to_wrap_round("fd00:1::0/64", "fd00:1::ffff:ffff:ffff:ffff", "fd00:1::3"),
     ] {
         assert!(huge <= small + small / 10, "{huge} calls against {small}");
     }
 }
 
 /// Counts the system calls of an ADD that searches on from the subnet's `last` address, and so
-/// wraps round to its `first`.
+/// wraps round to its `first` free one.
 fn calls_to_wrap_round(subnet: &str, last: &str, first: &str) -> usize {
     let allocator = Allocator::new(lists::host_local(subnet));
+    // A store's first ADD looks at every process of the machine, and their number varies.
+    let earlier = allocator.pod.with_id("earlier");
+    allocator.network.add(&earlier).unwrap();
     allocator.write_store("last_reserved_ip.0", last);
     let traced = allocator
         .network

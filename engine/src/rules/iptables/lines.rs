@@ -304,10 +304,7 @@ impl Lines {
     fn add_opening(&mut self, admin_chain: &str, addresses: &[Cidr]) {
         self.shared_chains.push(FORWARD.into());
         self.shared_chains.push(admin_chain.into());
-        self.insert(format!(
-            "FORWARD {} -j {FORWARD}",
-            comment("CNI firewall plugin rules")
-        ));
+        self.insert(forward_jump());
         self.insert(format!(
             "{FORWARD} {} -j {admin_chain}",
             comment("CNI firewall plugin admin overrides")
@@ -365,6 +362,11 @@ impl Lines {
             self.push(replies, Position::First, check);
         }
     }
+}
+
+pub fn forward_jump() -> String {
+    let comment = comment("CNI firewall plugin rules");
+    format!("FORWARD {comment} -j {FORWARD}")
 }
 
 /// A link's name as a rule has it, and whether `iptables-save` is sure to print it alike.

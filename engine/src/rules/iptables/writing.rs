@@ -11,11 +11,11 @@ use cleat_net::iptables::Edit;
 use super::assigned::assigned_parts;
 use super::chains::{HOST_PORTS, Table};
 use super::checking::SavedRules;
-use super::guard;
 use super::lines::Lines;
 use super::pod_chains;
 use super::programs::{is_installed, program};
 use super::stale;
+use super::{entrance, guard};
 use crate::node::{Hint, Node};
 use crate::record::{Parts, Record};
 use crate::rules::living;
@@ -50,6 +50,13 @@ pub fn restore_beside_nftables(node: &Node) -> Result<()> {
         restore(node)?;
     }
     Ok(())
+}
+
+/// Guards the links that are marked, also where only the reference's pods have host ports.
+pub fn write_guard(node: &Node) -> Result<()> {
+    let _lock = node.lock_rules()?;
+    node.hints()?.set(Hint::IptablesGuardUsed, 1)?;
+    guard::write(node, &living::records(node)?)
 }
 
 fn has_guard_been_used(node: &Node) -> Result<bool> {
@@ -103,6 +110,9 @@ fn write_lost_in(node: &Node, living: &[Record], tables: &[Table]) -> Result<()>
     let may_be_open = has_guard_been_used(node)? && is_installed();
     if may_be_open || living.iter().any(guard::is_needed_by) {
         errors.note(guard::write(node, living));
+    }
+    if tables.contains(&Table::Filter) {
+        errors.note(entrance::restore(node, living));
     }
     for writer in Writer::all(node, living) {
         if !tables.contains(&writer.table) {

@@ -56,6 +56,7 @@ pub fn restore(node: &Node, wanted: &Record) -> Result<()> {
         isolation.backend = Backend::Iptables;
     }
     firewalld::add_sources(&wanted)?;
+    iptables::restore_entrance(node, std::slice::from_ref(&wanted))?;
     hand_over(node, &wanted)
 }
 
