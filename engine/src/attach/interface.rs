@@ -45,8 +45,7 @@ impl<'a> PodInterface<'a> {
     /// Adds the outcome's addresses, and sets the interface up.
     pub fn bring_up(&self, outcome: &Outcome, dad: Dad) -> Result<()> {
         if !outcome.ips.is_empty() {
-            let namespace = &self.pod.namespace;
-            namespace.enter(|| self.set_sysctls(outcome, dad))??;
+            self.prepare(outcome, dad)?;
         }
         for ip in &outcome.ips {
             let mut address = NewAddress::new(ip.address.0);
@@ -54,6 +53,26 @@ impl<'a> PodInterface<'a> {
             self.pod.rtnl.assign_address(&self.link, &address)?;
         }
         Ok(self.pod.rtnl.change_link(&self.link, &LinkChange::up())?)
+    }
+
+    fn prepare(&self, outcome: &Outcome, dad: Dad) -> Result<()> {
+        let rtnl = &self.pod.rtnl;
+        // A pod works without this, as it does without the settings of `try_to_set`.
+        let _ = rtnl.turn_on_arp_notify(&self.link);
+        if outcome.ips.iter().all(|ip| ip.address.is_ipv4()) {
+            // Such a pod usually needs no sysctl, which would slow down all later ADDs.
+            let is_ready = match dad {
+                Dad::AsInThePod => true,
+                Dad::Off => self.link.has_plain_ipv6 && rtnl.assign_link_local(&self.link).is_ok(),
+                Dad::On => false,
+            };
+            if is_ready {
+                return Ok(());
+            }
+        }
+        self.pod
+            .namespace
+            .enter(|| self.set_sysctls(outcome, dad))?
     }
 
     /// The calling thread is inside the pod.
@@ -68,7 +87,6 @@ impl<'a> PodInterface<'a> {
             Dad::Off => try_to_set(Family::V6, link, "accept_dad", "0"),
             Dad::AsInThePod => {}
         }
-        try_to_set(Family::V4, link, "arp_notify", "1");
         if outcome.ips.iter().any(|ip| !ip.address.is_ipv4()) {
             for name in ["lo", &link.name] {
                 sysctl::ensure(&sysctl::of_link(Family::V6, name, "disable_ipv6"), "0")?;

@@ -19,7 +19,11 @@ const IFLA_BR_NF_CALL_IPTABLES: u16 = 36;
 const IFLA_BR_NF_CALL_IP6TABLES: u16 = 37;
 const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_VXLAN_PORT: u16 = 15;
-const IFLA_INET_CONF: u16 = 1;
+pub(super) const IFLA_INET_CONF: u16 = 1;
+const IFLA_INET6_CONF: u16 = 2;
+const IFLA_INET6_ADDR_GEN_MODE: u16 = 8;
+const IN6_ADDR_GEN_MODE_EUI64: u8 = 0;
+const DEVCONF_DISABLE_IPV6: usize = 26;
 const IPV4_DEVCONF_ARP_IGNORE: usize = 19;
 const IPV4_DEVCONF_ROUTE_LOCALNET: usize = 26;
 const BR_STATE_FORWARDING: u8 = 3;
@@ -51,6 +55,8 @@ pub struct Link {
     pub peer_nsid: Option<i32>,
     /// The sysctl `route_localnet`.
     pub routes_loopback: bool,
+    /// It has IPv6, and makes its link-local address of its MAC.
+    pub has_plain_ipv6: bool,
     /// This and the next two are the state and the modes of a bridge port.
     pub forwarding: bool,
     pub hairpin: bool,
@@ -94,6 +100,7 @@ impl Link {
                 libc::IFLA_AF_SPEC => {
                     link.routes_loopback =
                         ipv4_setting(value, IPV4_DEVCONF_ROUTE_LOCALNET) == Some(1);
+                    link.has_plain_ipv6 = has_plain_ipv6(value) == Some(true);
                     link.arp_ignore = ipv4_setting(value, IPV4_DEVCONF_ARP_IGNORE).unwrap_or(0);
                 }
                 _ => {}
@@ -157,4 +164,12 @@ fn ipv4_setting(families: Reader, number: usize) -> Option<u32> {
     let settings = families.get(libc::AF_INET as u16)?.get(IFLA_INET_CONF)?;
     let offset = (number - 1) * size_of::<u32>();
     Reader::after(offset, settings.0).u32()
+}
+
+/// The kernel lists a link's IPv6 sysctls as an array, and numbers them from 0.
+fn has_plain_ipv6(families: Reader) -> Option<bool> {
+    let ipv6 = families.get(libc::AF_INET6 as u16)?;
+    let offset = DEVCONF_DISABLE_IPV6 * size_of::<u32>();
+    let is_on = Reader::after(offset, ipv6.get(IFLA_INET6_CONF)?.0).u32()? == 0;
+    Some(is_on && ipv6.get(IFLA_INET6_ADDR_GEN_MODE)?.u8()? == IN6_ADDR_GEN_MODE_EUI64)
 }

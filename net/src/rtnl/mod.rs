@@ -11,6 +11,7 @@ mod lifetime;
 mod link;
 mod link_change;
 mod link_lookup;
+mod link_settings;
 mod neighbour;
 mod netconf;
 mod nsid;

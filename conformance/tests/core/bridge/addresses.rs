@@ -1,7 +1,7 @@
 //! A pod's addresses, and the result that reports them.
 
-use cleat_conformance::Node;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
+use cleat_conformance::{Node, Pod, eventually};
 use serde_json::json;
 
 use super::network::bridge;
@@ -88,6 +88,36 @@ fn dns_in_the_config_replaces_the_ipams() {
     let with_dns = bridge(&node, V4, keys.with(json!({"dns": dns})));
     let from_config = with_dns.add(&node.pod("b")).unwrap();
     assert_eq!(from_config["dns"], dns);
+}
+
+#[test]
+fn an_ipv4_pod_has_the_kernels_link_local_address_and_can_use_it() {
+    let node = Node::boot();
+    let network = bridge(&node, V4, json!({}));
+    let link_locals = |pod: &Pod| pod.run("ip -brief -6 address show dev eth0 -tentative");
+    let [caller, called] = ["caller", "called"].map(|name| node.pod(name));
+    network.add(&caller).unwrap();
+    network.add(&called).unwrap();
+    assert_eq!(called.sysctl("net/ipv4/conf/eth0/arp_notify"), "1");
+    eventually("both have one", || {
+        link_locals(&caller).contains("fe80") && link_locals(&called).contains("fe80")
+    });
+    let given = called.run("ip -6 -oneline address show dev eth0");
+    assert!(
+        given.contains("nodad") && given.lines().count() == 1,
+        "{given}"
+    );
+    let address = given.split_whitespace().nth(3).unwrap();
+    let answers = caller.run("busybox ping -6 -c 2 -i 0.2 -I eth0 ff02::1");
+    assert!(
+        answers.contains(address.trim_end_matches("/64")),
+        "{answers}"
+    );
+
+    called.shell("ip link set eth0 down; ip link set eth0 up");
+    eventually("the kernel makes the same", || {
+        link_locals(&called).contains(address)
+    });
 }
 
 #[test]
