@@ -6,7 +6,7 @@ use std::slice;
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, each_family, own_subnets};
 use cleat_conformance::reach::assert_published;
-use cleat_conformance::scene::Scene;
+use cleat_conformance::scene::{DAD, Scene};
 use cleat_conformance::started::Started;
 use cleat_conformance::vendor::Vendor;
 use cleat_conformance::{Backend, at_once, eventually};
@@ -174,5 +174,22 @@ fn a_dead_macvlan_pods_port_is_free_although_its_namespace_id_is_reused() {
         scene.del(&dead.with_netns(""));
         assert_published(&outside, 8080, heir.name());
         scene.assert_clean_without([&heir]);
+    });
+}
+
+#[test]
+fn an_address_is_not_given_out_while_the_route_of_its_dying_pod_remains() {
+    at_once(each_family(), |subnet| {
+        let scene = Scene::behind(Vendor::Ptp, &subnet, 1);
+        let mut last = scene.start("first");
+        for round in 0..8 {
+            let next = scene.pod(&format!("heir{round}"));
+            next.set_sysctl(DAD, "0");
+            scene.lose_store();
+            last.vanish();
+            last = scene.attach(next);
+            eventually("one pod is left", || scene.links_of_kind("veth").len() == 1);
+            scene.assert_working([&last]);
+        }
     });
 }

@@ -105,3 +105,24 @@ fn a_record_shows_that_the_address_is_a_later_macvlan_pods_although_the_store_is
     assert_published(&outside, PORT, next.name());
     assert_published(&outside, PORT + 1, later.name());
 }
+
+#[test]
+fn a_dead_pods_port_is_free_although_another_vendors_pod_is_just_starting() {
+    let scene = on_iptables();
+    let outside = serving_outside(&scene);
+    let dead = scene.with_reference().start_on(&unique("dead"), PORT);
+    scene.kill(&dead);
+    let starting = scene.pod("starting");
+    scene.run(&format!(
+        "ip link add vethstarting type veth peer name eth0 netns {}",
+        starting.netns()
+    ));
+    let later = starting.command("sh");
+    let later = later
+        .args(["-c", "sleep 1; ip address add 192.168.77.2/24 dev eth0"])
+        .spawn();
+
+    let heir = scene.start_on("heir", PORT);
+    later.wait().success();
+    assert_published(&outside, PORT, heir.name());
+}

@@ -11,11 +11,11 @@ use cleat_cni::{Error, NetworkName, Result};
 use cleat_ipam::HostLocal;
 use cleat_ipam::leases::{Lease, Store};
 use cleat_ipam::witness::Witness;
-use cleat_net::rtnl::Link;
+use cleat_net::rtnl::{Link, Route};
 
 use crate::claims::Segment;
 use crate::health::lost_leases;
-use crate::liveness::{Holder, Holders, Sighting, Suspect, inside};
+use crate::liveness::{FarEnd, Holder, Holders, Sighting, Suspect, inside};
 use crate::node::Node;
 use crate::record::{Record, names};
 
@@ -166,6 +166,9 @@ impl<'a> Search<'a> {
                 self.count_as_the_nodes(ip)?;
                 return Ok(true);
             }
+        } else if let Some(link) = dying_link_to(node, ip)? {
+            self.claimants.push(link);
+            return Ok(true);
         }
         if !self.listed.contains(&ip) {
             return Ok(false);
@@ -204,4 +207,17 @@ impl<'a> Search<'a> {
         }
         Ok(())
     }
+}
+
+/// A pod's host link, and the node's route through that, outlast its namespace for a moment. Another
+/// vendor's plugin would take that route for its own, and the new pod would be left with none.
+fn dying_link_to(node: &Node, ip: IpAddr) -> Result<Option<Link>> {
+    let rtnl = node.rtnl()?;
+    let is_direct = |route: &Route| route.gateway.is_none() && !route.local;
+    let Some(route) = rtnl.route_to(ip)?.filter(is_direct) else {
+        return Ok(None);
+    };
+    // A caller with no right to look at pods has none.
+    let is_dying = |link: &Link| FarEnd::of(node, link) == Ok(FarEnd::Dying);
+    Ok(rtnl.link_at(route.link)?.filter(is_dying))
 }

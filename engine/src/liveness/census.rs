@@ -5,16 +5,19 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::Life;
-use cleat_net::rtnl::Address;
+use cleat_net::rtnl::{Address, Link};
 use cleat_net::{Namespace, Rtnl, namespace};
 
 use super::far_end::{FarEnd, unless_forbidden};
 use super::suspect::Suspect;
 use crate::node::Node;
 use crate::record::{Tag, names};
+
+const UNTIL_ADDRESSED: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct Census {
@@ -52,6 +55,19 @@ impl Census {
             }
         }
         Ok(census)
+    }
+
+    /// Waits a little for the unaccounted link to show an address or to go, as it does if another
+    /// vendor's ADD has only just made it. Returns whether it did.
+    pub fn await_account(&self, node: &Node) -> Result<bool> {
+        let Some(name) = &self.unaccounted else {
+            return Ok(false);
+        };
+        let rtnl = node.rtnl()?;
+        let is_blank = |link: &Link| FarEnd::of(node, link) == Ok(FarEnd::Pod(Vec::new()));
+        Ok(rtnl.wait_until(UNTIL_ADDRESSED, || {
+            Ok(!rtnl.link(name)?.is_some_and(|it| is_blank(&it)))
+        })?)
     }
 
     fn count(&mut self, addresses: &[Address]) {

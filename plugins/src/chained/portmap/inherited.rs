@@ -13,6 +13,8 @@ use cleat_net::Family;
 
 use super::refusal;
 
+const MOST_STARTING_PODS: usize = 8;
+
 /// The reference's ports. Our iptables backend uses the same chains, so those that a record of ours
 /// lists are left out.
 pub fn all_unrecorded(node: &Node) -> Result<Vec<Published>> {
@@ -184,15 +186,20 @@ pub(super) fn clear_the_way(node: &Node, owner: &Attachment, wanted: &Ports) -> 
     Ok(())
 }
 
-/// This waits a little for a pod whose namespace has just been removed.
+/// This waits a little for a pod whose namespace has just been removed, and for others that are just
+/// starting: until those show their addresses, they may have any.
 fn is_dead_or_dies(node: &Node, port: &Published) -> Result<bool> {
     if !node.settings.reclaim {
         return Ok(false);
     }
     let all = all_unrecorded(node)?;
-    let census = Census::take(node)?;
-    if life(node, port, &all, &census)?.is_dead() {
-        return Ok(true);
+    let mut census = Census::take(node)?;
+    for _ in 0..MOST_STARTING_PODS {
+        match life(node, port, &all, &census)? {
+            Life::Dead(_) => return Ok(true),
+            Life::Unknown(_) if census.await_account(node)? => census = Census::take(node)?,
+            Life::Unknown(_) | Life::Alive => break,
+        }
     }
     if !Suspect::await_a_death(node, census.suspect(port.target).as_slice())? {
         return Ok(false);
