@@ -154,7 +154,10 @@ fn status_and_the_doctor_name_a_missing_master() {
     assert_eq!(lan.report("doctor", 0)["findings"], json!([]));
     lan.run(&format!("ip link delete {MASTER}"));
     lan.modern().status().unwrap_err().assert_is(50, MASTER);
-    assert_eq!(problems(&lan.report("doctor", 1)), ["not-ready"]);
+    assert_eq!(
+        problems(&lan.report("doctor", 1)),
+        ["not-ready", "pod-link"]
+    );
     lan.assert_clean_without([&pod]);
 }
 
