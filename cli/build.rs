@@ -3,8 +3,11 @@
 //! `-C target-feature=+crt-static` would do this, but Cargo can pass it only through a config file, which
 //! `cargo install --git` ignores and which breaks procedural macros unless `--target` is given. So the shared
 //! libraries that rustc asks for are answered with linker scripts that name the static ones.
+//!
+//! It also puts the functions of a usual call side by side. The kernel maps a program's file in large
+//! pieces, so a call would otherwise map nearly all of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -38,6 +41,24 @@ fn lacks_static_glibc() -> bool {
     answer.is_ok_and(|answer| answer.stdout.trim_ascii() == b"libc.a")
 }
 
+/// `scripts/list-hot-functions` writes the list. A name that matches nothing does no harm.
+fn gather_hot_functions(directory: &Path) -> io::Result<()> {
+    // GNU ld and lld read this script. A linker that the builder has chosen may not.
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    if flags.contains("-fuse-ld") || flags.contains("--ld-path") {
+        return Ok(());
+    }
+    let mut script = String::from("SECTIONS { .text.hot : {\n");
+    for name in include_str!("hot-functions.txt").lines() {
+        script += &format!("*(.text.{name}* .text.unlikely.{name}*)\n");
+    }
+    script += "} } INSERT BEFORE .text;\n";
+    let file = directory.join("hot-functions.ld");
+    fs::write(&file, script)?;
+    println!("cargo::rustc-link-arg-bins=-T{}", file.display());
+    Ok(())
+}
+
 fn main() -> io::Result<()> {
     // A plugin knows its own copies by the build id.
     println!("cargo::rustc-link-arg-bins=-Wl,--build-id");
@@ -48,10 +69,13 @@ fn main() -> io::Result<()> {
         println!("cargo::error={NO_STATIC_GLIBC}");
         return Ok(());
     }
+    let directory = PathBuf::from(variable("OUT_DIR"));
+    if variable("PROFILE") == "release" {
+        gather_hot_functions(&directory)?;
+    }
     if !uses_glibc || is_static_already {
         return Ok(());
     }
-    let directory = PathBuf::from(variable("OUT_DIR"));
     for library in SHARED_LIBRARIES {
         let script = directory.join(format!("lib{library}.so"));
         fs::write(script, format!("GROUP({ARCHIVES})\n"))?;

@@ -104,7 +104,8 @@ fn is_pod_file(path: &Path) -> bool {
 /// Whether a file under /run/cleat belongs to the node or to a bridge.
 fn is_shared_state(path: &Path) -> bool {
     let name = file_name(path);
-    name == "lock" || name.starts_with("hints.") || name.starts_with("bridge-")
+    let starts = ["hints.", "bridge-", "iptables."];
+    name == "lock" || starts.iter().any(|start| name.starts_with(start))
 }
 
 fn is_pod_nftables_object(object: &Value) -> bool {

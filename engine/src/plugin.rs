@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Attachment, Call, Code, Error, Outcome, Result, Verb, exec};
-use cleat_net::Namespace;
+use cleat_net::namespace;
 use serde_json::Value;
 
 use crate::driver::Driver;
@@ -218,8 +218,7 @@ fn refuse_own_namespace(call: &Call) -> Result<()> {
         return Ok(());
     }
     if let Some(path) = &call.env.netns
-        && let Ok(Some(namespace)) = Namespace::open(path)
-        && namespace.is_own()?
+        && namespace::is_own_at(path)?
     {
         return Err(Error::new(
             Code::OWN_NAMESPACE,

@@ -6,9 +6,11 @@ use std::collections::HashSet;
 use cleat_cni::{Call, json, text};
 use cleat_engine::attach::{uplink, veth};
 use cleat_engine::node::settings;
+use cleat_engine::plugin::Health;
 use cleat_ipam::{HostLocal, fixed};
 use cleat_plugins::chained::{bandwidth, firewall, portmap, tuning};
 use cleat_plugins::interface::{bridge, flannel};
+use cleat_plugins::ipam::dhcp;
 
 const SUBNET_ENV: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -31,6 +33,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = call.typed::<tuning::Keys>();
     let _ = portmap::config::ports(&call, &[], None);
     let _ = fixed::outcome(&call);
+    let _ = dhcp::Config::read(&call);
+    for plugin in cleat_plugins::TABLE {
+        if let Health::Device(read) = plugin.health {
+            let _ = read(&call);
+        }
+    }
     if let Ok(trunk) = bridge::config::Keys::read(&call).and_then(|keys| keys.trunk()) {
         assert!(trunk.is_sorted_by(|low, high| low < high));
         assert!(trunk.iter().all(|id| (1..=4094).contains(id)));

@@ -25,6 +25,7 @@ pub mod nft;
 pub mod nft_listing;
 pub mod outline;
 pub mod packet_sockets;
+pub mod round_robin;
 pub mod rtnl;
 pub mod sysctl;
 pub mod tap;

@@ -102,6 +102,15 @@ pub fn own_inode() -> io::Result<u64> {
     Ok(fs::metadata(OWN).doing(format_args!("read {OWN}"))?.ino())
 }
 
+/// Whether the path leads to the calling thread's namespace. It opens nothing.
+pub fn is_own_at(path: &Path) -> io::Result<bool> {
+    let Ok(found) = fs::metadata(path) else {
+        return Ok(false);
+    };
+    let own = fs::metadata(OWN).doing(format_args!("read {OWN}"))?;
+    Ok(found.dev() == own.dev() && found.ino() == own.ino())
+}
+
 /// One path to each namespace that is mounted here or that a process runs in.
 pub fn visible() -> io::Result<Vec<PathBuf>> {
     let mut candidates = mounted_namespaces()?;

@@ -1,6 +1,7 @@
 //! Looking into legacy iptables without running it. The layouts are those of linux/netfilter_ipv4/ip_tables.h.
 
 use std::fs::File;
+use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -33,6 +34,9 @@ const FIRST_ENTRY: usize = (NAME_LENGTH + WORD).next_multiple_of(align_of::<u64>
 // Where struct ipt_entry and struct ip6t_entry hold the offset of their target.
 const IPV4_TARGET_OFFSET: usize = 88;
 const IPV6_TARGET_OFFSET: usize = 140;
+const IPV4_ENTRY_LENGTH: usize = 112;
+const IPV6_ENTRY_LENGTH: usize = 168;
+const COUNTERS_LENGTH: usize = 16;
 /// Where struct xt_standard_target holds its verdict.
 const TARGET_VERDICT: usize = 32;
 /// A standard target stores a verdict as a negative number.
@@ -122,6 +126,25 @@ impl LegacyTable {
         self.entries
             .windows(bytes.len().max(1))
             .any(|window| window == bytes)
+    }
+
+    /// A number that changes with the rules, and not with their counters.
+    pub fn digest(&self) -> u64 {
+        let target_field = self.family.pick(IPV4_TARGET_OFFSET, IPV6_TARGET_OFFSET);
+        let header_length = self.family.pick(IPV4_ENTRY_LENGTH, IPV6_ENTRY_LENGTH);
+        let mut hasher = DefaultHasher::new();
+        let mut rest = self.entries();
+        // The entry's own length follows the offset of its target, and the counters end its header.
+        while let Some(length) = Reader::after(target_field + size_of::<u16>(), rest).u16()
+            && usize::from(length) >= header_length
+            && let Some((entry, later)) = rest.split_at_checked(length.into())
+        {
+            hasher.write(&entry[..header_length - COUNTERS_LENGTH]);
+            hasher.write(&entry[header_length..]);
+            rest = later;
+        }
+        hasher.write(rest);
+        hasher.finish()
     }
 
     pub fn forward_policy_drops(&self) -> bool {

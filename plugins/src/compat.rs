@@ -1380,7 +1380,10 @@ pub mod wire {
                 mtu: self.keys.mtu(),
                 pod_mac: mac,
             };
-            self.with_add(|add| pair.create(add))
+            let link = self.with_add(|add| pair.create(add))?;
+            let up = cleat_net::rtnl::LinkChange::up();
+            self.node.rtnl()?.change_link(&link, &up)?;
+            Ok(Link { up: true, ..link })
         }
 
         pub fn get_addresses(&mut self, link: &Link, segment: Segment) -> Result<Outcome> {

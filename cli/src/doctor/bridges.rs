@@ -69,7 +69,7 @@ fn check_surplus_addresses<'a>(
 fn wanted_gateways(survey: &Survey, link: &Link) -> Option<Vec<Cidr>> {
     let mut wanted = Vec::new();
     for network in survey.in_use() {
-        if network.gateway_link().as_ref() == Some(&link.name) {
+        if network.gateway_link() == Some(&link.name) {
             let ipam = network.ipam.as_ref()?;
             wanted.extend(ipam.ranges().map(gateway_of_range));
         }

@@ -165,7 +165,7 @@ fn scope_of(survey: &Survey, entry: &Entry) -> Scope {
         return Scope::Node;
     }
     match network.gateway_link() {
-        Some(link) => Scope::Segment(link),
+        Some(link) => Scope::Segment(link.into()),
         None => Scope::Segment(entry.network.clone()),
     }
 }

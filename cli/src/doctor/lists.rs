@@ -37,7 +37,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
     if let Some(finding) = unusable_settings() {
         findings.push(finding);
     }
-    for network in &survey.networks {
+    for (network, shadow) in survey.lists_and_shadows() {
         if let Some(objection) = encoding_objection(&network.file)? {
             findings.push(unparsable(&network.file, objection));
         } else if let Some(objection) = libcni_objection(network) {
@@ -48,7 +48,7 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
                 findings.push(unparsable(file, objection));
             }
         }
-        if let Some(first) = survey.shadowing(network) {
+        if let Some(first) = shadow {
             findings.push(shadowed(network, first));
         } else if let Some(finding) = first_refusal(survey, network) {
             findings.push(finding);

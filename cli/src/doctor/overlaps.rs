@@ -19,12 +19,10 @@ pub fn check<'a>(survey: &'a Survey, findings: &mut Findings<'a>) -> Result<()> 
             }
         }
     }
-    let routes = survey.node.rtnl()?.routes()?;
+    let mut routes: Vec<&Route> = survey.routes()?.iter().collect();
+    routes.retain(|route| route.table == Route::MAIN_TABLE && !leads_to_pods(survey, route));
     for network in survey.in_use().filter(|network| network.is_routed()) {
         for route in &routes {
-            if route.table != Route::MAIN_TABLE || leads_to_pods(survey, route) {
-                continue;
-            }
             if let Some(finding) = route_overlap(survey, network, route) {
                 findings.push(finding);
             }
@@ -144,7 +142,7 @@ fn leads_to_pods(survey: &Survey, route: &Route) -> bool {
     }
     survey
         .all_networks()
-        .any(|network| network.gateway_link().as_ref() == Some(&link.name))
+        .any(|network| network.gateway_link() == Some(&link.name))
 }
 
 fn route_overlap(survey: &Survey, network: &Network, route: &Route) -> Option<Finding<'static>> {

@@ -18,12 +18,16 @@ use crate::survey::{Pool, Survey};
 pub fn reclaim_dead(survey: &Survey) -> Result<()> {
     let node = &survey.node;
     let mut errors = Errors::default();
+    let mut dead = Vec::new();
     for entry in &survey.entries {
         if let Some((record, life)) = &entry.record
             && life.is_dead()
         {
-            errors.note(reclaim::if_dead(cleat_plugins::engine(node), &record.tag()));
+            dead.push(record);
         }
+    }
+    errors.note(reclaim::all_if_dead(cleat_plugins::engine(node), &dead));
+    for entry in &survey.entries {
         if let Some((lease, life)) = &entry.dhcp
             && life.is_dead()
         {

@@ -38,8 +38,7 @@ impl<'a> Uplink<'a> {
             let has_default_route = of_default.is_some_and(|it| it.index == link.index);
             let mut networks = survey.all_networks();
             let is_for_pods = map.leads_only_to_pods(link)
-                || (!has_default_route
-                    && networks.any(|it| it.gateway_link().as_ref() == Some(&link.name)));
+                || (!has_default_route && networks.any(|it| it.gateway_link() == Some(&link.name)));
             if is_for_pods || !(has_default_route || link.running && !link.is_tunnel()) {
                 continue;
             }

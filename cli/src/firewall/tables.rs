@@ -1,7 +1,7 @@
 //! All tables of a namespace, and a packet's way through those of one hook.
 
 use cleat_cni::Result;
-use cleat_net::nft::Nft;
+use cleat_engine::Node;
 
 use super::decision::{Fate, Passage};
 use super::packet::Packet;
@@ -20,9 +20,9 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Reads the calling thread's namespace.
-    pub fn read() -> Result<Firewall> {
-        let mut tables = iptables::read(&Nft::open()?)?;
+    /// Reads the calling thread's namespace, for which `node` must stand.
+    pub fn read(node: &Node) -> Result<Firewall> {
+        let mut tables = iptables::read(node)?;
         tables.extend(nftables::read(&tables)?);
         Ok(Firewall { tables })
     }

@@ -48,6 +48,8 @@ pub struct Network {
 pub struct VethPlugin {
     /// `None` for ptp.
     pub bridge: Option<bridge::config::Keys>,
+    /// The bridge, or its VLAN link.
+    gateway_link: Option<String>,
     pub keys: veth::Keys,
     pub uplink_keys: uplink::Keys,
 }
@@ -55,8 +57,10 @@ pub struct VethPlugin {
 impl VethPlugin {
     fn of(stages: &[Stage]) -> Option<VethPlugin> {
         if let Some(stage) = Stage::find(stages, "bridge") {
+            let bridge = bridge::config::Keys::read(&stage.call).ok()?;
             return Some(VethPlugin {
-                bridge: Some(bridge::config::Keys::read(&stage.call).ok()?),
+                gateway_link: Some(bridge.gateway_link()),
+                bridge: Some(bridge),
                 keys: stage.call.typed().unwrap_or_default(),
                 uplink_keys: stage.call.typed().unwrap_or_default(),
             });
@@ -64,6 +68,7 @@ impl VethPlugin {
         let stage = Stage::find(stages, "ptp")?;
         Some(VethPlugin {
             bridge: None,
+            gateway_link: None,
             keys: stage.call.typed().unwrap_or_default(),
             uplink_keys: stage.call.typed().unwrap_or_default(),
         })
@@ -74,10 +79,6 @@ impl VethPlugin {
         self.bridge
             .as_ref()
             .is_none_or(|bridge| bridge.is_gateway())
-    }
-
-    pub fn gateway_link(&self) -> Option<String> {
-        self.bridge.as_ref().map(|bridge| bridge.gateway_link())
     }
 }
 
@@ -159,8 +160,8 @@ impl Network {
         self.veth_plugin.as_ref()?.bridge.as_ref()
     }
 
-    pub fn gateway_link(&self) -> Option<String> {
-        self.veth_plugin.as_ref()?.gateway_link()
+    pub fn gateway_link(&self) -> Option<&str> {
+        self.veth_plugin.as_ref()?.gateway_link.as_deref()
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = &Range> {

@@ -1,12 +1,13 @@
 //! What was seen of the node at one moment, and the questions that commands ask about it.
 
 use std::cell::{OnceCell, RefCell};
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use cleat_cni::{Error, Result};
 use cleat_engine::Node;
 use cleat_net::Family;
-use cleat_net::rtnl::Link;
+use cleat_net::rtnl::{Link, Route};
 
 use super::cri::Cri;
 use super::entry::Entry;
@@ -34,6 +35,9 @@ pub struct Survey {
     pub links: Vec<Link>,
     pub entries: Vec<Entry>,
     firewall: OnceCell<Result<Firewall>>,
+    routes: OnceCell<Result<Vec<Route>>>,
+    /// For each of `networks`, the index of the list that a runtime takes in its place.
+    shadows: OnceCell<Vec<Option<usize>>>,
     /// What could not be read, each as `subject: reason`.
     unseen: RefCell<Vec<String>>,
     /// What was read, but could not be judged.
@@ -55,6 +59,8 @@ impl Survey {
             links: Vec::new(),
             entries: Vec::new(),
             firewall: OnceCell::new(),
+            routes: OnceCell::new(),
+            shadows: OnceCell::new(),
             unseen: RefCell::default(),
             unchecked: RefCell::default(),
         }
@@ -98,8 +104,14 @@ impl Survey {
 
     /// All rules of the node. They are read when they are first asked for.
     pub fn firewall(&self) -> Result<&Firewall> {
-        let read = self.firewall.get_or_init(Firewall::read);
+        let read = self.firewall.get_or_init(|| Firewall::read(&self.node));
         read.as_ref().map_err(Error::clone)
+    }
+
+    /// The node's routes, which are read in the same way.
+    pub fn routes(&self) -> Result<&[Route]> {
+        let read = self.routes.get_or_init(|| Ok(self.node.rtnl()?.routes()?));
+        read.as_deref().map_err(Error::clone)
     }
 
     pub fn all_networks(&self) -> impl Iterator<Item = &Network> {
@@ -142,12 +154,12 @@ impl Survey {
 
     /// The tunnels that carry the network's pods to other nodes: flannel's, and any that leads into the cluster.
     pub fn overlays_of(&self, network: &Network) -> Result<Vec<&Link>> {
-        let routes = self.node.rtnl()?.routes()?;
         if !network.is_routed() {
             return Ok(Vec::new());
         }
         let cluster = network.cluster();
-        let cluster_routes: Vec<_> = routes
+        let cluster_routes: Vec<_> = self
+            .routes()?
             .iter()
             .filter(|route| route.destination.prefix() > 0)
             .filter(|route| {
@@ -182,26 +194,31 @@ impl Survey {
             || addresses.any(|ip| Family::of(ip) == family)
     }
 
-    /// The list that a runtime takes in place of this one.
-    pub fn shadowing(&self, network: &Network) -> Option<&Network> {
-        let earlier: Vec<&Network> = self
-            .networks
-            .iter()
-            .take_while(|other| other.file != network.file)
-            .filter(|other| other.file.parent() == network.file.parent())
-            .collect();
-        if let Some(namesake) = earlier
-            .iter()
-            .find(|other| other.list.name == network.list.name)
-        {
-            return Some(namesake);
+    /// Each list on disk, with the one that a runtime takes in its place.
+    pub fn lists_and_shadows(&self) -> impl Iterator<Item = (&Network, Option<&Network>)> {
+        let shadows = self.shadows.get_or_init(|| self.find_shadows()).iter();
+        let shadows = shadows.map(|index| self.networks.get((*index)?));
+        self.networks.iter().zip(shadows)
+    }
+
+    fn find_shadows(&self) -> Vec<Option<usize>> {
+        let mut first_in_directory: HashMap<Option<&Path>, usize> = HashMap::new();
+        let mut first_with_name: HashMap<(Option<&Path>, &str), usize> = HashMap::new();
+        let mut shadows = Vec::new();
+        for (index, network) in self.networks.iter().enumerate() {
+            let directory = network.file.parent();
+            let first = *first_in_directory.entry(directory).or_insert(index);
+            let name = (directory, &*network.list.name);
+            let namesake = *first_with_name.entry(name).or_insert(index);
+            if namesake != index {
+                shadows.push(Some(namesake));
+            } else if first != index && self.is_passed_over(network, &self.networks[first]) {
+                shadows.push(Some(first));
+            } else {
+                shadows.push(None);
+            }
         }
-        let first = earlier.first()?;
-        if self.is_passed_over(network, first) {
-            Some(first)
-        } else {
-            None
-        }
+        shadows
     }
 
     /// Whether the runtime ignores `network` because `first` comes before it in the directory.
@@ -212,25 +229,23 @@ impl Survey {
             .iter()
             .any(|stage| stage.name.starts_with("multus"));
         // If pods have joined since the first list was written, some caller asks for the network by name.
-        let pods_joined_since = self
-            .pods_of(network)
-            .any(|pod| pod.created().is_some_and(|at| at >= first.written));
+        let has_joined_since = |pod: &Entry| pod.created().is_some_and(|at| at >= first.written);
         network.chooser == Chooser::FirstFile
             && runtime_takes_first
             && !first_delegates
-            && !pods_joined_since
+            && !self.pods_of(network).any(has_joined_since)
     }
 
     /// The networks that have pods, or may get some.
     pub fn in_use(&self) -> impl Iterator<Item = &Network> {
-        let listed = self.networks.iter();
-        listed
-            .filter(|network| self.is_in_use(network))
+        self.lists_and_shadows()
+            .filter(|(network, shadow)| self.is_in_use(network, *shadow))
+            .map(|(network, _)| network)
             .chain(&self.unlisted)
     }
 
-    fn is_in_use(&self, network: &Network) -> bool {
-        let Some(taken) = self.shadowing(network) else {
+    fn is_in_use(&self, network: &Network, shadow: Option<&Network>) -> bool {
+        let Some(taken) = shadow else {
             return true;
         };
         // Where two lists have one name, the pods count for the one that is taken.
@@ -244,8 +259,8 @@ impl Survey {
 
     /// Those of them that have a list on disk.
     pub fn lists_in_effect(&self) -> impl Iterator<Item = &Network> {
-        self.networks
-            .iter()
-            .filter(|network| self.shadowing(network).is_none())
+        self.lists_and_shadows()
+            .filter(|(_, shadow)| shadow.is_none())
+            .map(|(network, _)| network)
     }
 }

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 
 use cleat_cni::Result;
+use cleat_engine::Node;
 use cleat_engine::record::Protocol;
 use cleat_net::rtnl::{Address, Link, Route};
-use cleat_net::{Namespace, Rtnl, listeners};
+use cleat_net::{Family, Namespace, Rtnl, listeners};
 
 use crate::firewall::{Firewall, Hook, Packet, Place};
 use crate::journey::{
@@ -30,7 +31,7 @@ impl<'a> Inside<'a> {
             entry,
             links: rtnl.links()?,
             addresses: rtnl.all_addresses()?,
-            firewall: namespace.enter(Firewall::read)??,
+            firewall: namespace.enter(|| Firewall::read(&Node::default()))??,
             rtnl,
             namespace,
         })
@@ -86,8 +87,16 @@ impl<'a> Inside<'a> {
     fn refuse<'w>(&self, way: Way<'w>, why: &str) -> Ways<'w> {
         let pod = self.entry.name();
         let text = format!("{pod} cannot send to {}: {why}", way.packet.destination());
-        let remedy =
-            format!("{FIX_COMMAND} puts back a link, address or route that the pod has lost");
+        let family = Family::of(way.packet.destination());
+        let given = self.entry.addresses_in_use();
+        let remedy = if !given.is_empty() && given.iter().all(|ip| Family::of(*ip) != family) {
+            let family = family.pick("IPv4", "IPv6");
+            format!(
+                "its network gives it no {family} address; add such a range, and recreate the pod"
+            )
+        } else {
+            format!("{FIX_COMMAND} puts back a link, address or route that the pod has lost")
+        };
         way.block(Obstacle::Route, text, remedy)
     }
 

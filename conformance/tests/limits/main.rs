@@ -2,4 +2,5 @@
 
 mod full_bridge;
 mod input;
+mod repeated_work;
 mod system_calls;

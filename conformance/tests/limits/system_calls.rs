@@ -7,7 +7,7 @@ use cleat_conformance::lists::{self, V4};
 use cleat_conformance::{Node, Pod};
 
 /// A little above today's count, for other kernels and C libraries. Lower it when the count falls.
-const CEILING: usize = 400;
+const CEILING: usize = 396;
 /// The scheduler decides how often an ADD asks whether a link is up yet, so the test makes
 /// several ADDs and takes the lowest count.
 const TRIES: u16 = 5;

@@ -70,6 +70,14 @@ fn it_shows_each_step_and_changes_nothing() {
 }
 
 #[test]
+fn a_pod_with_one_family_is_told_that_it_lacks_the_other() {
+    let street = Street::on(Scene::of(lists::bridged(lists::V4)));
+    let report = street.trace(Tcp, "2001:db8::1", 443);
+    let remedy = report["remedy"].as_str().unwrap();
+    assert!(remedy.contains("no IPv6 address"), "{report:#}");
+}
+
+#[test]
 fn bad_arguments_are_no_verdict() {
     let street = Street::new();
     for (arguments, words) in [

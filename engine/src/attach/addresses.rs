@@ -6,6 +6,7 @@ use std::path::Path;
 use cleat_cni::{Call, Error, Outcome, Result, Verb};
 
 use super::allocation::{Allocation, PodLink};
+use super::frontier;
 use super::ipam::Ipam;
 use crate::claims::{self, Examine};
 use crate::driver::HostEnd;
@@ -58,6 +59,9 @@ impl Request<'_> {
         let node = self.engine.node;
         if let Some(host_end) = self.interface.host_end() {
             claims::claim_for_foreign_pods(node, &host_end.link, Examine::NewLinks)?;
+        }
+        if let Some(bridge) = self.interface.bridge() {
+            frontier::end(node, bridge)?;
         }
         let answer = delegate.run(self.engine, self.call, Verb::Add);
         // Its range may be full of dead pods, which the reference's program does not reclaim.

@@ -9,8 +9,8 @@ use cleat_ipam::witness::Witness;
 use cleat_ipam::{Blocked, HostLocal, resolv};
 use cleat_net::rtnl::Link;
 
-use super::stand_ins;
 use super::unleased::{Ranges, Search};
+use super::{frontier, stand_ins};
 use crate::claims::{self, Examine, Segment};
 use crate::driver::HostEnd;
 use crate::liveness::{self, LeaseJudge, Suspect, Unwitnessed, in_flight};
@@ -48,6 +48,11 @@ impl<'a> PodLink<'a> {
             PodLink::Veth(host_end) => Some(host_end),
             PodLink::Foreign | PodLink::InPod(_) => None,
         }
+    }
+
+    /// The index of the bridge of which its host link is a port.
+    pub(super) fn bridge(self) -> Option<u32> {
+        self.host_end()?.link.master
     }
 
     fn is_ours(self) -> bool {
@@ -130,7 +135,12 @@ impl Allocation<'_> {
         )?;
         self.engine.node.warn_on_error(search.update(&mut store));
         let blocked = match allocated {
-            Ok(ips) => return Ok(Attempt::Leased(ips)),
+            Ok(ips) => {
+                if let Some(bridge) = self.interface.bridge() {
+                    frontier::advance(self.engine.node, bridge, &self.config.directory, &ips)?;
+                }
+                return Ok(Attempt::Leased(ips));
+            }
             Err(blocked) => blocked,
         };
         let leases = match blocked {
@@ -176,6 +186,9 @@ impl Allocation<'_> {
         self.claim_for_foreign_pods(&store)?;
         if store.is_indexed() {
             return Ok(store);
+        }
+        if let Some(bridge) = self.interface.bridge() {
+            frontier::doubt(node, bridge)?;
         }
         let leases = self.reindex(&mut store)?;
         if leases.is_empty() || !node.settings.reclaim {

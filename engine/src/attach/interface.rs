@@ -198,6 +198,23 @@ pub fn await_local(rtnl: &Rtnl, ip: IpAddr) -> Result<()> {
     })
 }
 
+/// The same where other links may have the address already, as all of ptp's host links do.
+pub fn await_local_on(rtnl: &Rtnl, link: &Link, ip: IpAddr) -> Result<()> {
+    if ip.is_ipv4() {
+        return Ok(());
+    }
+    await_kernel(rtnl, &format!("the address {ip}"), || {
+        if rtnl.route_by(link.index, ip)?.is_some_and(|it| it.local) {
+            return Ok(true);
+        }
+        let mut routes = rtnl.routes()?;
+        routes.retain(|route| route.link == link.index);
+        Ok(routes
+            .iter()
+            .any(|it| it.local && it.destination.ip() == ip))
+    })
+}
+
 fn await_kernel(rtnl: &Rtnl, what: &str, ready: impl FnMut() -> io::Result<bool>) -> Result<()> {
     if rtnl.wait_until(UNTIL_READY, ready)? {
         return Ok(());

@@ -7,6 +7,7 @@ pub(crate) mod add;
 pub(crate) mod addresses;
 pub mod allocation;
 pub mod chained;
+pub mod frontier;
 pub mod gateway;
 pub mod in_pod;
 pub mod interface;

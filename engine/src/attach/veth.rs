@@ -60,12 +60,12 @@ pub struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// Creates the pair, and returns the host link. That is up, and the pod's end is down.
+    /// Creates the pair, and returns the host link. That is up if it joins a bridge. The pod's end is down.
     pub fn create(&self, add: &Add) -> Result<Link> {
         let rtnl = add.node.rtnl()?;
         let tag = add.record.tag();
         let name = tag.link_name();
-        let created = rtnl.add_veth(&Veth {
+        let veth = Veth {
             name: &name,
             mac: Some(tag.link_mac()),
             master: self.bridge.map(|bridge| bridge.index),
@@ -73,7 +73,11 @@ impl Pair<'_> {
             peer_name: &add.pod.ifname,
             peer_mac: self.pod_mac.map(|mac| mac.0),
             peer_namespace: Some(&add.pod.namespace),
-        });
+        };
+        let created = match self.bridge {
+            Some(_) => rtnl.add_veth(&veth),
+            None => rtnl.add_veth_down(&veth),
+        };
         if let Err(error) = &created
             && cleat_net::errno(error) == Some(Errno::EXFULL)
             && let Some(bridge) = self.bridge

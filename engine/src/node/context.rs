@@ -1,13 +1,14 @@
 //! [`Node`]: what one call has opened of the node, and what it has to report.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Result, text};
 use cleat_ipam::Boot;
 use cleat_net::Rtnl;
-use cleat_net::nft::Nft;
+use cleat_net::iptables::Listings;
+use cleat_net::nft::{Nft, TableFamily};
 
 use super::cache::{self, Cached};
 use super::directory::StateDirectory;
@@ -23,13 +24,14 @@ pub struct Node {
     quiet: bool,
     boot: OnceCell<Boot>,
     rtnl: OnceCell<Rtnl>,
-    /// Closing this socket after a deletion waits for the kernel. It is closed with the node, last
-    /// of all, so that the wait overlaps a link's deletion and holds no lock.
+    /// Closing this socket can wait for the kernel. It is closed with the node, when no lock is held.
     nft: OnceCell<Nft>,
     identity: OnceCell<String>,
     directory: OnceCell<StateDirectory>,
     hints: OnceCell<Hints>,
     cache: OnceCell<Vec<Cached>>,
+    listings: RefCell<Option<Listings>>,
+    whole_tables: RefCell<Vec<(TableFamily, u32)>>,
     repairs: RefCell<Vec<String>>,
     changed: Cell<bool>,
     container_files: OnceCell<PathBuf>,
@@ -79,6 +81,16 @@ impl Node {
         self.cache.get_or_init(cache::read_all)
     }
 
+    /// What is known of iptables' tables. `load` gives that for the first use.
+    pub(crate) fn listings(&self, load: impl FnOnce() -> Listings) -> RefMut<'_, Listings> {
+        RefMut::map(self.listings.borrow_mut(), |it| it.get_or_insert_with(load))
+    }
+
+    /// Our nftables tables that have been seen whole, each with the ruleset's generation then.
+    pub(crate) fn whole_tables(&self) -> RefMut<'_, Vec<(TableFamily, u32)>> {
+        self.whole_tables.borrow_mut()
+    }
+
     /// The name of the node's network namespace within this boot.
     pub fn identity(&self) -> Result<&str> {
         let identity = get_or_open(&self.identity, || Ok(self.rtnl()?.own_identity()?))?;
@@ -117,7 +129,10 @@ impl Node {
 
     /// Keeps the firewall rules, and the records that list them, in step.
     pub fn lock_rules(&self) -> Result<Lock> {
-        self.lock("rules", Access::Exclusive)
+        let lock = self.lock("rules", Access::Exclusive)?;
+        // The lock's last holder may have left newer ones.
+        self.listings.take();
+        Ok(lock)
     }
 
     /// Held only while the next nsid is counted off.

@@ -2,6 +2,7 @@
 //! file.
 
 use std::fs::{File, OpenOptions};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::thread;
@@ -16,7 +17,7 @@ use super::directory::StateDirectory;
 pub enum Hint {
     /// Which nftables tables have been used in this boot, one bit each.
     RulesUsed,
-    /// The attachment at which the last sweep ended.
+    /// Where in the directory of records the last sweep ended. Any number will do.
     Swept,
     /// The link index up to which other plugins' bridge ports have been examined.
     BridgePortsSeen,
@@ -45,7 +46,10 @@ pub enum Hint {
 const COUNTERS: u64 = 4096;
 /// The slots of lease stores begin at this offset, beyond any counter. Each has two numbers.
 const STORES: u64 = 1 << 20;
-const STORE_BYTES: u64 = 16;
+const PAIR_BYTES: u64 = 16;
+/// The slots of the bridges' frontiers have two numbers too, and those of the elements' owners one.
+const FRONTIERS: u64 = 2 << 20;
+const OWNERS: u64 = 3 << 20;
 
 /// The tallies of calls begin at this offset, beyond any store's slot.
 const TALLIES: u64 = 4 << 20;
@@ -60,6 +64,9 @@ pub struct Hints {
 }
 
 impl Hints {
+    /// How many slots there are for owners.
+    pub const OWNERS: usize = 4096;
+
     pub(super) fn open(directory: &StateDirectory) -> Result<Hints> {
         let path = directory.path().join("hints.1");
         let mut options = OpenOptions::new();
@@ -83,13 +90,16 @@ impl Hints {
         Ok(count)
     }
 
-    /// A counter that has reached its highest value has lost count, and stays there.
-    pub fn add_to_counter(&self, index: u64, step: i8) -> Result<()> {
-        let count = self.counter(index)?;
-        if count == u8::MAX {
-            return Ok(());
-        }
-        self.write(COUNTERS + index, &[count.saturating_add_signed(step)])
+    pub fn counters(&self, indices: RangeInclusive<u64>) -> Result<Vec<u8>> {
+        let first = *indices.start();
+        let mut counts = vec![0; indices.count()];
+        let read = self.file.read_at(&mut counts, COUNTERS + first);
+        read.on("read", &self.path)?;
+        Ok(counts)
+    }
+
+    pub fn set_counters(&self, first: u64, counts: &[u8]) -> Result<()> {
+        self.write(COUNTERS + first, counts)
     }
 
     pub fn raise_counter_to(&self, index: u64, count: u8) -> Result<()> {
@@ -101,15 +111,28 @@ impl Hints {
 
     /// Which lease store was last used at the slot's path, and in which [`Hint::StoresEpoch`].
     pub fn store(&self, slot: u16) -> Result<(u64, u64)> {
-        let offset = STORES + STORE_BYTES * u64::from(slot);
-        let identity = u64::from_le_bytes(self.read(offset)?);
-        let epoch = u64::from_le_bytes(self.read(offset + 8)?);
-        Ok((identity, epoch))
+        self.read_pair(STORES + PAIR_BYTES * u64::from(slot))
     }
 
     pub fn set_store(&self, slot: u16, identity: u64, epoch: u64) -> Result<()> {
-        let bytes = [identity.to_le_bytes(), epoch.to_le_bytes()].concat();
-        self.write(STORES + STORE_BYTES * u64::from(slot), &bytes)
+        self.write_numbers(STORES + PAIR_BYTES * u64::from(slot), &[identity, epoch])
+    }
+
+    pub fn frontier(&self, slot: u8) -> Result<(u64, u64)> {
+        self.read_pair(FRONTIERS + PAIR_BYTES * u64::from(slot))
+    }
+
+    pub fn set_frontier(&self, slot: u8, first: u64, second: u64) -> Result<()> {
+        self.write_numbers(FRONTIERS + PAIR_BYTES * u64::from(slot), &[first, second])
+    }
+
+    pub fn owner(&self, slot: usize) -> Result<u64> {
+        Ok(u64::from_le_bytes(self.read(OWNERS + 8 * slot as u64)?))
+    }
+
+    /// Sets the slots from `first` on.
+    pub fn set_owners(&self, first: usize, owners: &[u64]) -> Result<()> {
+        self.write_numbers(OWNERS + 8 * first as u64, owners)
     }
 
     pub(super) fn tally<const N: usize>(&self, slot: u16) -> Result<[u8; N]> {
@@ -145,6 +168,16 @@ impl Hints {
             .read_at(&mut bytes, offset)
             .on("read", &self.path)?;
         Ok(bytes)
+    }
+
+    fn read_pair(&self, offset: u64) -> Result<(u64, u64)> {
+        let both = u128::from_le_bytes(self.read(offset)?);
+        Ok((both as u64, (both >> u64::BITS) as u64))
+    }
+
+    fn write_numbers(&self, offset: u64, numbers: &[u64]) -> Result<()> {
+        let bytes: Vec<u8> = numbers.iter().flat_map(|it| it.to_le_bytes()).collect();
+        self.write(offset, &bytes)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {

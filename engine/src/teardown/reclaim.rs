@@ -5,9 +5,10 @@
 
 use std::net::IpAddr;
 
-use cleat_cni::{Errors, Result};
+use cleat_cni::{Errors, IoContext, Result};
 use cleat_ipam::files;
 use cleat_ipam::leases::Store;
+use cleat_net::round_robin;
 
 use super::steps::{Reason, Teardown};
 use crate::liveness::{self, LeaseJudge, Life, Suspect, Unwitnessed};
@@ -32,6 +33,40 @@ pub enum Reclaimed {
 
 /// Tears down a recorded attachment if it is dead.
 pub fn if_dead(engine: Engine, tag: &Tag) -> Result<Reclaimed> {
+    tear_down_if_dead(engine, tag, None)
+}
+
+/// The same for many that have been seen dead. Their flows are forgotten together, since that takes a
+/// look at every pod and at the kernel's whole table.
+pub fn all_if_dead(engine: Engine, dead: &[&Record]) -> Result<()> {
+    forget_flows(engine.node, dead)?;
+    let mut errors = Errors::default();
+    for record in dead {
+        errors.note(tear_down_if_dead(engine, &record.tag(), Some(record)));
+    }
+    errors.finish()
+}
+
+fn forget_flows(node: &Node, dead: &[&Record]) -> Result<()> {
+    let mut addresses = Vec::new();
+    for record in dead {
+        if !record.has_lost_an_address_to_the_reference() {
+            addresses.extend(record::not_taken_over(
+                node,
+                Some(&record.tag()),
+                &record.ips(),
+            ));
+        }
+    }
+    flows::forget_addresses(&shared_addresses::not_held(node, addresses, None))
+}
+
+/// `without_flows` is a record whose flows the caller has forgotten.
+fn tear_down_if_dead(
+    engine: Engine,
+    tag: &Tag,
+    without_flows: Option<&Record>,
+) -> Result<Reclaimed> {
     let node = engine.node;
     let Some(_lock) = tag.try_lock(node)? else {
         return Ok(Reclaimed::Busy);
@@ -43,9 +78,8 @@ pub fn if_dead(engine: Engine, tag: &Tag) -> Result<Reclaimed> {
         return Ok(Reclaimed::Kept);
     };
 
-    if !record.has_lost_an_address_to_the_reference() {
-        let addresses = record::not_taken_over(node, Some(tag), &record.ips());
-        flows::forget_addresses(&shared_addresses::not_held(node, addresses, None))?;
+    if without_flows != Some(&record) {
+        forget_flows(node, &[&record])?;
     }
     let mut reason = Reason::Dead;
     if has_foreign_successor(node, &record)? {
@@ -128,23 +162,18 @@ pub fn sweep(engine: Engine, own: &Tag) -> Result<()> {
     errors.finish()
 }
 
-/// The tags whose ranks follow the one at which the last sweep ended.
+/// The tags that follow, in the directory of records, the one at which the last sweep ended.
 fn next_in_turn(node: &Node, own: &Tag) -> Result<Vec<Tag>> {
-    let mut tags = Record::tags(node)?;
+    let directory = Record::directory(node)?;
+    let hints = node.hints()?;
+    let mut position = hints.get(Hint::Swept)?;
+    let names = round_robin::next_names(&directory, &mut position, SWEPT).on("list", &directory)?;
+    let mut tags: Vec<Tag> = names.iter().filter_map(|name| Tag::parse(name)).collect();
     tags.retain(|tag| tag != own);
-    if tags.len() <= SWEPT {
-        return Ok(tags);
+    if !tags.is_empty() {
+        hints.set(Hint::Swept, position)?;
     }
-    let start = node.hints()?.get(Hint::Swept)?.wrapping_add(1);
-    let mut by_distance: Vec<(u64, Tag)> = Vec::new();
-    for tag in tags {
-        by_distance.push((tag.rank().wrapping_sub(start), tag));
-    }
-    // This moves the nearest to the front without sorting all.
-    let (_, (_, farthest), _) = by_distance.select_nth_unstable(SWEPT - 1);
-    node.hints()?.set(Hint::Swept, farthest.rank())?;
-    by_distance.truncate(SWEPT);
-    Ok(by_distance.into_iter().map(|(_, tag)| tag).collect())
+    Ok(tags)
 }
 
 /// Removes the rules of the pods that had a new pod's addresses before it. They would lead to the

@@ -1,13 +1,22 @@
 //! Changes to one iptables table, worked out against what the table holds.
 
-use std::collections::{HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
+use super::stamp::Stamp;
 use super::syntax::transaction;
+
+pub(super) const BUILT_IN_CHAINS: [&str; 5] =
+    ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+/// How the names of the plugins' chains begin.
+pub(super) const CNI_PREFIX: &str = "CNI-";
 
 /// A table as it was read, and changes to it. A rule is its line in `iptables-save`, without `-A `.
 #[derive(Debug)]
 pub struct Edit {
     pub(super) table: &'static str,
+    /// The kernel's state when the table was read, if that is known.
+    pub(super) stamp: Option<Stamp>,
     chains: HashSet<String>,
     /// The chains that exist, and whose rules are not known.
     unread: HashSet<String>,
@@ -27,6 +36,7 @@ impl Edit {
     pub(super) fn new(table: &'static str, saved: &str) -> Edit {
         let mut edit = Edit {
             table,
+            stamp: None,
             chains: HashSet::new(),
             unread: HashSet::new(),
             dropping: Vec::new(),
@@ -42,8 +52,7 @@ impl Edit {
                     edit.dropping.push(chain.into());
                 }
             } else if let Some(rule) = line.strip_prefix("-A ") {
-                edit.saved.push(rule.into());
-                *edit.copies.entry(rule.into()).or_default() += 1;
+                edit.note_saved(rule);
             }
         }
         edit
@@ -70,6 +79,69 @@ impl Edit {
             dropping,
             ..Edit::new(table, listing)
         }
+    }
+
+    pub(super) fn read_at(mut self, stamp: Stamp) -> Edit {
+        self.stamp = Some(stamp);
+        self
+    }
+
+    /// The table as it was read. Of the rules in other programs' chains, it has only the jumps to a plugin's.
+    pub(super) fn without_rules_of_others(&self) -> Edit {
+        let mut part = Edit {
+            chains: self.chains.clone(),
+            unread: self.unread.clone(),
+            dropping: self.dropping.clone(),
+            ..Edit::new(self.table, "")
+        };
+        let jump = format!(" -j {CNI_PREFIX}");
+        for rule in &self.saved {
+            let is_built_in = BUILT_IN_CHAINS.contains(&first_word(rule));
+            if is_built_in || rule.starts_with(CNI_PREFIX) || rule.contains(&jump) {
+                part.note_saved(rule);
+            }
+        }
+        part
+    }
+
+    fn note_saved(&mut self, rule: &str) {
+        self.saved.push(rule.into());
+        *self.copies.entry(rule.into()).or_default() += 1;
+    }
+
+    pub(super) fn has_changes(&self) -> bool {
+        !self.declarations.is_empty() || !self.commands.is_empty()
+    }
+
+    /// The table after the changes, in the form of `iptables-save`. `None` if some of it was not read.
+    pub(super) fn listing(&self) -> Option<String> {
+        if !self.unread.is_empty() {
+            return None;
+        }
+        let mut by_chain: BTreeMap<&str, VecDeque<Cow<str>>> = BTreeMap::new();
+        for rule in &self.saved {
+            by_chain
+                .entry(first_word(rule))
+                .or_default()
+                .push_back(rule.into());
+        }
+        for command in &self.commands {
+            let (verb, rule) = command.split_once(' ')?;
+            carry_out(verb, rule, by_chain.entry(first_word(rule)).or_default())?;
+        }
+        let mut text = String::new();
+        for chain in &self.chains {
+            let policy = if self.drops_by_default(chain) {
+                "DROP"
+            } else {
+                "-"
+            };
+            text.extend([":", chain, " ", policy, " [0:0]\n"]);
+        }
+        for rule in by_chain.values().flatten() {
+            text.extend(["-A ", rule, "\n"]);
+        }
+        Some(text)
     }
 
     /// The chains whose rules are known.
@@ -188,6 +260,27 @@ impl Edit {
         }
         transaction(self.table, &lines)
     }
+}
+
+/// Does to a chain's rules what iptables does for one of an edit's commands.
+fn carry_out<'a>(verb: &str, rule: &'a str, rules: &mut VecDeque<Cow<'a, str>>) -> Option<()> {
+    match verb {
+        "-A" => rules.push_back(rule.into()),
+        "-I" => {
+            let (chain, rest) = rule.split_once(' ')?;
+            let Ok(number) = first_word(rest).parse::<usize>() else {
+                rules.push_front(rule.into());
+                return Some(());
+            };
+            let place = number
+                .checked_sub(1)
+                .filter(|place| *place <= rules.len())?;
+            rules.insert(place, format!("{chain} {}", rest.split_once(' ')?.1).into());
+        }
+        "-D" => _ = rules.remove(rules.iter().position(|known| known == rule)?),
+        _ => rules.clear(),
+    }
+    Some(())
 }
 
 fn rule_added_by(command: &str) -> Option<&str> {

@@ -2,10 +2,13 @@
 
 mod edit;
 mod flavour;
+mod listings;
 mod programs;
+mod stamp;
 mod syntax;
 
 pub use edit::Edit;
 pub use flavour::{Flavour, flavours_dropping_forwarded, flavours_naming, flavours_with_chain};
+pub use listings::Listings;
 pub use programs::Iptables;
 pub use syntax::quote;

@@ -4,14 +4,13 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
-use super::edit::Edit;
+use super::edit::{BUILT_IN_CHAINS, CNI_PREFIX, Edit};
 use super::flavour::{Flavour, nft_table};
 use super::syntax::{quote, transaction};
 use crate::family::Family;
 use crate::nft::Nft;
 use crate::tool;
 
-const BUILT_IN_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 const LOCK_WAIT_SECONDS: &str = "10";
 /// What legacy iptables says when that wait runs out. Its exit status also stands for other failures.
 const LOCK_IS_HELD: &str = "holding the xtables lock";
@@ -19,8 +18,8 @@ const LOCK_IS_HELD: &str = "holding the xtables lock";
 /// A pair of save and restore programs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Iptables {
-    family: Family,
-    save: PathBuf,
+    pub(super) family: Family,
+    pub(super) save: PathBuf,
     restore: PathBuf,
 }
 
@@ -68,7 +67,7 @@ impl Iptables {
         let mut groups: Vec<&[String]> = Vec::new();
         let mut cni_chains = Vec::new();
         for chain in &chains {
-            if chain.starts_with("CNI-") {
+            if chain.starts_with(CNI_PREFIX) {
                 cni_chains.push(chain.clone());
             } else if BUILT_IN_CHAINS.contains(&chain.as_str()) {
                 groups.push(std::slice::from_ref(chain));

@@ -6,12 +6,20 @@ pub fn quote(argument: &str) -> String {
     if !argument.is_empty() && argument.chars().all(is_plain) {
         return argument.into();
     }
-    let escaped = argument
-        .replace('\\', "\\\\")
-        .replace('"', "\\\"")
-        .replace('\'', "\\'")
-        .replace(char::is_control, " ");
-    format!("\"{escaped}\"")
+    let mut quoted = String::with_capacity(2 * argument.len());
+    quoted.push('"');
+    for character in argument.chars() {
+        if matches!(character, '\\' | '"' | '\'') {
+            quoted.push('\\');
+        }
+        quoted.push(if character.is_control() {
+            ' '
+        } else {
+            character
+        });
+    }
+    quoted.push('"');
+    quoted
 }
 
 /// One transaction on a table. It is empty if there are no lines.

@@ -20,6 +20,13 @@ const ELEMENTS_PER_MESSAGE: usize = 256;
 const SMALL_BATCH: usize = 96 * 1024;
 /// Room for the two messages that begin and end a transaction.
 const BOUNDARIES_SIZE: usize = 64;
+const DELETIONS: [u16; 5] = [
+    NFT_MSG_DELTABLE,
+    NFT_MSG_DELCHAIN,
+    NFT_MSG_DELRULE,
+    NFT_MSG_DELSET,
+    NFT_MSG_DELSETELEM,
+];
 /// No reply is matched to its request, so the requests are not numbered.
 const NO_SEQUENCE: u32 = 0;
 
@@ -44,6 +51,7 @@ impl Hook {
 #[derive(Default)]
 pub struct Batch {
     messages: Vec<Vec<u8>>,
+    pub(super) deletes: bool,
 }
 
 impl Batch {
@@ -51,6 +59,7 @@ impl Batch {
         let mut message = Vec::new();
         frame(&mut message, kind, flags, NO_SEQUENCE, &payload.0);
         self.messages.push(message);
+        self.deletes |= DELETIONS.contains(&kind);
     }
 
     pub fn is_empty(&self) -> bool {

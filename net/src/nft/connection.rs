@@ -1,6 +1,9 @@
 //! The connection to nftables: committing a transaction, and the queries.
 
+use std::cell::Cell;
+use std::collections::HashMap;
 use std::io;
+use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
@@ -18,7 +21,7 @@ use super::uapi::{
 use crate::attr::{Reader, Writer};
 use crate::error::{Doing, Tolerate};
 use crate::family::Family;
-use crate::netlink::Socket;
+use crate::netlink::{Socket, leave_last_close_to_the_kernel};
 use crate::nfnetlink;
 
 /// The object is missing, or the kernel has no nftables to hold it.
@@ -29,19 +32,41 @@ const ABSENT: [Errno; 4] = [
     Errno::EAFNOSUPPORT,
 ];
 
-/// A connection to nftables. Dropping it after a deletion waits about 10 ms for the kernel, so drop it last.
-pub struct Nft(Option<Socket>);
+/// More keys than this are found sooner in a dump of their set than one by one.
+const FEW_KEYS: usize = 256;
+
+/// A connection to nftables.
+pub struct Nft {
+    socket: Option<Socket>,
+    has_deleted: Cell<bool>,
+}
+
+impl Drop for Nft {
+    fn drop(&mut self) {
+        if let Some(socket) = self.socket.take_if(|_| self.has_deleted.get()) {
+            let carriers = leave_last_close_to_the_kernel(socket.inner.as_raw_fd());
+            drop(socket);
+            drop(carriers);
+        }
+    }
+}
 
 impl Nft {
     /// On a kernel without netfilter's netlink, every table reads as missing and every commit fails.
     pub fn open() -> io::Result<Nft> {
         let socket = Socket::open(NETLINK_NETFILTER).tolerate(&[Errno::EPROTONOSUPPORT])?;
-        Ok(Nft(socket))
+        Ok(Nft {
+            socket,
+            has_deleted: Cell::new(false),
+        })
     }
 
     /// Applies a transaction whole, or not at all.
     pub fn commit(&self, batch: &Batch) -> io::Result<()> {
-        let sent = match &self.0 {
+        if batch.deletes {
+            self.has_deleted.set(true);
+        }
+        let sent = match &self.socket {
             Some(socket) => batch.send(socket),
             None => Err(Errno::EOPNOTSUPP.into()),
         };
@@ -54,7 +79,7 @@ impl Nft {
         query: &Writer,
         parse: impl Fn(&[u8]) -> Option<T>,
     ) -> io::Result<Option<T>> {
-        let Some(socket) = &self.0 else {
+        let Some(socket) = &self.socket else {
             return Ok(None);
         };
         socket
@@ -69,7 +94,7 @@ impl Nft {
         query: &Writer,
         parse: impl Fn(&[u8]) -> Option<T>,
     ) -> io::Result<Vec<T>> {
-        let Some(socket) = &self.0 else {
+        let Some(socket) = &self.socket else {
             return Ok(Vec::new());
         };
         let found = socket
@@ -175,6 +200,29 @@ impl Nft {
             Some(Element::parse_all(payload))
         })?;
         Ok(pages.into_iter().flatten().collect())
+    }
+
+    /// Those of the set's elements that have one of the keys.
+    pub fn elements_with(
+        &self,
+        table: Table,
+        set: &str,
+        keys: &[Vec<u8>],
+    ) -> io::Result<Vec<Element>> {
+        let mut dumped = HashMap::new();
+        if keys.len() > FEW_KEYS {
+            for element in self.elements(table, set)? {
+                dumped.insert(element.key.clone(), element);
+            }
+        }
+        let mut found = Vec::new();
+        for key in keys {
+            match dumped.remove(key) {
+                Some(element) => found.push(element),
+                None => found.extend(self.element(table, set, key)?),
+            }
+        }
+        Ok(found)
     }
 
     /// One element. Unlike a dump, this cannot miss it while the kernel resizes the set.

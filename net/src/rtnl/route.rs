@@ -203,15 +203,27 @@ impl Rtnl {
 
     /// The route that a packet to `ip` would take, if it could be sent.
     pub fn route_to(&self, ip: IpAddr) -> io::Result<Option<Route>> {
+        self.look_up_route(ip, None)
+    }
+
+    /// The same for a packet that must leave by the link with this index.
+    pub fn route_by(&self, link: u32, ip: IpAddr) -> io::Result<Option<Route>> {
+        self.look_up_route(ip, Some(link))
+    }
+
+    fn look_up_route(&self, ip: IpAddr, link: Option<u32>) -> io::Result<Option<Route>> {
         let unroutable = [
             Errno::ENETUNREACH,
             Errno::EHOSTUNREACH,
             Errno::EACCES,
             Errno::EINVAL,
         ];
-        let query = request_for(ip.into())?.build();
+        let mut query = request_for(ip.into())?;
+        if let Some(link) = link {
+            query = query.output_interface(link);
+        }
         self.socket
-            .get(RTM_GETROUTE, &encode(&query), Route::parse)
+            .get(RTM_GETROUTE, &encode(&query.build()), Route::parse)
             .tolerate(&unroutable)
             .doing(format_args!("look up the route to {ip}"))
     }

@@ -25,11 +25,11 @@ pub struct Veth<'a> {
 }
 
 impl Veth<'_> {
-    fn message(&self) -> LinkMessage {
+    fn message(&self, state: LinkChange) -> LinkMessage {
         let settings = LinkChange {
             mac: self.mac,
             mtu: self.mtu,
-            ..LinkChange::up()
+            ..state
         };
         let mut request = settings.add_to(LinkVeth::new(self.name, self.peer_name));
         if let Some(master) = self.master {
@@ -64,7 +64,16 @@ fn with_one_queue<Kind>(request: LinkMessageBuilder<Kind>) -> LinkMessageBuilder
 impl Rtnl {
     /// Creates the pair, with the first end up and the peer down.
     pub fn add_veth(&self, veth: &Veth) -> io::Result<()> {
-        let request = encode(&veth.message());
+        self.add_veth_in(LinkChange::up(), veth)
+    }
+
+    /// Both ends are down. Each new name of a link that is up makes the kernel walk all IPv6 routes.
+    pub fn add_veth_down(&self, veth: &Veth) -> io::Result<()> {
+        self.add_veth_in(LinkChange::default(), veth)
+    }
+
+    fn add_veth_in(&self, state: LinkChange, veth: &Veth) -> io::Result<()> {
+        let request = encode(&veth.message(state));
         let action = format_args!("create the veth pair {} and {}", veth.name, veth.peer_name);
         self.socket
             .change(RTM_NEWLINK, CREATE_NEW, &request)

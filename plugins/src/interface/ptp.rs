@@ -113,6 +113,9 @@ impl Driver for Ptp {
 
     fn finish(&self, add: &Add, host_link: Link, outcome: &mut Outcome) -> Result<()> {
         veth::enable_forwarding(add)?;
+        add.node
+            .rtnl()?
+            .change_link(&host_link, &LinkChange::up())?;
         let pod_end = PodInterface::of(add.pod)?;
         pod_end.bring_up(outcome, Dad::Off)?;
         pod_end.await_running()?;
@@ -201,7 +204,7 @@ fn route_to_pod(node: &Node, host_link: &Link, ip: &IpConfig) -> Result<()> {
     let mut to_pod = Route::new(pod_address.0, host_link.index);
     to_pod.scope = Route::HOST_SCOPE;
     node_rtnl.add_route(&to_pod)?;
-    interface::await_local(node_rtnl, gateway)
+    interface::await_local_on(node_rtnl, host_link, gateway)
 }
 
 fn route_to_gateway(pod: &Pod, pod_link: &Link, ip: &IpConfig) -> Result<()> {

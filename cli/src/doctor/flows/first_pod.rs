@@ -21,7 +21,7 @@ pub fn hindrance<'a>(sampler: &Sampler<'a>, network: &'a Network) -> Result<Opti
     let routed_exit = route.and_then(|route| sampler.map.survey.link_at(route.link));
     // The first ADD makes the link.
     let entrance = Link {
-        name: network.gateway_link().unwrap_or("veth".into()),
+        name: network.gateway_link().unwrap_or("veth").into(),
         ..Link::default()
     };
     let place = Place {

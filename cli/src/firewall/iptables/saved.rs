@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use cleat_cni::Result;
-use cleat_engine::rules::iptables::program;
+use cleat_engine::Node;
+use cleat_engine::rules::iptables::Tables;
 use cleat_net::Family;
 use cleat_net::iptables::{Flavour, flavours_with_chain};
 use cleat_net::nft::Nft;
@@ -33,7 +34,8 @@ const BASE_CHAINS: [(&str, Hook); 5] = [
     ("POSTROUTING", Hook::Postrouting),
 ];
 
-pub fn read(nft: &Nft) -> Result<Vec<Table>> {
+pub fn read(node: &Node) -> Result<Vec<Table>> {
+    let nft = node.nft()?;
     let mut tables = Vec::new();
     for family in Family::BOTH {
         for flavour in [Flavour::Nft, Flavour::Legacy] {
@@ -42,7 +44,7 @@ pub fn read(nft: &Nft) -> Result<Vec<Table>> {
                 if !is_in_use(nft, family, flavour, name) {
                     continue;
                 }
-                let listing = program(family, Some(flavour))?.read(name)?;
+                let listing = Tables::of(node, family, Some(flavour))?.read_whole(name)?;
                 let mut table = empty_table(family, flavour, name, listing.chains());
                 add_rules(&mut table, listing.saved());
                 add_base_chains(&mut table, priority, |chain| {

@@ -8,7 +8,7 @@ use cleat_net::iptables::{Edit, flavours_with_chain};
 
 use super::chains::Table;
 use super::lines::Lines;
-use super::programs::program;
+use super::programs::Tables;
 use crate::node::Node;
 use crate::record::Record;
 
@@ -36,7 +36,7 @@ fn missing_from(
     };
     let mut missing = Some(format!("the iptables chain {chain}"));
     for flavour in flavours_with_chain(node.nft()?, family, table.name(), chain)? {
-        let edit = program(family, Some(flavour))?.read(table.name())?;
+        let edit = Tables::of(node, family, Some(flavour))?.read(table.name())?;
         // It is enough that one flavour has all the rules.
         if missing.is_some() {
             missing = SavedRules::of(&edit).missing(&lines);
@@ -88,7 +88,7 @@ pub fn without_comment(rule: &str) -> String {
     for (quote, _) in rest.match_indices("\" ") {
         if !rest[..quote].ends_with('\\') {
             let after = &rest[quote + 1..];
-            return format!("{before}{after}");
+            return [before, after].concat();
         }
     }
     rule.into()

@@ -10,7 +10,7 @@ use cleat_net::iptables::Edit;
 use super::chains::{FORWARD, Table};
 use super::checking::without_comment;
 use super::lines::forward_jump;
-use super::programs::program;
+use super::programs::Tables;
 use crate::node::Node;
 use crate::record::{Opening, Record};
 
@@ -24,15 +24,15 @@ pub fn restore(node: &Node, records: &[Record]) -> Result<()> {
         if !records.iter().any(has_opening) {
             continue;
         }
-        let program = program(family, None)?;
-        let mut filter = program.read(Table::Filter.name())?;
+        let tables = Tables::of(node, family, None)?;
+        let mut filter = tables.read(Table::Filter.name())?;
         let jump = forward_jump();
         if !filter.jumps_to(FORWARD).is_empty() || filter.is_blind_to(&jump) {
             continue;
         }
         filter.ensure_chain(FORWARD);
         filter.ensure_after(rules_before_the_end(&filter), &jump);
-        program.apply(&[filter])?;
+        tables.apply(&[filter])?;
         node.report_repair(format!("restored the jump to the iptables chain {FORWARD}"));
     }
     Ok(())

@@ -6,7 +6,7 @@ use cleat_net::Family;
 use cleat_net::iptables::Edit;
 
 use super::chains::Table;
-use super::programs::program;
+use super::programs::Tables;
 use crate::node::{Backend, Node};
 use crate::record::Record;
 use crate::rules::guarded_links;
@@ -20,7 +20,7 @@ pub fn is_needed_by(record: &Record) -> bool {
 }
 
 pub fn write(node: &Node, living: &[Record]) -> Result<()> {
-    program(Family::V4, None)?.apply(&[edit(node, living)?])?;
+    Tables::of(node, Family::V4, None)?.apply(&[edit(node, living)?])?;
     Ok(())
 }
 
@@ -34,7 +34,7 @@ pub fn edit(node: &Node, living: &[Record]) -> Result<Edit> {
             wanted.push(format!("PREROUTING {side} {loopback} -i {links} {ENDING}"));
         }
     }
-    let mut mangle = program(Family::V4, None)?.read(Table::Mangle.name())?;
+    let mut mangle = Tables::of(node, Family::V4, None)?.read(Table::Mangle.name())?;
     delete_all_but(&mut mangle, &wanted);
     for rule in &wanted {
         mangle.ensure_first(rule);

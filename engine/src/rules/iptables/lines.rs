@@ -443,6 +443,9 @@ fn policy_comment(policy: &str) -> String {
 }
 
 fn comment(text: &str) -> String {
-    let text: String = text.chars().take(LONGEST_COMMENT).collect();
-    format!("-m comment --comment {}", quote(&text))
+    let text = match text.char_indices().nth(LONGEST_COMMENT) {
+        Some((end, _)) => &text[..end],
+        None => text,
+    };
+    format!("-m comment --comment {}", quote(text))
 }

@@ -23,7 +23,7 @@ pub(super) use chains::{HOST_PORTS, MASQUERADE_MARKED, SET_MARK};
 pub(super) use checking::missing;
 pub(super) use entrance::restore as restore_entrance;
 pub(super) use pod_chains::all as pod_chains;
-pub use programs::{is_installed, program};
+pub use programs::{Tables, is_installed, program};
 pub use reading::Saved;
 pub(super) use removing::remove;
 pub use removing::{may_have_opening, remove_additions};

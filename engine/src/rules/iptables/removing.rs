@@ -12,7 +12,7 @@ use super::chains::{self, FORWARD, INVALID, ISOLATION_2, Table};
 use super::guard;
 use super::lines::{AcceptRules, Lines};
 use super::pod_chains;
-use super::programs::program;
+use super::programs::Tables;
 use crate::node::Node;
 use crate::record::{Parts, Record, Tag, names};
 
@@ -127,7 +127,7 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
     if held.chains.is_empty() && held.accepted.is_empty() && !held.drops_invalid {
         return Ok(false);
     }
-    let program = program(family, Some(held.flavour))?;
+    let program = Tables::of(node, family, Some(held.flavour))?;
     let mut edits = Vec::new();
     if !held.chains.is_empty() {
         let mut nat = program.read(Table::Nat.name())?;
@@ -174,7 +174,7 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
         }
         edits.push(mangle);
     }
-    Ok(program.apply(&edits)?)
+    program.apply(&edits)
 }
 
 /// The addresses among a chain's `rules` that belong to other live interfaces of the owner's

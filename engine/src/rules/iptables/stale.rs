@@ -4,7 +4,7 @@
 //! lists goes only on proof that its address is another pod's, or nobody's.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use super::chains::{self, FORWARD, HOST_PORTS, Table};
 use super::checking::without_comment;
 use super::lines::{AcceptRules, Lines};
 use super::pod_chains::{self, PodChain};
-use super::programs::program;
+use super::programs::Tables;
 use super::reading::read_if_present;
 use super::removing::remove_chain;
 use crate::liveness::Census;
@@ -38,8 +38,8 @@ pub fn read_without(
     new: Option<&Record>,
     living: &[Record],
 ) -> Result<Edit> {
-    let program = program(family, None)?;
-    let mut edit = program.read(table.name())?;
+    let tables = Tables::of(node, family, None)?;
+    let mut edit = tables.read(table.name())?;
     let judge = Judge {
         node,
         living,
@@ -54,7 +54,7 @@ pub fn read_without(
     };
     let removed = match outdated {
         Ok(0) => return Ok(edit),
-        Ok(pods) => program.apply(&[edit]).map(|_| pods).map_err(Into::into),
+        Ok(pods) => tables.apply(&[edit]).map(|_| pods),
         Err(error) => Err(error),
     };
     if let Some(pods) = node.warn_on_error(removed) {
@@ -63,7 +63,7 @@ pub fn read_without(
             table.name()
         ));
     }
-    Ok(program.read(table.name())?)
+    tables.read(table.name())
 }
 
 /// Whether a table may have pods' chains, which may be outdated. This runs no program.
@@ -109,6 +109,14 @@ pub fn digest_of_chains(node: &Node) -> Result<Option<u64>> {
     Ok(has_any.then(|| hasher.finish()))
 }
 
+/// The living pods that have rules in one chain.
+#[derive(Default)]
+struct Users<'a> {
+    records: Vec<&'a Record>,
+    /// All that they call for, without comments.
+    rules: Vec<String>,
+}
+
 /// On a node whose rules all have records, this reads nothing more.
 struct Judge<'a> {
     node: &'a Node,
@@ -123,16 +131,23 @@ impl Judge<'_> {
     /// Returns how many containers had such chains.
     fn remove_chains(&self, nat: &mut Edit, family: Family, new: Option<&Record>) -> Result<usize> {
         let mut containers = BTreeSet::new();
+        let mut users_by_chain: HashMap<String, Users> = HashMap::new();
+        for record in self.living {
+            let lines = Lines::of(Table::Nat, family, record);
+            let rules: Vec<String> = lines.required().map(without_comment).collect();
+            for name in lines.own_chains {
+                let users = users_by_chain.entry(name).or_default();
+                users.records.push(record);
+                users.rules.extend_from_slice(&rules);
+            }
+        }
         for (name, chain) in pod_chains::all(nat) {
             if new.is_some_and(|new| uses(new, family, &name, &chain)) {
                 continue;
             }
-            let users = self
-                .living
-                .iter()
-                .filter(|record| uses(record, family, &name, &chain));
-            let users: Vec<Record> = users.cloned().collect();
-            if self.is_outdated(&chain, family, &users)? {
+            let users = users_by_chain.remove(&name).unwrap_or_default();
+            if self.is_outdated(&chain, &users)? {
+                let users: Vec<Record> = users.records.into_iter().cloned().collect();
                 remove_chain(nat, family, &name, &users);
                 containers.insert(chain.container.to_string());
             }
@@ -142,18 +157,14 @@ impl Judge<'_> {
 
     /// Whether the chain has rules that its `users` do not call for, and none of them is that of a
     /// pod which may live.
-    fn is_outdated(&self, chain: &PodChain, family: Family, users: &[Record]) -> Result<bool> {
-        let mut expected = HashSet::new();
-        for user in users {
-            let lines = Lines::of(Table::Nat, family, user);
-            expected.extend(lines.required().map(without_comment));
-        }
+    fn is_outdated(&self, chain: &PodChain, users: &Users) -> Result<bool> {
+        let expected: HashSet<&String> = users.rules.iter().collect();
         let mut is_outdated = false;
         for (rule, ip) in &chain.rules {
             if expected.contains(&without_comment(rule)) {
                 continue;
             }
-            let is_older_copy = users.iter().any(|user| user.ips().contains(ip));
+            let is_older_copy = users.records.iter().any(|user| user.ips().contains(ip));
             if !is_older_copy && !self.has_left(chain, *ip)? {
                 return Ok(false);
             }

@@ -13,7 +13,7 @@ use super::chains::{HOST_PORTS, Table};
 use super::checking::SavedRules;
 use super::lines::Lines;
 use super::pod_chains;
-use super::programs::{is_installed, program};
+use super::programs::{Tables, is_installed};
 use super::stale;
 use super::{entrance, guard};
 use crate::node::{Hint, Node};
@@ -322,7 +322,7 @@ impl<'a> Writer<'a> {
     }
 
     fn apply(&self, edits: &[Edit]) -> Result<()> {
-        program(self.family, None)?.apply(edits)?;
+        Tables::of(self.node, self.family, None)?.apply(edits)?;
         Ok(())
     }
 
@@ -331,7 +331,7 @@ impl<'a> Writer<'a> {
     }
 
     fn read(&self) -> Result<Edit> {
-        Ok(program(self.family, None)?.read(self.table.name())?)
+        Tables::of(self.node, self.family, None)?.read(self.table.name())
     }
 
     fn lines(&self, record: &Record) -> Lines {

@@ -8,6 +8,7 @@ use super::checking::missing_element;
 use super::converge::{ATTEMPTS, converge_with};
 use super::elements::Contents;
 use super::generation::{self, Generation};
+use super::owners;
 use super::sets::Set;
 use super::tables::{self, TABLES, Usage};
 use crate::node::Node;
@@ -39,6 +40,7 @@ pub fn add_elements(node: &Node, record: &Record, sharing: PortSharing) -> Resul
         }
         return Ok(Support::Supported);
     }
+    owners::add(node, &record.tag())?;
     if sharing == PortSharing::None
         && let Some(before) = Generation::if_trusted(node)?
         && tables_are_ready(node, &wanted)?

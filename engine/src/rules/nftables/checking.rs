@@ -1,8 +1,9 @@
 //! Finding out whether one record's elements are in place.
 
 use cleat_cni::Result;
+use cleat_net::nft::Table;
 
-use super::elements::{self, Contents, Owner};
+use super::elements::{self, Contents};
 use super::tables::{self, TABLES};
 use crate::liveness;
 use crate::node::Node;
@@ -13,18 +14,21 @@ use crate::rules::living;
 pub fn missing_element(node: &Node, record: &Record) -> Result<Option<String>> {
     let records = with_living_siblings(node, record)?;
     for table in TABLES {
-        if Contents::of_record(table.family, record).is_empty() {
+        let mut contents = Contents::of_record(table.family, record);
+        if contents.is_empty() {
             continue;
         }
-        let present = tables::sets_in(node, table)?;
-        if !tables::has_layout(node, table, &present)? {
+        if !has_its_rules(node, table)? {
             return Ok(Some(format!("a rule of the nftables table `{table}`")));
         }
+        if records.len() > 1 {
+            contents = Contents::of_records(table.family, &records);
+        }
         let tag = record.tag();
-        for (set, wanted) in Contents::of_records(table.family, &records).sets {
+        for (set, wanted) in contents.sets {
             let set_name = set.name();
             for element in wanted.values() {
-                if Owner::of(element).is_some_and(|owner| owner.tag != tag) {
+                if !element.comment.is_empty() && !elements::belongs_to(element, &tag) {
                     continue;
                 }
                 let found = node.nft()?.element(table, &set_name, &element.key)?;
@@ -36,6 +40,19 @@ pub fn missing_element(node: &Node, record: &Record) -> Result<Option<String>> {
         }
     }
     Ok(None)
+}
+
+/// The doctor asks this for every pod, so a yes is kept until the ruleset changes.
+fn has_its_rules(node: &Node, table: Table) -> Result<bool> {
+    let seen = (table.family, node.nft()?.generation()?);
+    if node.whole_tables().contains(&seen) {
+        return Ok(true);
+    }
+    let is_whole = tables::has_layout(node, table, &tables::sets_in(node, table)?)?;
+    if is_whole {
+        node.whole_tables().push(seen);
+    }
+    Ok(is_whole)
 }
 
 /// The record, and the other attachments of its container that may serve its host ports in its

@@ -116,7 +116,10 @@ fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
         );
     }
     match errors.finish() {
-        Ok(()) if had_tables || !usage.is_empty() => node.warn_on_error(generation.trust(node)),
+        Ok(()) if had_tables || !usage.is_empty() => node.warn_on_error(
+            pods.note_as_owners(node)
+                .and_then(|()| generation.trust(node)),
+        ),
         Ok(()) => None,
         // One pod's conditions must not fail another's call. An ADD writes its own table again.
         failed if own.is_some() => node.warn_on_error(failed),

@@ -56,6 +56,11 @@ impl Owner {
     }
 }
 
+pub fn belongs_to(element: &Element, tag: &Tag) -> bool {
+    let rest = element.comment.strip_prefix(tag.as_str());
+    rest.is_some_and(|rest| rest.starts_with(' '))
+}
+
 /// One table's sets, each with its elements by key.
 #[derive(Default)]
 pub struct Contents {
@@ -250,8 +255,8 @@ pub fn callable_pod(key: &[u8]) -> Option<CallablePod> {
 }
 
 fn padded(field: &[u8]) -> Vec<u8> {
-    let mut bytes = field.to_vec();
-    bytes.resize(field.len().next_multiple_of(REGISTER_BYTES), 0);
+    let mut bytes = vec![0; field.len().next_multiple_of(REGISTER_BYTES)];
+    bytes[..field.len()].copy_from_slice(field);
     bytes
 }
 

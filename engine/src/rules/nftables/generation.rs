@@ -13,7 +13,7 @@ use cleat_net::{Errno, Family, Tolerate};
 use super::layout::Layout;
 use super::sets::Set;
 use super::tables::{IPV4, Usage};
-use crate::node::{Hint, Node};
+use crate::node::{Hint, Hints, Node};
 use crate::rules::special_ranges::loopback;
 
 /// The generation that the kernel has if every transaction since some moment was ours.
@@ -57,6 +57,8 @@ impl Generation {
         sets.insert(Set::Masquerade(loopback(Family::V4)));
         let mut hasher = DefaultHasher::new();
         env!("CARGO_PKG_VERSION").hash(&mut hasher);
+        // A build that keeps no slots of owners must not pass for one that does.
+        Hints::OWNERS.hash(&mut hasher);
         for rule in Layout::of(IPV4.family, &sets).rules {
             rule.comment.hash(&mut hasher);
         }

@@ -276,11 +276,9 @@ impl Layout {
         };
         let invalid = leaving(Rule::default().is_invalid());
         self.push(Chain::Invalid, invalid.discard(), &set);
-        self.push(
-            Chain::Postrouting,
-            leaving(Rule::default()).masquerade(),
-            &set,
-        );
+        // This comparison spares other networks' connections the lookup.
+        let from_subnet = Rule::default().inside(Field::Source(family), subnet.0);
+        self.push(Chain::Postrouting, leaving(from_subnet).masquerade(), &set);
     }
 
     /// Takes the flows that DNAT sends to a pod past [`Layout::add_isolation`], in both directions,

@@ -15,6 +15,7 @@ mod generation;
 mod guard;
 mod layout;
 mod orphans;
+mod owners;
 mod pods;
 mod reading;
 mod removing;

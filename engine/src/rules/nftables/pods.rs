@@ -7,6 +7,7 @@ use cleat_net::nft::Element;
 use super::conditional;
 use super::elements::Owner;
 use super::orphans::Orphan;
+use super::owners;
 use super::sets::Set;
 use crate::liveness;
 use crate::node::{Hint, Node};
@@ -45,6 +46,12 @@ impl Pods {
             }
         }
         Ok(pods)
+    }
+
+    pub fn note_as_owners(&self, node: &Node) -> Result<()> {
+        let living: Vec<Tag> = self.living.iter().map(Record::tag).collect();
+        let orphans: Vec<Tag> = self.orphans.iter().map(|it| it.owner.tag.clone()).collect();
+        owners::replace_all(node, &living, &orphans)
     }
 
     pub fn is_recorded(&self, tag: &Tag) -> bool {

@@ -5,8 +5,9 @@ use cleat_net::nft::{Batch, Element};
 
 use super::conditional;
 use super::converge::converge_with;
-use super::elements::{Contents, Owner};
+use super::elements::{Contents, belongs_to};
 use super::generation::commit_deletions;
+use super::owners;
 use super::pods::has_unrecorded_port;
 use super::tables::{self, TABLES, Usage};
 use crate::node::{Backend, Node};
@@ -27,11 +28,9 @@ pub fn remove_elements(node: &Node, going: &Record, staying: &Record) -> Result<
         for (set, elements) in Contents::of_record(table.family, going).sets {
             let set_name = set.name();
             let mut unwanted = Vec::new();
-            for key in elements.keys() {
-                // The kernel deletes by key, and by now the key may be another pod's.
-                let Some(found) = node.nft()?.element(table, &set_name, key)? else {
-                    continue;
-                };
+            // The kernel deletes by key, and by now a key may be another pod's.
+            let keys: Vec<Vec<u8>> = elements.into_keys().collect();
+            for found in node.nft()?.elements_with(table, &set_name, &keys)? {
                 if belongs_to(&found, &tag) || (ends_isolation && set.is_for_isolation()) {
                     unwanted.push(found);
                 }
@@ -39,7 +38,12 @@ pub fn remove_elements(node: &Node, going: &Record, staying: &Record) -> Result<
             batch.delete_elements(table, &set_name, &unwanted);
         }
     }
-    commit_deletions(node, &batch)
+    commit_deletions(node, &batch)?;
+    if !staying.has_rules() && !going.rebuilt {
+        // A slot that stays set costs only time.
+        let _ = owners::remove(node, &tag);
+    }
+    Ok(())
 }
 
 fn shares_a_port_with_a_sibling(node: &Node, record: &Record) -> Result<bool> {
@@ -87,6 +91,10 @@ fn isolated_bridge(record: &Record) -> Option<&str> {
 /// Removes the elements of an attachment that has no record, finding them by their comments.
 /// Returns whether there were any.
 pub fn remove_tagged(node: &Node, tag: &Tag, parts: Parts) -> Result<bool> {
+    // A DEL goes on without the hints.
+    if owners::surely_has_none(node, tag).unwrap_or(false) {
+        return Ok(false);
+    }
     let mut batch = Batch::default();
     for table in TABLES {
         for set in tables::sets_in(node, table)? {
@@ -116,8 +124,4 @@ pub fn remove_tables(node: &Node) -> Result<()> {
     }
     commit_deletions(node, &batch)?;
     Usage::default().save(node)
-}
-
-fn belongs_to(element: &Element, tag: &Tag) -> bool {
-    Owner::of(element).is_some_and(|owner| owner.tag == *tag)
 }

@@ -12,7 +12,7 @@ use super::names::ports_table;
 use crate::node::Node;
 use crate::record::Mapping;
 use crate::rules::host_port::HostPort;
-use crate::rules::iptables::{HOST_PORTS, pod_chains, program};
+use crate::rules::iptables::{HOST_PORTS, Tables, pod_chains};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Published {
@@ -41,7 +41,7 @@ pub fn list(node: &Node, family: Family) -> Result<Vec<Published>> {
         if flavour == Flavour::Nft && nft.rules(nat, Some(HOST_PORTS))?.is_empty() {
             continue;
         }
-        let saved = program(family, Some(flavour))?.read(nat.name)?;
+        let saved = Tables::of(node, family, Some(flavour))?.read(nat.name)?;
         found.extend(from_iptables(&saved));
     }
     Ok(found)

@@ -24,15 +24,20 @@ pub fn all_unrecorded(node: &Node) -> Result<Vec<Published>> {
 }
 
 fn unrecorded(node: &Node, family: Family) -> Result<Vec<Published>> {
-    let mut found = ports::list(node, family)?;
+    without_recorded(node, ports::list(node, family)?)
+}
+
+fn without_recorded(node: &Node, mut found: Vec<Published>) -> Result<Vec<Published>> {
     if found.is_empty() {
         return Ok(found);
     }
+    let mut recorded = HashSet::new();
     for record in Record::all(node)? {
         if record.ports.is_some() {
-            found.retain(|port| !belongs_to(port, &record.owner));
+            recorded.insert((record.owner.container, Some(record.owner.network)));
         }
     }
+    found.retain(|port| !recorded.contains(&(port.container.clone(), port.network.clone())));
     Ok(found)
 }
 
@@ -131,9 +136,9 @@ fn remove_and_report(node: &Node, port: &Published) -> Result<()> {
 /// Removes the ports of other containers that lead to a new pod's addresses.
 pub(super) fn remove_leading_to(node: &Node, owner: &Attachment, addresses: &[Cidr]) -> Result<()> {
     for address in addresses {
-        let all = unrecorded(node, Family::of(address.ip()))?;
-        let stray = all.iter().filter(|port| port.target == address.ip());
-        for port in one_for_each_address(stray) {
+        let mut stray = ports::list(node, Family::of(address.ip()))?;
+        stray.retain(|port| port.target == address.ip());
+        for port in one_for_each_address(&without_recorded(node, stray)?) {
             if port.container != owner.container && !may_be_a_twins(node, port, owner)? {
                 remove_and_report(node, port)?;
             }
@@ -153,10 +158,18 @@ fn may_be_a_twins(node: &Node, port: &Published, owner: &Attachment) -> Result<b
 
 /// Removes the rules of dead pods for the `wanted` ports, and fails if a live pod has one of them.
 pub(super) fn clear_the_way(node: &Node, owner: &Attachment, wanted: &Ports) -> Result<()> {
+    let mut numbers: Vec<u16> = wanted.mappings.iter().map(|it| it.host_port).collect();
+    numbers.sort_unstable();
     for &target in &wanted.targets {
         let mut removed = HashSet::new();
         let mut twins = HashSet::new();
-        for port in unrecorded(node, Family::of(target.ip()))? {
+        // Few ports are in the way, and with none the records need no reading.
+        let mut in_the_way = ports::list(node, Family::of(target.ip()))?;
+        in_the_way.retain(|port| {
+            let has_wanted_number = numbers.binary_search(&port.mapping.host_port).is_ok();
+            has_wanted_number || belongs_to(port, owner) || port.target == target.ip()
+        });
+        for port in without_recorded(node, in_the_way)? {
             let group = (port.container.clone(), port.target);
             if removed.contains(&group) {
                 continue;

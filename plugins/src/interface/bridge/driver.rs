@@ -5,7 +5,7 @@ use std::cell::Cell;
 use cleat_cni::{Cidr, Mac, Outcome, Result, Route};
 use cleat_engine::attach::gateway::rivals;
 use cleat_engine::attach::interface::{self, Dad};
-use cleat_engine::attach::{PodInterface, veth};
+use cleat_engine::attach::{PodInterface, frontier, veth};
 use cleat_engine::claims::Segment;
 use cleat_engine::difference::Difference;
 use cleat_engine::driver::{Add, Driver, Expected, HostEnd, NewDevice, Removal};
@@ -90,6 +90,9 @@ impl Bridge {
         let _lock = add.node.lock_ports_of(&self.name, Access::Shared)?;
         let mut found = device::find_or_create(add.node, &self.keys, self.wish)?;
         self.created.set(found.created);
+        if found.created {
+            frontier::begin(add.node, found.bridge.index)?;
+        }
         device::prepare(add.node, &self.keys, &mut found)?;
         let Found { bridge, .. } = found;
         let pair = veth::Pair {
@@ -141,6 +144,10 @@ impl Bridge {
             device::await_carrier(node, &made.port, &gateways.link, own_gateways)?;
         }
         pod_end.add_routes(outcome)?;
+        // Behind a router, there may be hosts that are older than the bridge.
+        if !own_gateways.is_empty() && frontier::holds(node, made.bridge.index)? {
+            return Ok(());
+        }
         pod_end.announce()
     }
 }

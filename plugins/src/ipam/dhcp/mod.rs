@@ -23,7 +23,7 @@ use cleat_engine::teardown;
 use cleat_ipam::Life;
 use cleat_net::rtnl::Lifetime;
 
-use config::Config;
+pub use config::Config;
 use interface::{Interface, Whereabouts};
 pub use lease::Lease;
 pub use reply::Reply;
