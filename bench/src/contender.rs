@@ -1,9 +1,9 @@
 //! Who is measured, and the programs that a runtime runs for each of them.
 
-use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use clap::ValueEnum;
 use cleat_conformance::lan::MASTER;
@@ -29,18 +29,55 @@ pub enum Kind {
     Nftables,
     /// netavark on nftables
     Netavark,
+    #[value(skip)]
+    CleatOnIptables,
+    /// The program in `bench/bare`.
+    #[value(skip)]
+    Bare,
+    /// The same program, which also masquerades, publishes host ports and waits for the link.
+    #[value(skip)]
+    BareWithRules,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Interface {
+    Bridge,
+    Ptp,
+}
+
+impl Interface {
+    pub fn name(self) -> &'static str {
+        match self {
+            Interface::Bridge => "bridge",
+            Interface::Ptp => "ptp",
+        }
+    }
 }
 
 pub struct Contender {
     pub kind: Kind,
     pub name: String,
+    pub interface: Interface,
 }
 
 impl Contender {
     pub fn cleat() -> Contender {
+        Contender::of(Kind::Cleat)
+    }
+
+    pub fn of(kind: Kind) -> Contender {
+        let name = match kind {
+            Kind::Cleat | Kind::CleatOnIptables => "Cleat".into(),
+            Kind::Bare => "The bare program".into(),
+            Kind::BareWithRules => "The bare program with rules".into(),
+            Kind::Iptables => format!("{}, iptables", reference_name()),
+            Kind::Nftables => format!("{}, nftables", reference_name()),
+            Kind::Netavark => first_line(Command::new(netavark()).arg("--version")),
+        };
         Contender {
-            kind: Kind::Cleat,
-            name: "Cleat".into(),
+            kind,
+            name,
+            interface: Interface::Bridge,
         }
     }
 
@@ -48,24 +85,24 @@ impl Contender {
     pub fn available(kinds: &[Kind]) -> Vec<Contender> {
         let mut contenders = vec![Contender::cleat()];
         for &kind in kinds {
-            let name = match kind {
-                Kind::Cleat => continue,
-                Kind::Nftables if !reference_has_nftables() => continue,
-                Kind::Iptables => format!("{}, iptables", reference_name()),
-                Kind::Nftables => format!("{}, nftables", reference_name()),
-                Kind::Netavark => first_line(Command::new(netavark()).arg("--version")),
-            };
-            contenders.push(Contender { kind, name });
+            if kind != Kind::Cleat && (kind != Kind::Nftables || reference_has_nftables()) {
+                contenders.push(Contender::of(kind));
+            }
         }
         contenders
     }
 
     /// The calls that attach or detach pod number `index`, in order.
     pub fn steps(&self, verb: Verb, index: u16, pod: &Pod, cleat_dir: &Path) -> Vec<Step> {
+        let attach = format!("{} {} {GATEWAY}", self.interface.name(), address_of(index));
+        let steps = |dir: &Path, backend| plugin_steps(self.interface, verb, pod, dir, backend);
         match self.kind {
-            Kind::Cleat => plugin_steps(verb, pod, cleat_dir, None),
-            Kind::Iptables => plugin_steps(verb, pod, &paths::reference_dir(), Some("iptables")),
-            Kind::Nftables => plugin_steps(verb, pod, &paths::reference_dir(), Some("nftables")),
+            Kind::Cleat => steps(cleat_dir, None),
+            Kind::CleatOnIptables => steps(cleat_dir, Some("iptables")),
+            Kind::Iptables => steps(&paths::reference_dir(), Some("iptables")),
+            Kind::Nftables => steps(&paths::reference_dir(), Some("nftables")),
+            Kind::Bare => vec![bare_step(pod, &attach), bare_step(pod, "")],
+            Kind::BareWithRules => bare_steps_with_rules(verb, &attach, index, pod),
             Kind::Netavark => vec![netavark_step(verb, pod, &netavark_input(index, pod))],
         }
     }
@@ -75,7 +112,8 @@ impl Contender {
         let ipam = lists::host_local(SUBNET).with(json!({"routes": [{"dst": "0.0.0.0/0"}]}));
         let config = json!({"type": "macvlan", "master": MASTER, "ipam": ipam});
         match self.kind {
-            Kind::Cleat => Step::plugin(cleat_dir, verb, pod, config),
+            Kind::Cleat | Kind::CleatOnIptables => Step::plugin(cleat_dir, verb, pod, config),
+            Kind::Bare | Kind::BareWithRules => panic!("the bare program makes only veths"),
             Kind::Iptables | Kind::Nftables => {
                 Step::plugin(&paths::reference_dir(), verb, pod, config)
             }
@@ -88,21 +126,61 @@ impl Contender {
     }
 }
 
-/// The calls of bridge and portmap. With no `backend`, the plugins use their default.
-fn plugin_steps(verb: Verb, pod: &Pod, plugin_dir: &Path, backend: Option<&str>) -> Vec<Step> {
-    let bridge = lists::bridge(SUBNET).with(json!({"ipMasqBackend": backend}));
+/// The calls of the interface's plugin and of portmap. With no `backend`, they use their default.
+fn plugin_steps(
+    interface: Interface,
+    verb: Verb,
+    pod: &Pod,
+    plugin_dir: &Path,
+    backend: Option<&str>,
+) -> Vec<Step> {
+    let first = match interface {
+        Interface::Bridge => lists::bridge(SUBNET),
+        Interface::Ptp => lists::ptp(SUBNET),
+    };
+    let first = first.with(json!({"ipMasq": true, "ipMasqBackend": backend}));
     let portmap = lists::portmap().with(json!({
         "backend": backend,
         "runtimeConfig": {"portMappings": pod.capabilities["portMappings"]},
     }));
     let mut steps = vec![
-        Step::plugin(plugin_dir, verb, pod, bridge),
+        Step::plugin(plugin_dir, verb, pod, first),
         Step::plugin(plugin_dir, verb, pod, portmap),
     ];
     if verb == Verb::Del {
         steps.reverse();
     }
     steps
+}
+
+/// The bare program runs twice, as for a list of two plugins.
+fn bare_step(pod: &Pod, line: &str) -> Step {
+    let program = env::var_os("CLEAT_BARE").expect("scripts/bench sets CLEAT_BARE");
+    Step {
+        program: program.into(),
+        args: line.split_whitespace().map(String::from).collect(),
+        env: vec![("CNI_NETNS", pod.cni_netns.clone())],
+        input: "{}".into(),
+    }
+}
+
+/// The pod's host ports are a range. Only they have a DEL.
+fn bare_steps_with_rules(verb: Verb, attach: &str, index: u16, pod: &Pod) -> Vec<Step> {
+    let mappings = pod.capabilities["portMappings"].as_array().expect("a list");
+    let [first, last] = [0, mappings.len() - 1].map(|place| &mappings[place]["hostPort"]);
+    let ports = format!("{} {first} {last}", address_of(index));
+    match verb {
+        Verb::Add => vec![
+            bare_step(pod, &format!("{attach} masquerade")),
+            bare_step(pod, &format!("publish {ports}")),
+        ],
+        Verb::Del => vec![bare_step(pod, &format!("withdraw {ports}"))],
+    }
+}
+
+/// For a contender that chooses no address itself.
+pub fn address_of(index: u16) -> Ipv4Addr {
+    Ipv4Addr::from_bits(GATEWAY.to_bits() + 1 + u32::from(index))
 }
 
 fn netavark_step(verb: Verb, pod: &Pod, input: &Value) -> Step {
@@ -128,10 +206,9 @@ fn netavark_step(verb: Verb, pod: &Pod, input: &Value) -> Step {
 
 /// netavark leaves the choice of an address to podman, so that work is not in its figures.
 fn netavark_input(index: u16, pod: &Pod) -> Value {
-    let first_address = GATEWAY.to_bits() + 1;
-    let address = Ipv4Addr::from_bits(first_address + u32::from(index));
+    let address = address_of(index);
     let mut port_mappings = Vec::new();
-    if let Some(mappings) = pod.capabilities["portMappings"].as_array() {
+    if let Some(Value::Array(mappings)) = pod.capabilities.get("portMappings") {
         for mapping in mappings {
             port_mappings.push(json!({
                 "host_ip": "",

@@ -1,6 +1,6 @@
 //! A pod, with the calls that attach and detach it.
 
-use std::ops::Range;
+use std::ops::RangeInclusive;
 
 use cleat_conformance::Pod;
 
@@ -9,7 +9,7 @@ use crate::step::Step;
 /// Its methods run programs from the calling thread, which must be on the node.
 pub struct Job {
     pub pod: Pod,
-    pub host_ports: Range<u16>,
+    pub host_ports: RangeInclusive<u16>,
     pub add_steps: Vec<Step>,
     pub del_steps: Vec<Step>,
     /// The result of the last ADD, which DEL is given.
@@ -32,7 +32,7 @@ impl Job {
     }
 
     pub fn last_host_port(&self) -> u16 {
-        self.host_ports.end - 1
+        *self.host_ports.end()
     }
 
     /// Adds and deletes the pod. Returns the peak resident size of the largest process, in bytes.

@@ -28,7 +28,7 @@ use crate::turns::Lineup;
 const FEWEST_PUBLISHED_RUNS: usize = 5;
 
 /// Measures Cleat beside the reference plugins (CLEAT_REFERENCE_DIR) and netavark (CLEAT_PEERS), and prints
-/// Markdown. CLEAT_BIN names the binary to measure.
+/// Markdown. CLEAT_BIN names the binary to measure, and CLEAT_BARE the bare program.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 struct Options {
@@ -41,11 +41,11 @@ struct Options {
     /// How often to run the parts. Each figure is the median of the runs, with their spread
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
-    /// The number of pods in the parts chain, burst, macvlan and serve
+    /// The number of pods in the parts chain, burst, macvlan, floor, iptables and serve
     #[arg(long, default_value_t = 110, value_parser = clap::value_parser!(u16).range(2..=1000))]
     pods: u16,
     /// The number of pods in the part growth
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(20..=1000))]
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u16).range(20..=1000))]
     growth_pods: u16,
     /// A directory on a real disk, for the leases, the log and Cleat's plugins
     #[arg(long, default_value = "/var/tmp")]
@@ -66,11 +66,15 @@ enum Part {
     Burst,
     /// ADD and DEL of macvlan with host-local
     Macvlan,
-    /// The kernel's time to delete a veth
+    /// The bare program's ADD, and the kernel's time to delete a veth
     Floor,
+    /// The iptables backend, also beside 15,000 other rules
+    Iptables,
+    /// The doctor and gc on a large node
+    Commands,
     /// host-local with 10 and 10,000 leases
     Leases,
-    /// One pod with 10,000 host ports
+    /// Pods with 10,000 and 65,535 host ports
     Ports,
     /// New connections and throughput through a host port
     Traffic,
@@ -130,7 +134,9 @@ fn run_part(part: Part, options: &Options, lineup: &Lineup, report: &mut Report)
         Part::Chain => parts::chain::run(report, lineup, disk, options.pods),
         Part::Burst => parts::burst::run(report, lineup, disk, options.pods),
         Part::Macvlan => parts::macvlan::run(report, lineup, disk, options.pods),
-        Part::Floor => parts::floor::run(report),
+        Part::Floor => parts::floor::run(report, disk, options.pods),
+        Part::Iptables => parts::iptables::run(report, disk, options.pods),
+        Part::Commands => parts::commands::run(report, disk),
         Part::Leases => parts::leases::run(report, disk),
         Part::Ports => parts::ports::run(report, disk),
         Part::Traffic => parts::traffic::run(report, lineup.contenders, disk),

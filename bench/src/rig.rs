@@ -1,6 +1,7 @@
 //! A fresh node for one contender, with its state on a real disk.
 
 use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread::sleep;
@@ -8,12 +9,12 @@ use std::time::Duration;
 use std::{fs, process};
 
 use cleat_conformance::Protocol::Tcp;
-use cleat_conformance::{Call, Host, Node, Pod};
+use cleat_conformance::{Call, Host, Node, Pod, eventually};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use serde_json::{Value, json};
 
-use crate::contender::Contender;
+use crate::contender::{Contender, GATEWAY, Interface, Kind, address_of};
 use crate::cost::Cost;
 use crate::job::Job;
 use crate::step::Verb;
@@ -56,8 +57,26 @@ impl<'a> Rig<'a> {
             .success();
         // netavark expects podman to have made this directory.
         rig.node.write("/run/netavark/.keep", "");
+        rig.prepare_for_the_bare_program();
         sleep(SETTLING_TIME);
         rig
+    }
+
+    fn prepare_for_the_bare_program(&self) {
+        let Contender {
+            kind, interface, ..
+        } = *self.contender;
+        if matches!(kind, Kind::Bare | Kind::BareWithRules) && interface == Interface::Bridge {
+            self.node.run("ip link add cni0 index 99 up type bridge");
+            self.node
+                .run(&format!("ip address add {GATEWAY}/22 dev cni0"));
+        }
+        if kind == Kind::BareWithRules {
+            self.node.write("/proc/sys/net/ipv4/ip_forward", "1");
+            self.node
+                .write("/run/table.nft", include_str!("../bare/table.nft"));
+            self.node.run("nft -f /run/table.nft");
+        }
     }
 
     /// Where Cleat's plugins are installed.
@@ -76,19 +95,38 @@ impl<'a> Rig<'a> {
         (0..count).map(|index| self.job(index)).collect()
     }
 
+    /// The same, already attached.
+    pub fn started_jobs(&self, count: u16) -> Vec<Job> {
+        let mut jobs = self.jobs(count);
+        self.node.enter(|| jobs.iter_mut().for_each(Job::add));
+        jobs
+    }
+
+    /// Attaches pods one at a time, checks each, and returns what their ADDs have cost.
+    pub fn fill(&self, count: u16) -> Vec<Cost> {
+        let mut costs = Vec::new();
+        for job in &mut self.jobs(count) {
+            costs.push(self.time(|| job.add()));
+            self.assert_attached(job);
+            // All namespaces share one neighbour table, of 1,024 entries by default.
+            self.node.run("ip neighbour flush to 10.0.0.0/8");
+            job.pod.run("ip neighbour flush dev eth0");
+        }
+        costs
+    }
+
     /// Pod number `index`, with one host port.
     pub fn job(&self, index: u16) -> Job {
-        self.job_with_ports(index, 1)
+        let port = FIRST_HOST_PORT + index;
+        self.job_with_ports(index, port..=port)
     }
 
     /// The first pod of the node, with any number of host ports.
     pub fn only_job(&self, port_count: u16) -> Job {
-        self.job_with_ports(0, port_count)
+        self.job_with_ports(0, FIRST_HOST_PORT..=FIRST_HOST_PORT + port_count - 1)
     }
 
-    fn job_with_ports(&self, index: u16, port_count: u16) -> Job {
-        let first_port = FIRST_HOST_PORT + index;
-        let host_ports = first_port..first_port + port_count;
+    pub fn job_with_ports(&self, index: u16, host_ports: RangeInclusive<u16>) -> Job {
         let mappings = host_ports.clone().map(port_mapping).collect();
         let pod = self.pod(index).with_capability("portMappings", mappings);
         let cleat_dir = self.cleat_dir();
@@ -110,7 +148,7 @@ impl<'a> Rig<'a> {
             add_steps: vec![step(Verb::Add)],
             del_steps: vec![step(Verb::Del)],
             pod,
-            host_ports: 0..0,
+            host_ports: 0..=0,
             result: Vec::new(),
         }
     }
@@ -130,7 +168,14 @@ impl<'a> Rig<'a> {
     /// Asserts that the pod's first and last host ports lead to it, and that it is masqueraded.
     pub fn assert_attached(&self, job: &Job) {
         job.pod.serve(Tcp, POD_PORT);
-        for port in [job.host_ports.start, job.last_host_port()] {
+        if self.contender.kind == Kind::Bare {
+            // It makes no rules, and does not wait for the link.
+            eventually("it runs", || job.pod.link("eth0")["operstate"] == "UP");
+            let address = address_of(*job.host_ports.start() - FIRST_HOST_PORT);
+            self.node.assert_reaches(address, POD_PORT, &job.pod);
+            return job.pod.stop_serving();
+        }
+        for port in [*job.host_ports.start(), job.last_host_port()] {
             self.outside.assert_reaches(Node::V4, port, &job.pod);
         }
         job.pod.stop_serving();
@@ -151,7 +196,7 @@ impl<'a> Rig<'a> {
     /// Asserts that the node itself refuses the pod's host port. A rule that was left behind would
     /// swallow the packet.
     pub fn assert_detached(&self, job: &Job) {
-        let answer = self.outside.ask(Tcp, Node::V4, job.host_ports.start);
+        let answer = self.outside.ask(Tcp, Node::V4, *job.host_ports.start());
         let refused = answer
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);

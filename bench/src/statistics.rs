@@ -11,10 +11,6 @@ pub fn percentile(samples: &[f64], percent: usize) -> f64 {
     sorted(samples)[rank - 1]
 }
 
-pub fn mean(samples: &[f64]) -> f64 {
-    samples.iter().sum::<f64>() / samples.len() as f64
-}
-
 fn sorted(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);

@@ -12,23 +12,25 @@ use crate::rig::Rig;
 use crate::statistics::median;
 use crate::turns::Lineup;
 
-const AT_A_TIME: usize = 16;
-const TARGET_LEAD: f64 = 10.0;
+pub const AT_A_TIME: usize = 16;
+const TARGET_LEAD: f64 = 12.0;
 
 /// One pause of the machine can spoil a short burst, so it is repeated until this much is timed.
 const ENOUGH_MS: f64 = 2000.0;
 const MOST_ROUNDS: usize = 5;
 
 pub fn run(report: &mut Report, lineup: &Lineup, disk: &Path, pods: u16) {
-    let times = lineup.measure_each(|contender| median_burst_ms(contender, disk, pods));
+    let times = lineup.measure_each(|contender| median_burst_ms(contender, disk, pods, |_| ()));
     let title = format!("{} ADDs, {AT_A_TIME} at a time", pods - 1);
     report.compare(Metric::new(&title, "ms").headline(TARGET_LEAD), times);
 }
 
-fn median_burst_ms(contender: &Contender, disk: &Path, pods: u16) -> f64 {
+/// `prepare` gets each new node first.
+pub fn median_burst_ms(contender: &Contender, disk: &Path, pods: u16, prepare: fn(&Rig)) -> f64 {
     let mut times = Vec::new();
     while times.len() < MOST_ROUNDS && times.iter().sum::<f64>() < ENOUGH_MS {
         let rig = Rig::new(contender, disk);
+        prepare(&rig);
         times.push(burst_ms(&rig, pods));
     }
     median(&times)

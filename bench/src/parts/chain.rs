@@ -9,8 +9,8 @@ use crate::statistics::{median, percentile};
 use crate::turns::Lineup;
 use crate::units::BYTES_PER_MB;
 
-const ADD_TARGET_LEAD: f64 = 10.0;
-const DEL_TARGET_LEAD: f64 = 1.5;
+const ADD_TARGET_LEAD: f64 = 15.0;
+const DEL_TARGET_LEAD: f64 = 2.0;
 const MEMORY_TARGET_MB: Target = Target::AtMost(4.0);
 
 /// One contender's figures.

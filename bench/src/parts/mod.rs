@@ -2,8 +2,10 @@
 
 pub mod burst;
 pub mod chain;
+pub mod commands;
 pub mod floor;
 pub mod growth;
+pub mod iptables;
 pub mod leases;
 pub mod macvlan;
 pub mod ports;

@@ -1,17 +1,63 @@
-//! One pod with very many host ports.
+//! Pods with very many host ports.
 
 use std::path::Path;
 
-use crate::contender::Contender;
+use crate::contender::{Contender, Kind};
+use crate::cost::{Cost, wall_times};
 use crate::report::{Report, Target};
 use crate::rig::Rig;
 use crate::statistics::median;
+use crate::units::TIMES;
 
 pub const MANY_PORTS: u16 = 10_000;
 const ROUNDS: usize = 3;
 const TARGET_MS: Target = Target::AtMost(1000.0);
+const ALL_PORTS_TARGET_MS: Target = Target::AtMost(1666.0);
+const REPEATED_DELS: usize = 21;
 
 pub fn run(report: &mut Report, disk: &Path) {
+    many_ports(report, disk);
+    all_ports(report, disk, Kind::Cleat, ALL_PORTS_TARGET_MS);
+    all_ports(report, disk, Kind::BareWithRules, Target::None);
+    repeated_del(report, disk);
+}
+
+fn all_ports(report: &mut Report, disk: &Path, kind: Kind, target: Target) {
+    let contender = Contender::of(kind);
+    let rig = Rig::new(&contender, disk);
+    let mut job = rig.job_with_ports(0, 1..=u16::MAX);
+    let add = rig.time(|| job.add());
+    rig.assert_attached(&job);
+    let del = rig.time(|| job.del());
+    rig.assert_detached(&job);
+    let title = format!(
+        "{}: CPU for ADD and DEL of 65,535 host ports",
+        contender.name
+    );
+    report.figure(&title, add.cpu_ms + del.cpu_ms, "ms", target);
+}
+
+fn repeated_del(report: &mut Report, disk: &Path) {
+    let cleat = Contender::cleat();
+    let rig = Rig::new(&cleat, disk);
+    let mut gone = rig.job_with_ports(1, 80..=80);
+    rig.time(|| gone.add());
+    rig.time(|| gone.del());
+    let median_ms = || {
+        let costs: Vec<Cost> = (0..REPEATED_DELS)
+            .map(|_| rig.time(|| gone.del()))
+            .collect();
+        median(&wall_times(&costs))
+    };
+    let alone = median_ms();
+    let mut large = rig.only_job(MANY_PORTS);
+    rig.time(|| large.add());
+    let title = "A repeated DEL, beside a pod with 10,000 host ports against none";
+    report.figure(title, median_ms() / alone, TIMES, Target::AtMost(2.0));
+    rig.assert_attached(&large);
+}
+
+fn many_ports(report: &mut Report, disk: &Path) {
     let cleat = Contender::cleat();
     let rig = Rig::new(&cleat, disk);
     let mut job = rig.only_job(MANY_PORTS);

@@ -24,8 +24,7 @@ const LOOKS: &str = r#"cleat_looks_total{outcome="success"} "#;
 pub fn run(report: &mut Report, disk: &Path, pods: u16) {
     let cleat = Contender::cleat();
     let rig = Rig::new(&cleat, disk);
-    let mut jobs = rig.jobs(pods);
-    rig.node.enter(|| jobs.iter_mut().for_each(|job| job.add()));
+    let _jobs = rig.started_jobs(pods);
 
     let mut looks = 0.0;
     let mut resident_bytes = 0.0;
