@@ -185,33 +185,29 @@ pub fn await_running(rtnl: &Rtnl, link: &Link) -> Result<()> {
 
 /// Waits until the namespace of `rtnl` answers on an address that it has just been given.
 pub fn await_local(rtnl: &Rtnl, ip: IpAddr) -> Result<()> {
-    if ip.is_ipv4() {
-        return Ok(());
-    }
-    await_kernel(rtnl, &format!("the address {ip}"), || {
-        if rtnl.route_to(ip)?.is_some_and(|route| route.local) {
-            return Ok(true);
-        }
-        // Inside a VRF the lookup misses the route, and only the listing shows it.
-        let mut routes = rtnl.routes()?.into_iter();
-        Ok(routes.any(|route| route.local && route.destination.ip() == ip))
-    })
+    await_local_route(rtnl, None, ip)
 }
 
 /// The same where other links may have the address already, as all of ptp's host links do.
 pub fn await_local_on(rtnl: &Rtnl, link: &Link, ip: IpAddr) -> Result<()> {
+    await_local_route(rtnl, Some(link.index), ip)
+}
+
+/// With no `link`, any link's route will do.
+fn await_local_route(rtnl: &Rtnl, link: Option<u32>, ip: IpAddr) -> Result<()> {
     if ip.is_ipv4() {
         return Ok(());
     }
     await_kernel(rtnl, &format!("the address {ip}"), || {
-        if rtnl.route_by(link.index, ip)?.is_some_and(|it| it.local) {
+        if rtnl.route_by(link, ip)?.is_some_and(|route| route.local) {
             return Ok(true);
         }
+        // Inside a VRF the lookup misses the route, and only the listing shows it.
         let mut routes = rtnl.routes()?;
-        routes.retain(|route| route.link == link.index);
+        routes.retain(|route| route.local && route.destination.ip() == ip);
         Ok(routes
             .iter()
-            .any(|it| it.local && it.destination.ip() == ip))
+            .any(|route| link.is_none_or(|link| route.link == link)))
     })
 }
 

@@ -203,15 +203,11 @@ impl Rtnl {
 
     /// The route that a packet to `ip` would take, if it could be sent.
     pub fn route_to(&self, ip: IpAddr) -> io::Result<Option<Route>> {
-        self.look_up_route(ip, None)
+        self.route_by(None, ip)
     }
 
-    /// The same for a packet that must leave by the link with this index.
-    pub fn route_by(&self, link: u32, ip: IpAddr) -> io::Result<Option<Route>> {
-        self.look_up_route(ip, Some(link))
-    }
-
-    fn look_up_route(&self, ip: IpAddr, link: Option<u32>) -> io::Result<Option<Route>> {
+    /// The same for a packet that must leave by the link with this index, if one is given.
+    pub fn route_by(&self, link: Option<u32>, ip: IpAddr) -> io::Result<Option<Route>> {
         let unroutable = [
             Errno::ENETUNREACH,
             Errno::EHOSTUNREACH,

@@ -127,10 +127,10 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
     if held.chains.is_empty() && held.accepted.is_empty() && !held.drops_invalid {
         return Ok(false);
     }
-    let program = Tables::of(node, family, Some(held.flavour))?;
+    let tables = Tables::of(node, family, Some(held.flavour))?;
     let mut edits = Vec::new();
     if !held.chains.is_empty() {
-        let mut nat = program.read(Table::Nat.name())?;
+        let mut nat = tables.read(Table::Nat.name())?;
         let siblings = Record::siblings(node, owner)?;
         let in_table = pod_chains::all(&nat);
         for chain in &held.chains {
@@ -150,7 +150,7 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
         edits.push(nat);
     }
     if !held.accepted.is_empty() {
-        let mut filter = program.read(Table::Filter.name())?;
+        let mut filter = tables.read(Table::Filter.name())?;
         for ip in &held.accepted {
             let accept = AcceptRules::of(*ip);
             filter.delete(&accept.replies);
@@ -165,7 +165,7 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
         edits.push(filter);
     }
     if held.drops_invalid {
-        let mut mangle = program.read(Table::Mangle.name())?;
+        let mut mangle = tables.read(Table::Mangle.name())?;
         let own_tag = Tag::of(owner);
         for (rule, tag) in additions::for_invalid_packets(&mangle) {
             if tag == own_tag {
@@ -174,7 +174,7 @@ fn remove_held(node: &Node, owner: &Attachment, family: Family, held: &Held) -> 
         }
         edits.push(mangle);
     }
-    program.apply(&edits)
+    tables.apply(&edits)
 }
 
 /// The addresses among a chain's `rules` that belong to other live interfaces of the owner's

@@ -18,13 +18,9 @@ const MOST_STARTING_PODS: usize = 8;
 /// The reference's ports. Our iptables backend uses the same chains, so those that a record of ours
 /// lists are left out.
 pub fn all_unrecorded(node: &Node) -> Result<Vec<Published>> {
-    let mut all = unrecorded(node, Family::V4)?;
-    all.extend(unrecorded(node, Family::V6)?);
-    Ok(all)
-}
-
-fn unrecorded(node: &Node, family: Family) -> Result<Vec<Published>> {
-    without_recorded(node, ports::list(node, family)?)
+    let mut all = ports::list(node, Family::V4)?;
+    all.extend(ports::list(node, Family::V6)?);
+    without_recorded(node, all)
 }
 
 fn without_recorded(node: &Node, mut found: Vec<Published>) -> Result<Vec<Published>> {
