@@ -166,10 +166,21 @@ impl<'a> Search<'a> {
                 self.count_as_the_nodes(ip)?;
                 return Ok(true);
             }
-        } else if let Some(link) = dying_link_to(node, ip)? {
-            self.claimants.push(link);
+            return self.is_listed_and_held(ip);
+        }
+        if self.is_listed_and_held(ip)? {
             return Ok(true);
         }
+        // This comes last, since the holder may have begun to die at any moment before.
+        let Some(link) = dying_link_to(node, ip)? else {
+            return Ok(false);
+        };
+        self.claimants.push(link);
+        Ok(true)
+    }
+
+    fn is_listed_and_held(&mut self, ip: IpAddr) -> Result<bool> {
+        let node = self.ranges.node;
         if !self.listed.contains(&ip) {
             return Ok(false);
         }
