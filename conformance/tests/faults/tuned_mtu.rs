@@ -1,9 +1,9 @@
-//! The tuning plugin's `mtu`, at both ends of a veth.
+//! The tuning plugin's `mtu`, at both ends of a veth, and an `mtu` that IPv6 cannot have.
 
 use std::net::{IpAddr, UdpSocket};
 
 use cleat_conformance::lists::{self, DUAL, V4};
-use cleat_conformance::{Host, Network, Node, PATIENCE, ip};
+use cleat_conformance::{Host, Network, Node, PATIENCE, ip, unique};
 use serde_json::{Value, json};
 
 fn tuned(node: &Node, first: Value, mtu: u32) -> Network {
@@ -88,4 +88,19 @@ fn an_mtu_that_the_kernel_refuses_is_named_with_a_remedy() {
         network.del(&pod).unwrap();
     }
     node.assert_clean();
+}
+
+#[test]
+fn an_mtu_that_is_too_small_for_ipv6_is_named() {
+    let node = Node::boot();
+    node.run("ip link add uplink-lan up type veth peer name uplink-switch");
+    let macvlan =
+        json!({"type": "macvlan", "master": "uplink-lan", "ipam": lists::host_local(DUAL)});
+    for mut plugin in [lists::bridge(DUAL), lists::ptp(DUAL), macvlan] {
+        plugin["mtu"] = 1279.into();
+        let network = node.network(lists::of([plugin]));
+        let failure = network.add(&node.pod(&unique("small"))).unwrap_err();
+        failure.assert_is(7, "mtu: the pod's link gets 1279, and IPv6 needs 1280");
+        node.assert_clean();
+    }
 }

@@ -8,6 +8,7 @@ use cleat_net::rtnl::{Link, LinkChange};
 
 use super::addresses;
 use super::allocation::PodLink;
+use super::interface::check_mtu;
 use super::ipam::Ipam;
 use crate::driver::{Add, Driver};
 use crate::liveness::{Suspect, inside, nsid};
@@ -45,6 +46,9 @@ fn attach(attaching: &mut Attaching, driver: &impl Driver, plan: &Plan) -> Resul
         None => PodLink::InPod(&is_taken),
     };
     let mut outcome = attaching.get_addresses(interface)?;
+    if let Some(host_end) = &device.host_end {
+        check_mtu(&host_end.link, &outcome)?;
+    }
     driver.amend(&mut outcome);
     attaching.note_addresses(&outcome);
     attaching.note_rules(plan)?;

@@ -14,6 +14,21 @@ use crate::record::kernel_route;
 /// The kernel brings links and IPv6 addresses up from a work queue, usually within microseconds.
 const UNTIL_READY: Duration = Duration::from_secs(10);
 
+/// The kernel turns IPv6 off on a link whose MTU is smaller than this.
+pub const LEAST_MTU_FOR_IPV6: u32 = 1280;
+
+/// Fails if the outcome has an IPv6 address, and the link's MTU is too small for that.
+pub(super) fn check_mtu(link: &Link, outcome: &Outcome) -> Result<()> {
+    if link.mtu >= LEAST_MTU_FOR_IPV6 || outcome.ips.iter().all(|ip| ip.address.is_ipv4()) {
+        return Ok(());
+    }
+    let problem = format!(
+        "the pod's link gets {}, and IPv6 needs {LEAST_MTU_FOR_IPV6}; raise it, or leave IPv6 out",
+        link.mtu
+    );
+    Err(Error::config("mtu", problem))
+}
+
 /// IPv6's duplicate address detection. It delays an ADD by a second or two.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dad {
@@ -56,6 +71,7 @@ impl<'a> PodInterface<'a> {
     }
 
     fn prepare(&self, outcome: &Outcome, dad: Dad) -> Result<()> {
+        check_mtu(&self.link, outcome)?;
         let rtnl = &self.pod.rtnl;
         // A pod works without this, as it does without the settings of `try_to_set`.
         let _ = rtnl.turn_on_arp_notify(&self.link);

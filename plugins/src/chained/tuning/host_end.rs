@@ -1,12 +1,11 @@
 //! The MTU of the node's end of the pod's veth. A packet must fit both ends.
 
 use cleat_cni::{Code, Error, Result};
+use cleat_engine::attach::interface::LEAST_MTU_FOR_IPV6;
 use cleat_engine::node::{Access, Node, Pod};
 use cleat_net::rtnl::{Link, LinkChange};
 use cleat_net::{Errno, Rtnl};
 
-/// A link with a smaller MTU loses its IPv6 addresses.
-const LEAST_FOR_IPV6: u32 = 1280;
 const LARGEST_MTU: u32 = 65535;
 
 /// Sets the MTU of one link, at either end.
@@ -36,7 +35,7 @@ pub fn set_mtu(rtnl: &Rtnl, link: &Link, mtu: u32) -> Result<()> {
 /// port, and must keep the IPv6 gateways of other pods.
 fn mtu_for(host_link: &Link, pod_mtu: u32) -> u32 {
     match host_link.master {
-        Some(_) => pod_mtu.max(LEAST_FOR_IPV6),
+        Some(_) => pod_mtu.max(LEAST_MTU_FOR_IPV6),
         None => pod_mtu,
     }
 }
