@@ -69,6 +69,12 @@ fn decode_utf16(bytes: &[u8], to_code_unit: fn([u8; 2]) -> u16) -> String {
     String::from_utf16_lossy(&code_units)
 }
 
+/// `1 pod`, `2 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
+}
+
 /// The lines that are not blank, trimmed, each with its number from 1. A line may end in `\n`,
 /// `\r\n` or `\r`.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {

@@ -11,7 +11,7 @@ use nix::sys::signal::{SigSet, Signal};
 use serde_json::Value;
 
 use super::kernel_trial::{self, Feature, Stop};
-use crate::output::say;
+use crate::output::{counted, say};
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -47,7 +47,8 @@ impl Install {
                 TABLE.len()
             )),
             count => say(format_args!(
-                "{verb} {count} plugins in {directory}: {}.",
+                "{verb} {} in {directory}: {}.",
+                counted(count, "plugin"),
                 changed.join(", ")
             )),
         }

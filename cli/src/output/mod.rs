@@ -6,10 +6,11 @@ mod table;
 mod terminal;
 mod wording;
 
+pub use cleat_cni::text::counted;
 pub use document::{document, json, json_line};
 pub use style::Style;
 pub use table::Table;
 pub use terminal::{announce, await_end_of_reader, complain, failure, print, say};
-pub use wording::{FIX_COMMAND, counted, listed};
+pub use wording::{FIX_COMMAND, listed};
 
 pub use cleat_cni::text::shell_word;

@@ -1,4 +1,4 @@
-//! Lists, counts and shell words, as they appear in a sentence.
+//! Lists and shell words, as they appear in a sentence.
 
 use std::fmt::Display;
 
@@ -17,10 +17,4 @@ pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
         0 => named,
         more => format!("{named} and {more} more"),
     }
-}
-
-/// `1 pod`, `2 pods`.
-pub fn counted(count: usize, noun: &str) -> String {
-    let ending = if count == 1 { "" } else { "s" };
-    format!("{count} {noun}{ending}")
 }

@@ -11,6 +11,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use cleat_cni::Result;
+use cleat_cni::text::counted;
 
 use crate::node::{Hint, Node};
 use crate::record::{Record, Tag, names};
@@ -70,8 +71,8 @@ pub fn rebuild(node: &Node) -> Result<()> {
     rules::rebuild_hints(node)?;
     if rebuilt.saved > 0 {
         node.report_repair(format!(
-            "rebuilt the lost records of {} attachments from their links and rules",
-            rebuilt.saved
+            "rebuilt the lost records of {} from links and rules",
+            counted(rebuilt.saved, "attachment")
         ));
     }
     if rebuilt.busy == 0 {

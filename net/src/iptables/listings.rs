@@ -117,29 +117,21 @@ impl Listings {
 
     /// `None` for anything but a whole text of [`Listings::to_text`].
     pub fn parse(all: &str) -> Option<Listings> {
-        let mut tables = BTreeMap::new();
-        let mut text = None;
-        for line in all.strip_suffix(END)?.split_inclusive('\n') {
-            let Some(header) = line.strip_prefix(HEADER) else {
-                let text: &mut &mut String = text.as_mut()?;
-                text.push_str(line);
-                continue;
-            };
-            let mut words = header.split_whitespace();
+        let mut listings = Listings::default();
+        let mut lines = all.strip_suffix(END)?.split_inclusive('\n').peekable();
+        while let Some(header) = lines.next() {
+            let mut words = header.strip_prefix(HEADER)?.split_whitespace();
             let key: u64 = words.next()?.parse().ok()?;
             let stamp = Stamp {
                 generation: words.next()?.parse().ok()?,
                 legacy: words.next()?.parse().ok()?,
             };
-            let empty = Listing {
-                stamp,
-                text: String::new(),
-            };
-            text = Some(&mut tables.entry(key).or_insert(empty).text);
+            let mut text = String::new();
+            while let Some(line) = lines.next_if(|line| !line.starts_with(HEADER)) {
+                text.push_str(line);
+            }
+            listings.tables.insert(key, Listing { stamp, text });
         }
-        Some(Listings {
-            tables,
-            whole: BTreeMap::new(),
-        })
+        Some(listings)
     }
 }

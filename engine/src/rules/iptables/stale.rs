@@ -9,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use cleat_cni::text::counted;
 use cleat_cni::{Cidr, Result};
 use cleat_ipam::config::DEFAULT_DATA_DIR;
 use cleat_ipam::leases::Lease;
@@ -59,8 +60,9 @@ pub fn read_without(
     };
     if let Some(pods) = node.warn_on_error(removed) {
         node.report_repair(format!(
-            "removed the outdated iptables {} rules of {pods} pods",
-            table.name()
+            "removed the outdated iptables {} rules of {}",
+            table.name(),
+            counted(pods, "pod")
         ));
     }
     tables.read(table.name())

@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 
+use cleat_cni::text::counted;
 use cleat_cni::{Code, Error, Errors, Result};
 use cleat_net::Family;
 use cleat_net::iptables::Edit;
@@ -259,8 +260,9 @@ impl<'a> Writer<'a> {
         // The pods of an earlier release never had the other rules.
         if restored > 0 && self.is_essential() {
             self.node.report_repair(format!(
-                "restored the iptables {} rules of {restored} pods, which another tool had removed",
-                self.table.name()
+                "restored the iptables {} rules of {}, which another tool had removed",
+                self.table.name(),
+                counted(restored, "pod")
             ));
         }
         errors.finish()
