@@ -6,6 +6,7 @@ mod boot_ids;
 mod bursts;
 mod circles;
 mod command_output;
+mod edited_elements;
 mod empty_gc;
 mod flavours;
 mod full_run;

@@ -1,12 +1,13 @@
 //! A blocking netlink socket. The kernel answers within the send, so nothing here needs an event loop.
 
 use std::cell::{Cell, RefCell};
-use std::io;
+use std::io::{self, IoSliceMut};
 use std::ops::ControlFlow;
+use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 use nix::libc::MSG_DONTWAIT;
-use nix::sys::socket::{getsockopt, setsockopt, sockopt};
+use nix::sys::socket::{MsgFlags, MultiHeaders, getsockopt, recvmmsg, setsockopt, sockopt};
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use rtnetlink::sys;
 
@@ -16,6 +17,8 @@ use crate::error::{Doing, errno, refusal};
 /// A dump is repeated when the kernel's tables changed under it.
 const DUMP_ATTEMPTS: usize = 200;
 const RECEIVE_BUFFER_SIZE: usize = 64 * 1024;
+/// The room for each reply to [`Socket::get_several`].
+const SMALL_REPLY_SIZE: usize = 1024;
 /// The part of the send buffer that is left for the kernel's overhead and for a transaction's boundaries.
 const SEND_BUFFER_MARGIN: usize = 1024;
 
@@ -69,6 +72,44 @@ impl Socket {
         answer.ok_or_else(|| refusal(Errno::EBADMSG, None))
     }
 
+    /// Asks for `count` small objects in one request. The kernel sends a reply for each, until it
+    /// refuses one. Those before that are given to `receive` all the same.
+    pub fn get_several(
+        &self,
+        kind: u16,
+        payload: &[u8],
+        count: usize,
+        mut receive: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        let sequence = self.request(kind, 0, payload)?;
+        let mut buffer = self.buffer.borrow_mut();
+        buffer.resize(count * SMALL_REPLY_SIZE, 0);
+        let rooms = buffer.chunks_mut(SMALL_REPLY_SIZE);
+        let mut rooms: Vec<_> = rooms.map(|room| [IoSliceMut::new(room)]).collect();
+        let mut headers = MultiHeaders::<()>::preallocate(count, None);
+        let socket = self.inner.as_raw_fd();
+        let mut answered = 0;
+        for reply in recvmmsg(
+            socket,
+            &mut headers,
+            &mut rooms,
+            MsgFlags::MSG_DONTWAIT,
+            None,
+        )? {
+            for message in reply.iovs().flat_map(messages) {
+                if message.sequence == sequence {
+                    message.status()?;
+                    receive(message.payload);
+                    answered += 1;
+                }
+            }
+        }
+        if answered < count {
+            return Err(refusal(Errno::EBADMSG, None));
+        }
+        Ok(())
+    }
+
     /// Asks for all objects of a kind, and keeps those that `parse` returns.
     pub fn dump<T>(
         &self,
@@ -94,6 +135,16 @@ impl Socket {
         ))
     }
 
+    /// Sends a request, and returns the number that its replies carry.
+    fn request(&self, kind: u16, flags: u16, payload: &[u8]) -> io::Result<u32> {
+        let sequence = self.sequence.get().wrapping_add(1);
+        self.sequence.set(sequence);
+        let mut datagram = Vec::with_capacity(HEADER_LENGTH + payload.len());
+        frame(&mut datagram, kind, flags, sequence, payload);
+        self.inner.send(&datagram, 0)?;
+        Ok(sequence)
+    }
+
     /// Sends a request, and gives each reply to `receive` until it breaks or the kernel ends the exchange.
     fn exchange(
         &self,
@@ -102,12 +153,7 @@ impl Socket {
         payload: &[u8],
         receive: &mut dyn FnMut(&[u8]) -> ControlFlow<()>,
     ) -> io::Result<Snapshot> {
-        let sequence = self.sequence.get().wrapping_add(1);
-        self.sequence.set(sequence);
-        let mut datagram = Vec::with_capacity(HEADER_LENGTH + payload.len());
-        frame(&mut datagram, kind, flags, sequence, payload);
-        self.inner.send(&datagram, 0)?;
-
+        let sequence = self.request(kind, flags, payload)?;
         let mut buffer = self.buffer.borrow_mut();
         let mut snapshot = Snapshot::Consistent;
         loop {

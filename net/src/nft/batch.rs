@@ -5,7 +5,7 @@ use std::io;
 use rtnetlink::packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
 
 use super::datum::{Concatenation, Datum};
-use super::element::{Element, elements_message};
+use super::element::{Element, elements_message, keys_message};
 use super::rule::Rule;
 use super::table::Table;
 use super::uapi::*;
@@ -149,34 +149,26 @@ impl Batch {
 
     /// Adds elements. A key that exists already fails the transaction with `EEXIST`.
     pub fn create_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        let flags = NLM_F_CREATE | NLM_F_EXCL;
-        self.push_elements(NFT_MSG_NEWSETELEM, flags, table, set, elements);
+        self.push_new_elements(NLM_F_CREATE | NLM_F_EXCL, table, set, elements);
     }
 
     /// Adds elements. One that exists already is no error.
     pub fn ensure_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        self.push_elements(NFT_MSG_NEWSETELEM, NLM_F_CREATE, table, set, elements);
+        self.push_new_elements(NLM_F_CREATE, table, set, elements);
     }
 
     /// Deletes by key, whoever added it. A key that is missing fails the transaction.
     pub fn delete_elements(&mut self, table: Table, set: &str, elements: &[Element]) {
-        let keys: Vec<Element> = elements
-            .iter()
-            .map(|element| Element::with_key(&element.key))
-            .collect();
-        self.push_elements(NFT_MSG_DELSETELEM, 0, table, set, &keys);
+        for chunk in elements.chunks(ELEMENTS_PER_MESSAGE) {
+            let keys: Vec<&[u8]> = chunk.iter().map(|element| &element.key[..]).collect();
+            self.push(NFT_MSG_DELSETELEM, 0, &keys_message(table, set, &keys));
+        }
     }
 
-    fn push_elements(
-        &mut self,
-        kind: u16,
-        flags: u16,
-        table: Table,
-        set: &str,
-        elements: &[Element],
-    ) {
+    fn push_new_elements(&mut self, flags: u16, table: Table, set: &str, elements: &[Element]) {
         for chunk in elements.chunks(ELEMENTS_PER_MESSAGE) {
-            self.push(kind, flags, &elements_message(table, set, chunk));
+            let message = elements_message(table, set, chunk);
+            self.push(NFT_MSG_NEWSETELEM, flags, &message);
         }
     }
 

@@ -1,7 +1,6 @@
 //! The connection to nftables: committing a transaction, and the queries.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsRawFd;
 
@@ -9,7 +8,7 @@ use nix::errno::Errno;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use super::batch::Batch;
-use super::element::{Element, elements_message};
+use super::element::{Element, keys_message};
 use super::listed_rule::ListedRule;
 use super::table::Table;
 use super::uapi::{
@@ -32,8 +31,8 @@ const ABSENT: [Errno; 4] = [
     Errno::EAFNOSUPPORT,
 ];
 
-/// More keys than this are found sooner in a dump of their set than one by one.
-const FEW_KEYS: usize = 256;
+/// The replies to this many keys fit a socket's default receive buffer.
+const KEYS_PER_QUERY: usize = 32;
 
 /// A connection to nftables.
 pub struct Nft {
@@ -202,24 +201,27 @@ impl Nft {
         Ok(pages.into_iter().flatten().collect())
     }
 
-    /// Those of the set's elements that have one of the keys.
+    /// For each of the keys, the set's element that has it. A dump would take longer: for each of
+    /// its pages, the kernel walks the set from the start.
     pub fn elements_with(
         &self,
         table: Table,
         set: &str,
-        keys: &[Vec<u8>],
-    ) -> io::Result<Vec<Element>> {
-        let mut dumped = HashMap::new();
-        if keys.len() > FEW_KEYS {
-            for element in self.elements(table, set)? {
-                dumped.insert(element.key.clone(), element);
-            }
-        }
-        let mut found = Vec::new();
-        for key in keys {
-            match dumped.remove(key) {
-                Some(element) => found.push(element),
-                None => found.extend(self.element(table, set, key)?),
+        keys: &[&[u8]],
+    ) -> io::Result<Vec<Option<Element>>> {
+        let Some(socket) = &self.socket else {
+            return Ok(vec![None; keys.len()]);
+        };
+        let mut found = Vec::with_capacity(keys.len());
+        while let Some(next) = keys[found.len()..].chunks(KEYS_PER_QUERY).next() {
+            let query = keys_message(table, set, next);
+            let note = |reply: &[u8]| found.push(Element::parse_all(reply).pop());
+            let had_all = socket
+                .get_several(NFT_MSG_GETSETELEM, &query.0, next.len(), note)
+                .tolerate(&ABSENT)
+                .doing(format_args!("read the nftables rules"))?;
+            if had_all.is_none() {
+                found.push(None);
             }
         }
         Ok(found)
@@ -227,7 +229,7 @@ impl Nft {
 
     /// One element. Unlike a dump, this cannot miss it while the kernel resizes the set.
     pub fn element(&self, table: Table, set: &str, key: &[u8]) -> io::Result<Option<Element>> {
-        let query = elements_message(table, set, &[Element::with_key(key)]);
+        let query = keys_message(table, set, &[key]);
         self.get(NFT_MSG_GETSETELEM, &query, |payload| {
             Element::parse_all(payload).pop()
         })

@@ -19,14 +19,6 @@ pub struct Element {
 }
 
 impl Element {
-    /// An element that only names a key, for looking it up or deleting it.
-    pub(super) fn with_key(key: &[u8]) -> Element {
-        Element {
-            key: key.to_vec(),
-            ..Element::default()
-        }
-    }
-
     /// The elements in one reply.
     pub(crate) fn parse_all(payload: &[u8]) -> Vec<Element> {
         let Some(list) = nfnetlink::attributes(payload).get(NFTA_SET_ELEM_LIST_ELEMENTS) else {
@@ -46,13 +38,9 @@ impl Element {
     }
 
     fn write(&self, writer: Writer) -> Writer {
-        let mut writer = writer.nest(NFTA_SET_ELEM_KEY, |key| {
-            key.bytes(NFTA_DATA_VALUE, &self.key)
-        });
+        let mut writer = write_data(writer, NFTA_SET_ELEM_KEY, &self.key);
         if !self.value.is_empty() {
-            writer = writer.nest(NFTA_SET_ELEM_DATA, |data| {
-                data.bytes(NFTA_DATA_VALUE, &self.value)
-            });
+            writer = write_data(writer, NFTA_SET_ELEM_DATA, &self.value);
         }
         if !self.comment.is_empty() {
             writer = writer.bytes(NFTA_SET_ELEM_USERDATA, &user_data::comment(&self.comment));
@@ -66,12 +54,32 @@ fn read_data(attributes: Reader, kind: u16) -> Option<Vec<u8>> {
     Some(value.0.to_vec())
 }
 
+fn write_data(writer: Writer, kind: u16, value: &[u8]) -> Writer {
+    writer.nest(kind, |data| data.bytes(NFTA_DATA_VALUE, value))
+}
+
 /// A message about some elements of a set.
 pub(super) fn elements_message(table: Table, set: &str, elements: &[Element]) -> Writer {
+    list_message(table, set, elements, Element::write)
+}
+
+/// A message that names elements only by their keys, for looking them up or deleting them.
+pub(super) fn keys_message(table: Table, set: &str, keys: &[&[u8]]) -> Writer {
+    list_message(table, set, keys, |key, writer| {
+        write_data(writer, NFTA_SET_ELEM_KEY, key)
+    })
+}
+
+fn list_message<T>(
+    table: Table,
+    set: &str,
+    items: &[T],
+    write: impl Fn(&T, Writer) -> Writer,
+) -> Writer {
     let message = table.message().text(NFTA_SET_ELEM_LIST_SET, set);
     message.nest(NFTA_SET_ELEM_LIST_ELEMENTS, |mut list| {
-        for element in elements {
-            list = list.nest(NFTA_LIST_ELEM, |writer| element.write(writer));
+        for item in items {
+            list = list.nest(NFTA_LIST_ELEM, |writer| write(item, writer));
         }
         list
     })

@@ -17,17 +17,13 @@ pub(crate) fn read_comment(user_data: Option<Reader>) -> String {
 
 /// The user data of a rule or an element. A comment that is too long is cut.
 pub(super) fn comment(comment: &str) -> Vec<u8> {
-    let mut text = comment.as_bytes().to_vec();
-    text.truncate(MAX_COMMENT_LENGTH);
-    text.push(0);
-    note(TYPE_COMMENT, &text)
+    let text = &comment.as_bytes()[..comment.len().min(MAX_COMMENT_LENGTH)];
+    let length_with_nul = text.len() as u8 + 1;
+    [&[TYPE_COMMENT, length_with_nul], text, &[0]].concat()
 }
 
 /// The user data of a set, which tells `nft list` that the key is in host byte order.
 pub(super) fn key_in_host_byte_order() -> Vec<u8> {
-    note(TYPE_KEY_BYTE_ORDER, &HOST_BYTE_ORDER.to_ne_bytes())
-}
-
-fn note(kind: u8, value: &[u8]) -> Vec<u8> {
-    [&[kind, value.len() as u8], value].concat()
+    let value = HOST_BYTE_ORDER.to_ne_bytes();
+    [&[TYPE_KEY_BYTE_ORDER, value.len() as u8], &value[..]].concat()
 }

@@ -5,7 +5,7 @@ use cleat_net::nft::{Batch, Element, Table};
 use cleat_net::{Errno, Tolerate};
 
 use super::checking::missing_element;
-use super::converge::{ATTEMPTS, converge_with};
+use super::converge::{ATTEMPTS, Converged, converge_with};
 use super::elements::Contents;
 use super::generation::{self, Generation};
 use super::owners;
@@ -17,6 +17,9 @@ use crate::rules::backend::{PortSharing, Support};
 
 /// How the kernel says that a key is taken, or that a set has gone since we looked.
 const IN_DISPUTE: [Errno; 3] = [Errno::EEXIST, Errno::EBUSY, Errno::ENOENT];
+
+/// Having more elements than this refused costs more than asking whether their sets exist.
+const FEW_ELEMENTS: usize = 256;
 
 /// What a record wants in one table.
 struct Wanted {
@@ -41,19 +44,27 @@ pub fn add_elements(node: &Node, record: &Record, sharing: PortSharing) -> Resul
         return Ok(Support::Supported);
     }
     owners::add(node, &record.tag())?;
+    if add_directly(node, wanted, sharing)? {
+        return Ok(Support::Supported);
+    }
+    add_by_converging(node, record)
+}
+
+/// The short way, for trusted tables. Returns whether it could be taken.
+fn add_directly(node: &Node, wanted: Vec<Wanted>, sharing: PortSharing) -> Result<bool> {
     if sharing == PortSharing::None
         && let Some(before) = Generation::if_trusted(node)?
         && tables_are_ready(node, &wanted)?
         && try_add(node, wanted)?
     {
         before.after(1).trust(node)?;
-        return Ok(Support::Supported);
+        return Ok(true);
     }
-    add_by_converging(node, record)
+    Ok(false)
 }
 
 /// Whether trusted tables may have every set that is wanted. If one is missing, the kernel refuses
-/// its elements, so we look only where no element would show that.
+/// its elements. So we look only where no element would show that, or where there are very many.
 fn tables_are_ready(node: &Node, wanted: &[Wanted]) -> Result<bool> {
     let usage = Usage::load(node)?;
     for Wanted { table, contents } in wanted {
@@ -67,11 +78,16 @@ fn tables_are_ready(node: &Node, wanted: &[Wanted]) -> Result<bool> {
                 .get(set)
                 .is_some_and(|elements| !elements.is_empty())
         };
-        if contents.has_set(Set::Hairpin)
-            && !Set::PORTS.iter().any(is_filled)
-            && !tables::sets_in(node, *table)?.contains(&Set::Hairpin)
-        {
-            return Ok(false);
+        let has_no_port = contents.has_set(Set::Hairpin) && !Set::PORTS.iter().any(is_filled);
+        let is_large = contents
+            .sets
+            .values()
+            .any(|elements| elements.len() > FEW_ELEMENTS);
+        if has_no_port || is_large {
+            let present = tables::sets_in(node, *table)?;
+            if !contents.sets.keys().all(|set| present.contains(set)) {
+                return Ok(false);
+            }
         }
     }
     Ok(true)
@@ -98,8 +114,10 @@ fn try_add(node: &Node, wanted: Vec<Wanted>) -> Result<bool> {
 fn add_by_converging(node: &Node, record: &Record) -> Result<Support> {
     let mut attempts_left = ATTEMPTS;
     loop {
-        if converge_for(node, record)? == Support::Unsupported {
-            return Ok(Support::Unsupported);
+        match converge_for(node, record)? {
+            Converged::Unsupported => return Ok(Support::Unsupported),
+            Converged::WithAllOwn => return Ok(Support::Supported),
+            Converged::InDoubt => {}
         }
         let Some(rule) = missing_element(node, record)? else {
             return Ok(Support::Supported);
@@ -116,7 +134,7 @@ fn add_by_converging(node: &Node, record: &Record) -> Result<Support> {
 }
 
 /// `part` lists only the rules that this call adds. The saved record has the others too.
-fn converge_for(node: &Node, part: &Record) -> Result<Support> {
+fn converge_for(node: &Node, part: &Record) -> Result<Converged> {
     let saved = Record::load(node, &part.tag())?;
     converge_with(node, saved.as_ref().unwrap_or(part))
 }

@@ -25,13 +25,11 @@ pub fn missing_element(node: &Node, record: &Record) -> Result<Option<String>> {
             contents = Contents::of_records(table.family, &records);
         }
         let tag = record.tag();
-        for (set, wanted) in contents.sets {
-            let set_name = set.name();
-            for element in wanted.values() {
-                if !element.comment.is_empty() && !elements::belongs_to(element, &tag) {
-                    continue;
-                }
-                let found = node.nft()?.element(table, &set_name, &element.key)?;
+        for (set, mut wanted) in contents.sets {
+            wanted.retain(|_, it| it.comment.is_empty() || elements::belongs_to(it, &tag));
+            let keys: Vec<&[u8]> = wanted.keys().map(Vec::as_slice).collect();
+            let present = node.nft()?.elements_with(table, &set.name(), &keys)?;
+            for (element, found) in wanted.values().zip(present) {
                 if found.is_none_or(|found| found.value != element.value) {
                     let element = elements::describe(set, element);
                     return Ok(Some(format!("{element} in the nftables table `{table}`")));

@@ -31,39 +31,55 @@ const UNSUPPORTED: [Errno; 4] = [
     Errno::EINVAL,
 ];
 
+/// What came of converging.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Converged {
+    /// The kernel lacks a feature, and nothing has changed.
+    Unsupported,
+    /// The caller's record has got every element that it calls for.
+    WithAllOwn,
+    /// It may lack some: two pods want one key, or its own pod is gone.
+    InDoubt,
+}
+
 /// Makes the tables agree with the records of the live pods, if the kernel supports their rules.
 /// The rules of a live pod that has lost its record stay. The caller holds the rules lock.
 pub fn converge(node: &Node) -> Result<Support> {
-    attempt(node, None)
+    Ok(match attempt(node, None)? {
+        Converged::Unsupported => Support::Unsupported,
+        Converged::WithAllOwn | Converged::InDoubt => Support::Supported,
+    })
 }
 
 /// Like [`converge`], for a call that is changing the rules of `own`, which stands in for its
 /// owner's saved record. What differs for its container is the call's own work, and no repair.
-pub fn converge_with(node: &Node, own: &Record) -> Result<Support> {
+pub fn converge_with(node: &Node, own: &Record) -> Result<Converged> {
     attempt(node, Some(own))
 }
 
-fn attempt(node: &Node, own: Option<&Record>) -> Result<Support> {
+fn attempt(node: &Node, own: Option<&Record>) -> Result<Converged> {
     // A flush or a reload takes iptables along. A call that has rules there sees to that itself.
     let uses_iptables = own.is_some_and(|own| iptables::assigned_parts(own) != Parts::NONE);
     if !uses_iptables && Generation::if_trusted(node)?.is_none() {
         node.warn_on_error(iptables::restore_nat(node));
     }
     for _ in 0..ATTEMPTS {
-        if try_to_converge(node, own)? == Support::Supported {
-            return Ok(Support::Supported);
+        let converged = try_to_converge(node, own)?;
+        if converged != Converged::Unsupported {
+            return Ok(converged);
         }
     }
-    Ok(Support::Unsupported)
+    Ok(Converged::Unsupported)
 }
 
-fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
+fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Converged> {
     let mut generation = Generation::now(node)?;
     let mut usage = Usage::load(node)?;
     let had_tables = generation::have_tables_been_used(node)?;
     let pods = Pods::find(node, own)?;
     shared_addresses::note_twins(node, &pods.living)?;
     let mut is_repair = tables::is_damaged(node)?;
+    let mut has_all_own = own.is_some_and(|own| pods.living.iter().any(|it| it.owner == own.owner));
 
     let mut batch = Batch::default();
     for table in TABLES {
@@ -85,6 +101,7 @@ fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
             usage.insert(table);
         }
         is_repair |= plan.is_repair(&pods);
+        has_all_own &= !plan.to_add.has_rivals;
         plan.add_to(node, &mut batch)?;
     }
     for (family, tag) in conditional::all(node)? {
@@ -95,7 +112,7 @@ fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
     }
     if !batch.is_empty() {
         if node.nft()?.commit(&batch).tolerate(&UNSUPPORTED)?.is_none() {
-            return Ok(Support::Unsupported);
+            return Ok(Converged::Unsupported);
         }
         generation = generation.after(1);
     }
@@ -125,7 +142,11 @@ fn try_to_converge(node: &Node, own: Option<&Record>) -> Result<Support> {
         failed if own.is_some() => node.warn_on_error(failed),
         Err(error) => return Err(error),
     };
-    Ok(Support::Supported)
+    // Another tool may have had a transaction in between.
+    if has_all_own && generation == Generation::now(node)? {
+        return Ok(Converged::WithAllOwn);
+    }
+    Ok(Converged::InDoubt)
 }
 
 /// An element that an earlier release wrote has no stamp, and is as good.
@@ -158,6 +179,7 @@ impl Plan {
                 let is_wanted = wanted.is_some_and(|wanted| is_same(wanted, &element));
                 if is_wanted || pods.spare(node, set, &element)? {
                     keeps_an_element = true;
+                    to_add.has_rivals |= wanted.is_some() && !is_wanted;
                     to_add.remove(set, &key);
                 } else {
                     unwanted.push(element);

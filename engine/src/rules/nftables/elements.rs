@@ -1,6 +1,7 @@
 //! The set elements that records call for. Each names its owner in its comment.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::net::IpAddr;
 
 use cleat_cni::{Cidr, Mac};
@@ -65,6 +66,8 @@ pub fn belongs_to(element: &Element, tag: &Tag) -> bool {
 #[derive(Default)]
 pub struct Contents {
     pub sets: BTreeMap<Set, BTreeMap<Vec<u8>, Element>>,
+    /// Whether an element that a record calls for is left out, since another has its key.
+    pub has_rivals: bool,
 }
 
 impl Contents {
@@ -115,7 +118,10 @@ impl Contents {
     /// Does nothing if the key is taken.
     fn insert(&mut self, set: Set, element: Element) {
         let elements = self.sets.entry(set).or_default();
-        elements.entry(element.key.clone()).or_insert(element);
+        match elements.entry(element.key.clone()) {
+            Entry::Vacant(place) => _ = place.insert(element),
+            Entry::Occupied(first) => self.has_rivals |= *first.get() != element,
+        }
     }
 
     /// Inserts an element that has no value.
@@ -186,6 +192,7 @@ impl Contents {
             let host_port = host_port_key(&mapping);
             if self.get(Set::Ports(key), &host_port).is_some() {
                 // An earlier mapping serves this port.
+                self.has_rivals = true;
                 continue;
             }
             let element = Element {

@@ -17,7 +17,7 @@ use crate::node::{Hint, Hints, Node};
 use crate::rules::special_ranges::loopback;
 
 /// The generation that the kernel has if every transaction since some moment was ours.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Generation(u32);
 
 impl Generation {

@@ -29,8 +29,9 @@ pub fn remove_elements(node: &Node, going: &Record, staying: &Record) -> Result<
             let set_name = set.name();
             let mut unwanted = Vec::new();
             // The kernel deletes by key, and by now a key may be another pod's.
-            let keys: Vec<Vec<u8>> = elements.into_keys().collect();
-            for found in node.nft()?.elements_with(table, &set_name, &keys)? {
+            let keys: Vec<&[u8]> = elements.keys().map(Vec::as_slice).collect();
+            let present = node.nft()?.elements_with(table, &set_name, &keys)?;
+            for found in present.into_iter().flatten() {
                 if belongs_to(&found, &tag) || (ends_isolation && set.is_for_isolation()) {
                     unwanted.push(found);
                 }
