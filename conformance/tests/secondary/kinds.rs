@@ -82,6 +82,8 @@ mod guest {
             assert_has_no_link(&refused);
             pod.vanish();
             let heir = macvlan.attach(refused);
+            // The ADD's sweep may have come before the pod's death, and left its record to the next.
+            chained.del(&pod.with_netns(""));
             lan.assert_working([&heir]);
             macvlan.assert_clean_without([&heir]);
         });
