@@ -234,7 +234,12 @@ impl Scene {
         self.leases("testnet")
     }
 
-    /// Deletes every network's leases.
+    /// Deletes every network's leases, and keeps the runtime's cache.
+    pub fn lose_only_leases(&self) {
+        self.remove_directory("/var/lib/cni/networks");
+    }
+
+    /// Deletes every network's leases, and the runtime's cache.
     pub fn lose_store(&self) {
         self.remove_directory("/var/lib/cni");
     }

@@ -1,5 +1,6 @@
 //! A reload brings back the iptables chain of a deleted pod, for a port that a live pod has taken since.
 
+use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, own_subnets, sized};
 use cleat_conformance::lists::Patch;
 use cleat_conformance::reach::{assert_published, serving_outside};
@@ -65,12 +66,11 @@ fn a_chain_whose_pod_is_in_doubt_stays_behind_the_live_pods() {
     scene.assert_clean_without([&heir, &next, &last]);
 }
 
-#[test]
-fn the_runtimes_cache_shows_that_the_address_is_a_later_pods_of_the_references() {
+/// Brings back a deleted pod's chain for [`PORT`], after a pod of the reference's has taken its address.
+fn reload_chain_to_a_pod_of_the_references() -> (Scene, Started) {
     let scene = Scene::new(sized(&own_subnets(), 2));
     scene.use_backend(Backend::Iptables);
     let scene = scene.with_network(scene.network.with_cache_on_disk());
-    let outside = serving_outside(&scene);
     let deleted = scene.start_on("deleted", PORT);
     scene.write("/run/saved4", &scene.run("iptables-save"));
     scene.write("/run/saved6", &scene.run("ip6tables-save"));
@@ -80,10 +80,31 @@ fn the_runtimes_cache_shows_that_the_address_is_a_later_pods_of_the_references()
     assert_eq!(theirs.added.cidrs(), deleted.added.cidrs());
     scene.run("iptables-restore /run/saved4");
     scene.run("ip6tables-restore /run/saved6");
+    (scene, theirs)
+}
 
+#[test]
+fn the_runtimes_cache_shows_that_the_address_is_a_later_pods_of_the_references() {
+    let (scene, theirs) = reload_chain_to_a_pod_of_the_references();
+    let outside = serving_outside(&scene);
     let next = scene.start_on("next", PORT);
     assert_published(&outside, PORT, next.name());
     scene.assert_clean_without([&theirs, &next]);
+}
+
+#[test]
+fn without_that_cache_the_port_is_refused_until_the_deleted_pod_gets_another_del() {
+    let (scene, theirs) = reload_chain_to_a_pod_of_the_references();
+    let outside = serving_outside(&scene);
+    scene.lose_store();
+    let refused = scene.pod("refused").publish(Tcp, PORT, 80);
+    scene.refusal(&refused).assert_is(100, "container deleted");
+    scene.del(&refused);
+
+    scene.del(&scene.pod("deleted").with_netns(""));
+    let next = scene.start_on("next", PORT);
+    assert_published(&outside, PORT, next.name());
+    scene.assert_working([&theirs, &next]);
 }
 
 #[test]

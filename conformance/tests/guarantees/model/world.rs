@@ -94,6 +94,7 @@ impl World {
             }
             Operation::ReloadRules => self.saved_rules.reload(node),
             Operation::LoseRecords => node.lose_records(),
+            Operation::LoseStore if self.needs_the_cache() => node.lose_only_leases(),
             Operation::LoseStore => node.lose_store(),
             Operation::DeleteBridge => {
                 if Path::new("/sys/class/net/cni0").exists() {
@@ -174,6 +175,14 @@ impl World {
         self.runtimes.for_del(new.maker, caller.boot_id).del(&pod);
         self.outside.watch_killing(&pod);
         Err(failure)
+    }
+
+    /// Only the runtime's cache tells a pod of the reference's from a deleted one whose chain a reload
+    /// has brought back. The `rival_chains` tests show what happens without it.
+    fn needs_the_cache(&self) -> bool {
+        let mut tenants = self.pods.tenants();
+        self.mix.has(Hazard::ReloadedRules)
+            && tenants.any(|tenant| tenant.maker == Maker::Reference)
     }
 
     /// Whether another operation of the round can have made this ADD fail.
