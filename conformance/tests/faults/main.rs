@@ -15,6 +15,7 @@ mod in_flight;
 mod kernel_trial;
 mod lan_router;
 mod later_plugins;
+mod lingering_tools;
 mod list_directories;
 mod local_routes;
 mod loopback_guard;

@@ -13,7 +13,7 @@ use cleat_net::nft::{Nft, TableFamily};
 use super::cache::{self, Cached};
 use super::directory::StateDirectory;
 use super::hints::Hints;
-use super::locks::{Access, Lock};
+use super::locks::{Access, Lock, WeakLock};
 use super::settings::Settings;
 
 /// The node's settings, its kernel and its state directory. Each is opened on first use.
@@ -31,6 +31,7 @@ pub struct Node {
     hints: OnceCell<Hints>,
     cache: OnceCell<Vec<Cached>>,
     listings: RefCell<Option<Listings>>,
+    rules_lock: RefCell<WeakLock>,
     whole_tables: RefCell<Vec<(TableFamily, u32)>>,
     repairs: RefCell<Vec<String>>,
     changed: Cell<bool>,
@@ -132,7 +133,15 @@ impl Node {
         let lock = self.lock("rules", Access::Exclusive)?;
         // The lock's last holder may have left newer ones.
         self.listings.take();
+        self.rules_lock.replace(lock.downgrade());
         Ok(lock)
+    }
+
+    /// Lets the programs that `run` starts hold the rules lock with this call. A runtime kills only
+    /// the plugin, and its `iptables-restore` would otherwise change the rules under the next call.
+    pub(crate) fn with_rules_lock_inherited<T>(&self, run: impl FnOnce() -> T) -> Result<T> {
+        let _descriptor = self.rules_lock.borrow().inheritable()?;
+        Ok(run())
     }
 
     /// Held only while the next nsid is counted off.

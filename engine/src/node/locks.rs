@@ -8,9 +8,11 @@
 
 use std::fs::{File, OpenOptions};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use cleat_cni::{IoContext, Result};
@@ -19,6 +21,7 @@ use cleat_ipam::lock::{self, Held, Turn};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use nix::unistd::dup;
 
 use super::directory::{StateDirectory, is_out_of_space};
 
@@ -36,21 +39,27 @@ const LONGEST_RANGE: u64 = 1 << 16;
 pub struct Lock {
     /// `None` if the file is missing and there is no room to make it. Then no other call holds a
     /// lock or can save a record, and a DEL must still go through.
-    _range: Option<Arc<Range>>,
+    range: Option<Arc<Range>>,
 }
+
+/// Refers to a lock without keeping it held.
+#[derive(Default)]
+pub(super) struct WeakLock(Weak<Range>);
 
 /// The part of the file that stands for one name.
 struct Range {
     file: File,
     start: libc::off_t,
     access: Access,
+    /// Whether another process may have the file open too.
+    is_inherited: AtomicBool,
 }
 
 impl Lock {
     /// Waits for the lock called `name`, unless its holder is stuck.
     pub(super) fn take(directory: &StateDirectory, name: &str, access: Access) -> Result<Lock> {
         let Some(range) = Range::open(directory, name, access)? else {
-            return Ok(Lock { _range: None });
+            return Ok(Lock { range: None });
         };
         let path = path(directory);
         if !range.try_lock(new_turn()).on("lock", &path)? {
@@ -63,7 +72,7 @@ impl Lock {
     /// Takes the lock called `name` exclusively. `None` means that another call has it.
     pub(super) fn try_take(directory: &StateDirectory, name: &str) -> Result<Option<Lock>> {
         let Some(range) = Range::open(directory, name, Access::Exclusive)? else {
-            return Ok(Some(Lock { _range: None }));
+            return Ok(Some(Lock { range: None }));
         };
         if range.try_lock(new_turn()).on("lock", &path(directory))? {
             Ok(Some(Lock::holding(range)))
@@ -72,13 +81,28 @@ impl Lock {
         }
     }
 
+    pub(super) fn downgrade(&self) -> WeakLock {
+        WeakLock(self.range.as_ref().map(Arc::downgrade).unwrap_or_default())
+    }
+
     fn holding(range: Arc<Range>) -> Lock {
         // Getting one more lock shows that the holder of the earlier ones is not stuck.
         lock::show_progress(new_turn());
         lock::register(&range);
-        Lock {
-            _range: Some(range),
-        }
+        Lock { range: Some(range) }
+    }
+}
+
+impl WeakLock {
+    /// A descriptor through which the programs that start while it is open hold the lock too.
+    /// `None` means that the lock is not held.
+    pub(super) fn inheritable(&self) -> io::Result<Option<OwnedFd>> {
+        let Some(range) = self.0.upgrade() else {
+            return Ok(None);
+        };
+        range.is_inherited.store(true, Ordering::Relaxed);
+        // Unlike the original, the copy stays open across `exec`.
+        Ok(Some(dup(&range.file)?))
     }
 }
 
@@ -91,6 +115,7 @@ impl Range {
             file,
             start: start_of(name),
             access,
+            is_inherited: AtomicBool::new(false),
         })))
     }
 
@@ -127,6 +152,20 @@ impl Range {
             l_start: self.start,
             l_len: (turn.0 % LONGEST_RANGE + 1) as libc::off_t,
             l_pid: 0,
+        }
+    }
+}
+
+impl Drop for Range {
+    /// Closing the file does not end the lock if a program has left a process in the background.
+    fn drop(&mut self) {
+        if self.is_inherited.load(Ordering::Relaxed) {
+            let whole = libc::flock {
+                l_type: libc::F_UNLCK as libc::c_short,
+                l_len: LONGEST_RANGE as libc::off_t,
+                ..self.request(Turn(0))
+            };
+            let _ = fcntl(&self.file, FcntlArg::F_OFD_SETLK(&whole));
         }
     }
 }

@@ -7,6 +7,7 @@ use cleat_cni::{Cidr, Error, Result};
 use cleat_net::nft::Table;
 use cleat_net::{Family, tool};
 
+use crate::node::Node;
 use crate::record::{Mapping, Ports};
 
 /// The chain that has a rule for each host port.
@@ -63,12 +64,13 @@ impl Script {
     }
 
     /// Errors name `key`, the config key that calls for the program.
-    pub fn run(&self, key: &str) -> Result<()> {
+    pub fn run(&self, node: &Node, key: &str) -> Result<()> {
         let Some(program) = tool::find("nft") else {
             let problem = "needs the nft program, which is not on PATH; install nftables";
             return Err(Error::config(key, problem));
         };
-        match tool::run(&program, &["-f", "-"], &self.text) {
+        let run = || tool::run(&program, &["-f", "-"], &self.text);
+        match node.with_rules_lock_inherited(run)? {
             Ok(_) => Ok(()),
             Err(error) => Err(Error::config(key, error)),
         }

@@ -54,7 +54,7 @@ fn hand_over_rules(node: &Node) -> Result<Vec<Record>> {
     }
     errors.finish()?;
 
-    iptables::remove_additions(&addresses)?;
+    iptables::remove_additions(node, &addresses)?;
     nftables::remove_tables(node)?;
     let directory = node.directory()?;
     fs::remove_dir_all(directory).on("remove", directory)?;

@@ -56,7 +56,9 @@ impl<'a> Tables<'a> {
     /// Returns whether anything changed. The caller holds the rules lock.
     pub fn apply(&self, edits: &[Edit]) -> Result<bool> {
         let mut listings = self.listings();
-        let has_changed = listings.apply(self.node.nft()?, &self.program, edits)?;
+        let nft = self.node.nft()?;
+        let apply = || listings.apply(nft, &self.program, edits);
+        let has_changed = self.node.with_rules_lock_inherited(apply)??;
         if has_changed && let Ok(directory) = self.node.directory() {
             // Without the file, the next call only takes longer.
             let _ = fs::write(directory.join(LISTINGS_FILE), listings.to_text());

@@ -233,7 +233,7 @@ pub(super) fn remove_chain(nat: &mut Edit, family: Family, chain: &String, sibli
 /// Removes the rules that the reference would never remove: the loopback guard, the chain for
 /// invalid packets, the rules of `allowHostPorts`, and the rule that accepts callers of host ports
 /// for each of these pod addresses.
-pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
+pub fn remove_additions(node: &Node, addresses: &[IpAddr]) -> Result<()> {
     for family in Family::BOTH {
         let Some(program) = Iptables::find(family, None) else {
             continue;
@@ -253,7 +253,7 @@ pub fn remove_additions(addresses: &[IpAddr]) -> Result<()> {
         }
         mangle.delete_chain(INVALID);
         guard::delete_all_but(&mut mangle, &[]);
-        program.apply(&[filter, mangle])?;
+        node.with_rules_lock_inherited(|| program.apply(&[filter, mangle]))??;
     }
     Ok(())
 }

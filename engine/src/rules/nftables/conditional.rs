@@ -39,7 +39,7 @@ pub fn add(node: &Node, record: &Record) -> Result<u32> {
     for own in OwnTable::all_of(record) {
         if !own.is_whole(node)? {
             let key = own.family.pick("conditionsV4", "conditionsV6");
-            generation::own_change(node, || own.script().run(key))?;
+            generation::own_change(node, || own.script().run(node, key))?;
             written += 1;
         }
     }

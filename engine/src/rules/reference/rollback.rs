@@ -38,7 +38,7 @@ pub fn hand_over(node: &Node, record: &Record) -> Result<()> {
 
     let script = script_for(&moved);
     if !script.is_empty() {
-        script.run("rollback")?;
+        script.run(node, "rollback")?;
     }
     conditional::remove(node, &record.tag())?;
     Ok(())
