@@ -31,6 +31,9 @@ pub enum Kind {
     Netavark,
     #[value(skip)]
     CleatOnIptables,
+    /// Cleat at commit d039a71, which some targets are a fraction of.
+    #[value(skip)]
+    FirstRelease,
     /// The program in `bench/bare`.
     #[value(skip)]
     Bare,
@@ -68,6 +71,7 @@ impl Contender {
     pub fn of(kind: Kind) -> Contender {
         let name = match kind {
             Kind::Cleat | Kind::CleatOnIptables => "Cleat".into(),
+            Kind::FirstRelease => "The first release".into(),
             Kind::Bare => "The bare program".into(),
             Kind::BareWithRules => "The bare program with rules".into(),
             Kind::Iptables => format!("{}, iptables", reference_name()),
@@ -92,12 +96,20 @@ impl Contender {
         contenders
     }
 
+    /// The `cleat` command on the contender's node.
+    pub fn cleat_program(&self) -> PathBuf {
+        match self.kind {
+            Kind::FirstRelease => paths::released(),
+            _ => paths::cleat(),
+        }
+    }
+
     /// The calls that attach or detach pod number `index`, in order.
     pub fn steps(&self, verb: Verb, index: u16, pod: &Pod, cleat_dir: &Path) -> Vec<Step> {
         let attach = format!("{} {} {GATEWAY}", self.interface.name(), address_of(index));
         let steps = |dir: &Path, backend| plugin_steps(self.interface, verb, pod, dir, backend);
         match self.kind {
-            Kind::Cleat => steps(cleat_dir, None),
+            Kind::Cleat | Kind::FirstRelease => steps(cleat_dir, None),
             Kind::CleatOnIptables => steps(cleat_dir, Some("iptables")),
             Kind::Iptables => steps(&paths::reference_dir(), Some("iptables")),
             Kind::Nftables => steps(&paths::reference_dir(), Some("nftables")),
@@ -112,7 +124,9 @@ impl Contender {
         let ipam = lists::host_local(SUBNET).with(json!({"routes": [{"dst": "0.0.0.0/0"}]}));
         let config = json!({"type": "macvlan", "master": MASTER, "ipam": ipam});
         match self.kind {
-            Kind::Cleat | Kind::CleatOnIptables => Step::plugin(cleat_dir, verb, pod, config),
+            Kind::Cleat | Kind::CleatOnIptables | Kind::FirstRelease => {
+                Step::plugin(cleat_dir, verb, pod, config)
+            }
             Kind::Bare | Kind::BareWithRules => panic!("the bare program makes only veths"),
             Kind::Iptables | Kind::Nftables => {
                 Step::plugin(&paths::reference_dir(), verb, pod, config)

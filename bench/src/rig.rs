@@ -50,11 +50,7 @@ impl<'a> Rig<'a> {
             bind_mount(&rig.directory.join("state"), "/var/lib/cni");
             bind_mount(&rig.directory.join("log"), "/var/log");
         });
-        rig.node
-            .cleat(["install"])
-            .arg(rig.cleat_dir())
-            .run()
-            .success();
+        rig.cleat("install").arg(rig.cleat_dir()).run().success();
         // netavark expects podman to have made this directory.
         rig.node.write("/run/netavark/.keep", "");
         rig.prepare_for_the_bare_program();
@@ -86,8 +82,10 @@ impl<'a> Rig<'a> {
 
     /// The `cleat` command, with a command line that is split at spaces.
     pub fn cleat(&self, line: &str) -> Call {
-        let command = self.node.cleat(line.split(' '));
-        command.env("CNI_PATH", self.cleat_dir())
+        self.node
+            .command(self.contender.cleat_program())
+            .args(line.split(' '))
+            .env("CNI_PATH", self.cleat_dir())
     }
 
     /// Pods with one host port each, numbered from zero.

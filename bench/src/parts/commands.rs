@@ -68,7 +68,15 @@ fn doctor_on_iptables(report: &mut Report, disk: &Path) {
 }
 
 fn gc(report: &mut Report, disk: &Path) {
-    let cleat = Contender::cleat();
+    let [now, at_first] = [Kind::Cleat, Kind::FirstRelease].map(|kind| gc_cpu_ms(disk, kind));
+    let title = format!("CPU for `cleat gc` of {DEAD_PODS} dead pods");
+    report.figure(&title, now, "ms", Target::None);
+    let title = format!("{title}: lead over the first release");
+    report.figure(&title, at_first / now, TIMES, Target::AtLeast(10.0));
+}
+
+fn gc_cpu_ms(disk: &Path, kind: Kind) -> f64 {
+    let cleat = Contender::of(kind);
     let rig = Rig::new(&cleat, disk);
     let jobs = rig.started_jobs(DEAD_PODS);
     // With no tracked flow, gc would have none to look through.
@@ -81,6 +89,5 @@ fn gc(report: &mut Report, disk: &Path) {
     });
     let cost = Cost::of(|| _ = rig.cleat("gc").run().success());
     assert_eq!(rig.node.leases("testnet").len(), 0);
-    let title = format!("CPU for `cleat gc` of {DEAD_PODS} dead pods");
-    report.figure(&title, cost.cpu_ms, "ms", Target::AtMost(1200.0));
+    cost.cpu_ms
 }

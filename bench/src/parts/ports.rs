@@ -12,17 +12,26 @@ use crate::units::TIMES;
 pub const MANY_PORTS: u16 = 10_000;
 const ROUNDS: usize = 3;
 const TARGET_MS: Target = Target::AtMost(1000.0);
-const ALL_PORTS_TARGET_MS: Target = Target::AtMost(1666.0);
 const REPEATED_DELS: usize = 21;
 
 pub fn run(report: &mut Report, disk: &Path) {
     many_ports(report, disk);
-    all_ports(report, disk, Kind::Cleat, ALL_PORTS_TARGET_MS);
-    all_ports(report, disk, Kind::BareWithRules, Target::None);
+    all_ports(report, disk);
     repeated_del(report, disk);
 }
 
-fn all_ports(report: &mut Report, disk: &Path, kind: Kind, target: Target) {
+fn all_ports(report: &mut Report, disk: &Path) {
+    let [now, at_first, bare] = [Kind::Cleat, Kind::FirstRelease, Kind::BareWithRules]
+        .map(|kind| all_ports_cpu_ms(disk, kind));
+    let title = "CPU for ADD and DEL of 65,535 host ports";
+    report.figure(title, now, "ms", Target::None);
+    let lead = format!("{title}: lead over the first release");
+    report.figure(&lead, at_first / now, TIMES, Target::AtLeast(3.0));
+    let floor = format!("The bare program with rules: {title}");
+    report.figure(&floor, bare, "ms", Target::None);
+}
+
+fn all_ports_cpu_ms(disk: &Path, kind: Kind) -> f64 {
     let contender = Contender::of(kind);
     let rig = Rig::new(&contender, disk);
     let mut job = rig.job_with_ports(0, 1..=u16::MAX);
@@ -30,11 +39,7 @@ fn all_ports(report: &mut Report, disk: &Path, kind: Kind, target: Target) {
     rig.assert_attached(&job);
     let del = rig.time(|| job.del());
     rig.assert_detached(&job);
-    let title = format!(
-        "{}: CPU for ADD and DEL of 65,535 host ports",
-        contender.name
-    );
-    report.figure(&title, add.cpu_ms + del.cpu_ms, "ms", target);
+    add.cpu_ms + del.cpu_ms
 }
 
 fn repeated_del(report: &mut Report, disk: &Path) {
