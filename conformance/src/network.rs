@@ -11,6 +11,8 @@ use crate::cache;
 use crate::call::Call;
 use crate::host::Host;
 use crate::mounts::Overmount;
+use crate::names::unique;
+use crate::node::Node;
 use crate::paths;
 use crate::pod::Pod;
 use crate::protocol::Protocol;
@@ -91,6 +93,21 @@ impl Network {
     /// Lets the plugins find the node's `iptables` and `nft`.
     pub fn with_tools(&self) -> Self {
         self.with_env("PATH", paths::TOOLS)
+    }
+
+    /// Puts `script` in the place of some of [`paths::FIREWALL_TOOLS`], and lets the plugins find
+    /// the others. In the script, `$TOOL` is the name of the real program.
+    pub fn with_script_for(&self, node: &Node, replaced: &[&str], script: &str) -> Self {
+        let directory = node.directory(&unique("tools"));
+        for tool in paths::FIREWALL_TOOLS {
+            let body = if replaced.contains(&tool) {
+                script
+            } else {
+                r#"exec $TOOL "$@""#
+            };
+            node.script(&directory.join(tool), &format!("TOOL={tool}\n{body}"));
+        }
+        self.with_env("PATH", &directory.to_string_lossy())
     }
 
     /// Runs the reference's plugins, with the tools that they need.

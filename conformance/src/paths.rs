@@ -6,6 +6,15 @@ use std::path::{Path, PathBuf};
 /// The `PATH` of a node that has its usual tools.
 pub const TOOLS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// The programs that the plugins run to read and change rules.
+pub const FIREWALL_TOOLS: [&str; 5] = [
+    "iptables-save",
+    "iptables-restore",
+    "ip6tables-save",
+    "ip6tables-restore",
+    "nft",
+];
+
 /// host-local's store for the network `testnet`, on a node.
 pub const STORE: &str = "/var/lib/cni/networks/testnet";
 

@@ -4,6 +4,7 @@ use std::{fs, thread};
 
 use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::lists::{self, PLUGINS, Patch, V4};
+use cleat_conformance::paths::FIREWALL_TOOLS;
 use cleat_conformance::{Call, Node, Pod, eventually, ip};
 use serde_json::{Value, json};
 
@@ -117,14 +118,8 @@ fn a_failed_del_never_says_not_found_which_containerd_takes_for_success() {
         ]))
         .with_tools();
     network.add(&pod).unwrap();
-    let tools = node.directory("tools");
-    for tool in ["iptables", "iptables-save", "iptables-restore"] {
-        node.script(
-            &tools.join(tool),
-            "echo 'libxtables.so.12: not found' >&2; exit 127",
-        );
-    }
-    let with_broken_tools = network.with_env("PATH", tools.to_str().unwrap());
+    let broken = "echo 'libxtables.so.12: not found' >&2; exit 127";
+    let with_broken_tools = network.with_script_for(&node, &FIREWALL_TOOLS, broken);
     let broken_tool = with_broken_tools.del(&pod).unwrap_err();
     assert!(broken_tool.message.contains("libxtables"), "{broken_tool}");
 

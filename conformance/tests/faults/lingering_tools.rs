@@ -8,37 +8,14 @@ use cleat_conformance::{Backend, Network, Node, at_once, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-const TOOLS: [&str; 5] = [
-    "iptables-save",
-    "iptables-restore",
-    "ip6tables-save",
-    "ip6tables-restore",
-    "nft",
-];
-
-/// The network with the node's tools, of which `tool` is this script.
-fn with_tool(node: &Node, network: &Network, tool: &str, script: &str) -> Network {
-    let tools = node.directory("tools");
-    for name in TOOLS {
-        let plain = format!(r#"exec {name} "$@""#);
-        node.script(
-            &tools.join(name),
-            if name == tool { script } else { &plain },
-        );
-    }
-    network.with_env("PATH", tools.to_str().unwrap())
-}
-
 /// Kills portmap once `tool` has its input, and sends the DEL before the tool has used it.
 fn assert_del_undoes_the_work_of(tool: &str, node: &Node, network: &Network) {
-    let script = format!(
-        r#"cat >/run/input; touch /run/started; sleep 3
-        {tool} "$@" </run/input && touch /run/applied"#
-    );
+    let script = r#"cat >/run/input; touch /run/started; sleep 3
+        $TOOL "$@" </run/input && touch /run/applied"#;
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     let bridge = network.step("ADD", 0, &pod, None).unwrap();
     let result = bridge.run().outcome().unwrap();
-    let slow = with_tool(node, network, tool, &script);
+    let slow = network.with_script_for(node, &[tool], script);
     let portmap = slow.step("ADD", 1, &pod, Some(&result)).unwrap().spawn();
     eventually("the tool has its input", || {
         Path::new("/run/started").exists()
@@ -88,7 +65,7 @@ fn a_process_that_a_tool_leaves_behind_holds_up_no_call() {
         for _ in $(seq 200); do [ -e /run/end ] && break; sleep 0.1; done >/dev/null 2>&1 &
         exec iptables-restore "$@""#;
     let network = node.network(lists::bridged(V4));
-    let network = with_tool(&node, &network, "iptables-restore", script);
+    let network = network.with_script_for(&node, &["iptables-restore"], script);
     let pod = node.pod("pod").publish(Tcp, 8080, 80);
     let outcome = network.add(&pod).and_then(|_| network.del(&pod));
     node.write("/run/end", "");

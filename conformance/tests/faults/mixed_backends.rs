@@ -5,6 +5,7 @@ use std::path::Path;
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, bridged_with, ipam, own_subnets, stem};
 use cleat_conformance::lists::{self, Patch};
+use cleat_conformance::paths::FIREWALL_TOOLS;
 use cleat_conformance::reach::{assert_published, serving_outside};
 use cleat_conformance::scene::Scene;
 use cleat_conformance::{Backend, Node, at_once, unique};
@@ -55,14 +56,11 @@ fn an_add_on_nftables_restores_the_rules_of_pods_on_iptables() {
 #[test]
 fn so_it_does_with_legacy_iptables() {
     let scene = Scene::small(&own_subnets());
-    let tools = scene.directory("legacy");
-    for program in ["iptables", "ip6tables"] {
-        for action in ["save", "restore"] {
-            let body = format!("exec /usr/sbin/{program}-legacy-{action} \"$@\"");
-            scene.script(&tools.join(format!("{program}-{action}")), &body);
-        }
-    }
-    let scene = scene.with_network(scene.network.with_env("PATH", tools.to_str().unwrap()));
+    let script = r#"exec $(echo $TOOL | sed s/-/-legacy-/) "$@""#;
+    let legacy = scene
+        .network
+        .with_script_for(&scene, &FIREWALL_TOOLS, script);
+    let scene = scene.with_network(legacy);
     let outside = scene.outside();
     scene.use_backend(Backend::Iptables);
     let _old = scene.start_on("old", 8080);
@@ -105,17 +103,13 @@ fn iptables_is_read_again_only_when_the_references_chains_have_changed() {
     scene.use_backend(Backend::Nftables);
     let deleted = scene.with_reference().start_on("deleted", 8080);
     let _kept = scene.with_reference().start_on("kept", 8081);
-    let tools = scene.directory("noting");
-    for program in ["iptables", "ip6tables"] {
-        for action in ["save", "restore"] {
-            let name = format!("{program}-{action}");
-            let body = format!(": > /run/was-run\nexec /usr/sbin/{name} \"$@\"");
-            scene.script(&tools.join(name), &body);
-        }
-    }
     let bridge = lists::bridge(&own_subnets()).with(json!({"bridge": "cni1"}));
     let other = scene.with_list(lists::of([bridge]).with(json!({"name": "other"})));
-    let other = other.with_network(other.network.with_env("PATH", tools.to_str().unwrap()));
+    let script = r#": > /run/was-run; exec $TOOL "$@""#;
+    let noting = other
+        .network
+        .with_script_for(&scene, &FIREWALL_TOOLS, script);
+    let other = other.with_network(noting);
     let _first = other.start("first");
     scene.run("rm /run/was-run");
 

@@ -20,12 +20,9 @@ const LONG: Duration = Duration::from_secs(13);
 /// Every change to iptables takes `seconds`, under the lock on the rules.
 fn with_slow_iptables(node: &Node, seconds: f32) -> Network {
     node.use_backend(Backend::Iptables);
-    let tools = node.directory("tools");
-    node.script(&tools.join("iptables-save"), r#"exec iptables-save "$@""#);
     let slow = format!(r#"sleep {seconds}; exec iptables-restore "$@""#);
-    node.script(&tools.join("iptables-restore"), &slow);
-    let network = node.network(lists::bridged(V4));
-    network.with_env("PATH", tools.to_str().unwrap())
+    node.network(lists::bridged(V4))
+        .with_script_for(node, &["iptables-restore"], &slow)
 }
 
 #[test]

@@ -52,11 +52,8 @@ fn a_rule_that_iptables_now_refuses_costs_only_its_own_pod() {
     run_all(&node, FLUSH);
 
     // As when a condition names a set or a module that is gone.
-    let tools = node.directory("tools");
-    node.script(&tools.join("iptables-save"), r#"iptables-save "$@""#);
     let picky = r#"sed 's/--dport 8080/--no-such-option/' | iptables-restore "$@""#;
-    node.script(&tools.join("iptables-restore"), picky);
-    let network = network.with_env("PATH", tools.to_str().unwrap());
+    let network = network.with_script_for(&node, &["iptables-restore"], picky);
     network.start(&new);
     outside.assert_reaches(Node::V4, 8081, &old);
     outside.assert_reaches(Node::V4, 8082, &new);

@@ -6,7 +6,6 @@ use std::net::{Shutdown, SocketAddr};
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, routed};
 use cleat_conformance::lists::{self, DUAL, Patch};
-use cleat_conformance::paths::TOOLS;
 use cleat_conformance::started::Started;
 use cleat_conformance::{Backend, Node, PATIENCE, ip};
 use serde_json::json;
@@ -101,13 +100,11 @@ fn a_flow_that_is_not_masqueraded_can_still_be_closed() {
 #[test]
 fn a_node_whose_iptables_refuses_these_rules_still_starts_pods() {
     let site = Site::new(&lists::of([lists::bridge(DUAL)]), Backend::Iptables);
-    let tools = site.directory("tools");
     let without_conntrack = "sed 's/-m conntrack/-m unknown/' | iptables-restore \"$@\"";
-    site.script(&tools.join("iptables-restore"), without_conntrack);
-    site.script(&tools.join("iptables-save"), "iptables-save \"$@\"");
-    site.script(&tools.join("iptables"), "iptables \"$@\"");
-    let path = format!("{}:{TOOLS}", tools.display());
-    let runtime = site.with_network(site.network.with_env("PATH", &path));
+    let picky = site
+        .network
+        .with_script_for(&site, &["iptables-restore"], without_conntrack);
+    let runtime = site.with_network(picky);
     let pod = runtime.start("pod");
     assert!(site.network.stderr().contains("unknown"));
     pod.assert_gets_out();
