@@ -25,11 +25,12 @@ table inet watch {
 fn escapes(site: &Site, pod: &Started, destination: &str) -> bool {
     // A late acknowledgement must not make the node pick the flow up again.
     site.set_sysctl("net/netfilter/nf_conntrack_tcp_loose", "0");
-    let target = SocketAddr::new(ip(destination), 81);
-    let listener = site.outside.socket(Tcp, target.ip()).unwrap();
-    listener.set_reuse_address(true).unwrap();
-    listener.bind(&target.into()).unwrap();
+    // A new port each time, since another test's fork may still hold the last listener.
+    let any_port = SocketAddr::new(ip(destination), 0);
+    let listener = site.outside.socket(Tcp, any_port.ip()).unwrap();
+    listener.bind(&any_port.into()).unwrap();
     listener.listen(1).unwrap();
+    let target = listener.local_addr().unwrap().as_socket().unwrap();
     let socket = pod.socket(Tcp, target.ip()).unwrap();
     socket.connect_timeout(&target.into(), PATIENCE).unwrap();
     let (accepted, _) = listener.accept().unwrap();
