@@ -124,3 +124,21 @@ fn iptables_is_read_again_only_when_the_references_chains_have_changed() {
     other.start("third");
     assert!(!scene.run("iptables-save").contains("--dport 8080"));
 }
+
+/// A runtime may bring its own iptables, while an operator's commands use the node's.
+#[test]
+fn one_copy_of_iptables_sees_what_another_has_changed() {
+    at_once([lists::V4, "fd00:1::/64"], |subnet| {
+        let node = Node::boot();
+        node.use_backend(Backend::Iptables);
+        let with_nodes = node.network(lists::bridged(subnet)).with_tools();
+        let with_own = with_nodes.with_script_for(&node, &[], "");
+        let [first, second] = [("first", 8080), ("second", 8081)]
+            .map(|(name, port)| node.pod(name).publish(Tcp, port, 80));
+        with_own.add(&first).unwrap();
+        with_nodes.add(&second).unwrap();
+        with_own.del(&second).unwrap();
+        with_nodes.del(&first).unwrap();
+        node.assert_clean();
+    });
+}

@@ -20,10 +20,9 @@ const END: &str = "# end\n";
 
 #[derive(Default)]
 pub struct Listings {
-    /// By a digest of the program and the table.
-    tables: BTreeMap<u64, Listing>,
+    tables: BTreeMap<Key, Listing>,
     /// The tables that this process has read, with all their rules.
-    whole: BTreeMap<u64, Edit>,
+    whole: BTreeMap<Key, Edit>,
 }
 
 struct Listing {
@@ -31,14 +30,28 @@ struct Listing {
     text: String,
 }
 
-fn key_of(program: &Iptables, table: &str) -> u64 {
+/// Two digests. Several programs may list one table, such as the node's and a runtime's own copy.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    table: u64,
+    program: u64,
+}
+
+fn digest(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+fn key_of(program: &Iptables, table: &str) -> Key {
     // `iptables-save` is usually another name of one flavour's program.
     let real = program.save.canonicalize().ok();
     let is_a_flavours = |path: &PathBuf| FLAVOURS_PROGRAMS.iter().any(|name| path.ends_with(name));
     let save = real.filter(is_a_flavours).unwrap_or(program.save.clone());
-    let mut hasher = DefaultHasher::new();
-    (save, program.family.number(), table).hash(&mut hasher);
-    hasher.finish()
+    Key {
+        table: digest((program.family.number(), table)),
+        program: digest(save),
+    }
 }
 
 impl Listings {
@@ -93,7 +106,7 @@ impl Listings {
         self.tables.retain(|_, it| it.stamp.generation == before);
         for edit in changed {
             let key = key_of(program, edit.table);
-            self.tables.remove(&key);
+            self.tables.retain(|other, _| other.table != key.table);
             if let Some(stamp) = edit.stamp.filter(|stamp| stamp.generation == before)
                 && let Some(text) = edit.listing()
             {
@@ -108,8 +121,9 @@ impl Listings {
 
     pub fn to_text(&self) -> String {
         let mut all = String::new();
-        for (key, Listing { stamp, text }) in &self.tables {
-            all += &format!("{HEADER}{key} {} {}\n", stamp.generation, stamp.legacy);
+        for (Key { table, program }, Listing { stamp, text }) in &self.tables {
+            let Stamp { generation, legacy } = stamp;
+            all += &format!("{HEADER}{table} {program} {generation} {legacy}\n");
             all += text;
         }
         all + END
@@ -121,7 +135,10 @@ impl Listings {
         let mut lines = all.strip_suffix(END)?.split_inclusive('\n').peekable();
         while let Some(header) = lines.next() {
             let mut words = header.strip_prefix(HEADER)?.split_whitespace();
-            let key: u64 = words.next()?.parse().ok()?;
+            let key = Key {
+                table: words.next()?.parse().ok()?,
+                program: words.next()?.parse().ok()?,
+            };
             let stamp = Stamp {
                 generation: words.next()?.parse().ok()?,
                 legacy: words.next()?.parse().ok()?,
