@@ -99,7 +99,7 @@ impl Contender {
     /// The `cleat` command on the contender's node.
     pub fn cleat_program(&self) -> PathBuf {
         match self.kind {
-            Kind::FirstRelease => paths::released(),
+            Kind::FirstRelease => first_release(),
             _ => paths::cleat(),
         }
     }
@@ -255,6 +255,15 @@ fn netavark_input(index: u16, pod: &Pod) -> Value {
 
 fn netavark() -> PathBuf {
     paths::peer("lib/podman/netavark")
+}
+
+/// An optimised build, unlike the one that the tests of upgrades use.
+fn first_release() -> PathBuf {
+    let path = env::var_os("CLEAT_BASELINE_BIN").expect("scripts/bench sets CLEAT_BASELINE_BIN");
+    let path = std::path::absolute(path).expect("CLEAT_BASELINE_BIN is a path");
+    let remedy = "run `scripts/setup bench`, or set CLEAT_BASELINE_BIN";
+    assert!(path.exists(), "{} is missing: {remedy}", path.display());
+    path
 }
 
 fn reference_bridge() -> PathBuf {

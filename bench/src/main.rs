@@ -28,7 +28,8 @@ use crate::turns::Lineup;
 const FEWEST_PUBLISHED_RUNS: usize = 5;
 
 /// Measures Cleat beside the reference plugins (CLEAT_REFERENCE_DIR) and netavark (CLEAT_PEERS), and prints
-/// Markdown. CLEAT_BIN names the binary to measure, and CLEAT_BARE the bare program.
+/// Markdown. CLEAT_BIN names the binary to measure, CLEAT_BASELINE_BIN the first release, and CLEAT_BARE
+/// the bare program.
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 struct Options {

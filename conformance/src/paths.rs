@@ -33,7 +33,8 @@ pub fn cleat() -> PathBuf {
     existing(path, "run `cargo build --release`, or set CLEAT_BIN")
 }
 
-/// The last release's `cleat`: `CLEAT_RELEASED_BIN`, or the one that scripts/setup built.
+/// The last release's `cleat`: `CLEAT_RELEASED_BIN`, or the one that scripts/setup built. That one is
+/// not optimised, so it must never be timed.
 pub fn released() -> PathBuf {
     let built = || cache_dir().join("cleat/released/d039a71/cleat");
     let path = variable("CLEAT_RELEASED_BIN").unwrap_or_else(built);
