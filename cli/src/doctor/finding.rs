@@ -1,6 +1,6 @@
 //! What the doctor says about one fault.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use cleat_cni::Result;
 use serde_json::{Value, json};
@@ -58,9 +58,8 @@ impl<'a> Finding<'a> {
 
     /// The same for a fault that has come back.
     pub fn identity(&self) -> String {
-        let mut hasher = DefaultHasher::new();
-        self.evidence.hash(&mut hasher);
-        format!("{}-{:x}", self.check, hasher.finish())
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.evidence);
+        format!("{}-{digest:x}", self.check)
     }
 
     pub fn to_json(&self) -> Value {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use cleat_cni::{Result, text};
@@ -137,11 +138,10 @@ impl Node {
         Ok(lock)
     }
 
-    /// Lets the programs that `run` starts hold the rules lock with this call. A runtime kills only
-    /// the plugin, and its `iptables-restore` would otherwise change the rules under the next call.
-    pub(crate) fn with_rules_lock_inherited<T>(&self, run: impl FnOnce() -> T) -> Result<T> {
-        let _descriptor = self.rules_lock.borrow().inheritable()?;
-        Ok(run())
+    /// Programs that start while the result lives hold the rules lock with this call. A runtime kills
+    /// only the plugin, and its `iptables-restore` would otherwise change the rules under the next call.
+    pub(crate) fn share_rules_lock(&self) -> Result<Option<OwnedFd>> {
+        Ok(self.rules_lock.borrow().inheritable()?)
     }
 
     /// Held only while the next nsid is counted off.

@@ -69,8 +69,8 @@ impl Script {
             let problem = "needs the nft program, which is not on PATH; install nftables";
             return Err(Error::config(key, problem));
         };
-        let run = || tool::run(&program, &["-f", "-"], &self.text);
-        match node.with_rules_lock_inherited(run)? {
+        let _shared_lock = node.share_rules_lock()?;
+        match tool::run(&program, &["-f", "-"], &self.text) {
             Ok(_) => Ok(()),
             Err(error) => Err(Error::config(key, error)),
         }

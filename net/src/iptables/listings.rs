@@ -4,7 +4,7 @@
 //! rules that concern CNI plugins, and follows our own changes without being read again.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::io;
 use std::path::PathBuf;
 
@@ -38,9 +38,7 @@ struct Key {
 }
 
 fn digest(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 fn key_of(program: &Iptables, table: &str) -> Key {

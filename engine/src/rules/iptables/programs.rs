@@ -57,8 +57,8 @@ impl<'a> Tables<'a> {
     pub fn apply(&self, edits: &[Edit]) -> Result<bool> {
         let mut listings = self.listings();
         let nft = self.node.nft()?;
-        let apply = || listings.apply(nft, &self.program, edits);
-        let has_changed = self.node.with_rules_lock_inherited(apply)??;
+        let _shared_lock = self.node.share_rules_lock()?;
+        let has_changed = listings.apply(nft, &self.program, edits)?;
         if has_changed && let Ok(directory) = self.node.directory() {
             // Without the file, the next call only takes longer.
             let _ = fs::write(directory.join(LISTINGS_FILE), listings.to_text());

@@ -253,7 +253,8 @@ pub fn remove_additions(node: &Node, addresses: &[IpAddr]) -> Result<()> {
         }
         mangle.delete_chain(INVALID);
         guard::delete_all_but(&mut mangle, &[]);
-        node.with_rules_lock_inherited(|| program.apply(&[filter, mangle]))??;
+        let _shared_lock = node.share_rules_lock()?;
+        program.apply(&[filter, mangle])?;
     }
     Ok(())
 }
