@@ -98,6 +98,9 @@ impl Network {
     /// Puts `script` in the place of some of [`paths::FIREWALL_TOOLS`], and lets the plugins find
     /// the others. In the script, `$TOOL` is the name of the real program.
     pub fn with_script_for(&self, node: &Node, replaced: &[&str], script: &str) -> Self {
+        for tool in replaced {
+            assert!(paths::FIREWALL_TOOLS.contains(tool), "{tool} is unknown");
+        }
         let directory = node.directory(&unique("tools"));
         for tool in paths::FIREWALL_TOOLS {
             let body = if replaced.contains(&tool) {
@@ -108,6 +111,11 @@ impl Network {
             node.script(&directory.join(tool), &format!("TOOL={tool}\n{body}"));
         }
         self.with_env("PATH", &directory.to_string_lossy())
+    }
+
+    /// Lets the plugins find a second copy of `iptables` and `nft`, such as a runtime brings along.
+    pub fn with_own_tools(&self, node: &Node) -> Self {
+        self.with_script_for(node, &[], "")
     }
 
     /// Runs the reference's plugins, with the tools that they need.

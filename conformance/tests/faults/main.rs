@@ -12,6 +12,7 @@ mod flavours;
 mod full_run;
 mod full_status;
 mod in_flight;
+mod kept_listings;
 mod kernel_trial;
 mod lan_router;
 mod later_plugins;

@@ -1,7 +1,5 @@
 //! Some pods have their rules in iptables, and new ones get theirs in nftables.
 
-use std::path::Path;
-
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, bridged_with, ipam, own_subnets, stem};
 use cleat_conformance::lists::{self, Patch};
@@ -56,7 +54,8 @@ fn an_add_on_nftables_restores_the_rules_of_pods_on_iptables() {
 #[test]
 fn so_it_does_with_legacy_iptables() {
     let scene = Scene::small(&own_subnets());
-    let script = r#"exec $(echo $TOOL | sed s/-/-legacy-/) "$@""#;
+    // That program takes the tool's name as its first argument.
+    let script = r#"exec xtables-legacy-multi $TOOL "$@""#;
     let legacy = scene
         .network
         .with_script_for(&scene, &FIREWALL_TOOLS, script);
@@ -94,51 +93,5 @@ fn the_references_pod_keeps_its_rules_while_it_has_an_address_in_either_family()
         live.run(&format!("ip route add default via {}1", stem(subnet)));
         assert_published(&outside, 8080, "live");
         live.assert_gets_out();
-    });
-}
-
-#[test]
-fn iptables_is_read_again_only_when_the_references_chains_have_changed() {
-    let scene = Scene::small(&own_subnets());
-    scene.use_backend(Backend::Nftables);
-    let deleted = scene.with_reference().start_on("deleted", 8080);
-    let _kept = scene.with_reference().start_on("kept", 8081);
-    let bridge = lists::bridge(&own_subnets()).with(json!({"bridge": "cni1"}));
-    let other = scene.with_list(lists::of([bridge]).with(json!({"name": "other"})));
-    let script = r#": > /run/was-run; exec $TOOL "$@""#;
-    let noting = other
-        .network
-        .with_script_for(&scene, &FIREWALL_TOOLS, script);
-    let other = other.with_network(noting);
-    let _first = other.start("first");
-    scene.run("rm /run/was-run");
-
-    scene.run("iptables -t nat -N KUBE-SERVICES");
-    let _second = other.start("second");
-    assert!(!Path::new("/run/was-run").exists());
-
-    // The chains have the same names as when they were last read.
-    scene.write("/run/saved", &scene.run("iptables-save"));
-    scene.del(&deleted);
-    scene.run("iptables-restore /run/saved");
-    other.start("third");
-    assert!(!scene.run("iptables-save").contains("--dport 8080"));
-}
-
-/// A runtime may bring its own iptables, while an operator's commands use the node's.
-#[test]
-fn one_copy_of_iptables_sees_what_another_has_changed() {
-    at_once([lists::V4, "fd00:1::/64"], |subnet| {
-        let node = Node::boot();
-        node.use_backend(Backend::Iptables);
-        let with_nodes = node.network(lists::bridged(subnet)).with_tools();
-        let with_own = with_nodes.with_script_for(&node, &[], "");
-        let [first, second] = [("first", 8080), ("second", 8081)]
-            .map(|(name, port)| node.pod(name).publish(Tcp, port, 80));
-        with_own.add(&first).unwrap();
-        with_nodes.add(&second).unwrap();
-        with_own.del(&second).unwrap();
-        with_nodes.del(&first).unwrap();
-        node.assert_clean();
     });
 }
