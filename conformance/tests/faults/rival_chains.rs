@@ -1,5 +1,8 @@
 //! A reload brings back the iptables chain of a deleted pod, for a port that a live pod has taken since.
 
+use std::thread;
+use std::time::Duration;
+
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::configs::{SMALL, own_subnets, sized};
 use cleat_conformance::lists::Patch;
@@ -7,7 +10,7 @@ use cleat_conformance::reach::{assert_published, serving_outside};
 use cleat_conformance::scene::Scene;
 use cleat_conformance::started::Started;
 use cleat_conformance::vendor::Vendor;
-use cleat_conformance::{Backend, unique};
+use cleat_conformance::{Backend, at_once, unique};
 use serde_json::json;
 
 const PORT: u16 = 8080;
@@ -146,4 +149,62 @@ fn a_dead_pods_port_is_free_although_another_vendors_pod_is_just_starting() {
     let heir = scene.start_on("heir", PORT);
     later.wait().success();
     assert_published(&outside, PORT, heir.name());
+}
+
+#[test]
+fn a_port_whose_rules_go_while_its_holder_is_judged_is_not_refused() {
+    at_once(Backend::BOTH, |backend| {
+        let scene = Scene::small(&own_subnets());
+        scene.use_backend(backend);
+        let outside = serving_outside(&scene);
+        let dead = scene.with_reference().start_on(&unique("dead"), PORT);
+        scene.kill(&dead);
+        // The heir's ADD waits for this pod to show an address.
+        let starting = scene.pod("starting");
+        scene.run(&format!(
+            "ip link add vethstarting type veth peer name eth0 netns {}",
+            starting.netns()
+        ));
+
+        let heir = thread::scope(|scope| {
+            let heir = scope.spawn(|| scene.start_on("heir", PORT));
+            thread::sleep(Duration::from_secs(1));
+            scene.del(&dead.with_netns(""));
+            for cidr in dead.added.cidrs() {
+                starting.run(&format!("ip address add {cidr} dev eth0"));
+            }
+            heir.join().unwrap()
+        });
+        assert_published(&outside, PORT, heir.name());
+    });
+}
+
+/// Until its own portmap has run, such a container looks like a pod of the reference's that has the port.
+#[test]
+fn a_container_that_returns_to_its_address_holds_its_old_port_until_its_add_has_ended() {
+    let scene = on_iptables();
+    let outside = serving_outside(&scene);
+    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), 1);
+    let lan = lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})));
+    let former = lan.start_on("returning", PORT);
+    scene.write("/run/saved4", &scene.run("iptables-save"));
+    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    lan.del(&former);
+    former.vanish();
+    scene.run("iptables-restore /run/saved4");
+    scene.run("ip6tables-restore /run/saved6");
+
+    let returning = lan.pod("returning").publish(Tcp, PORT + 1, 80);
+    let call = lan.network.step("ADD", 0, &returning, None).unwrap();
+    let addressed = call.run().outcome().unwrap();
+    let refused = scene.pod("refused").publish(Tcp, PORT, 80);
+    scene
+        .refusal(&refused)
+        .assert_is(100, "container returning");
+    scene.del(&refused);
+
+    let call = lan.network.step("ADD", 1, &returning, Some(&addressed));
+    call.unwrap().run().success();
+    let next = scene.start_on("next", PORT);
+    assert_published(&outside, PORT, next.name());
 }

@@ -187,6 +187,10 @@ pub(super) fn clear_the_way(node: &Node, owner: &Attachment, wanted: &Ports) -> 
                 remove_and_report(node, &port)?;
                 removed.insert(group);
             } else if port.container != owner.container {
+                if !all_unrecorded(node)?.contains(&port) {
+                    // Another call has removed the rule since it was listed.
+                    return clear_the_way(node, owner, wanted);
+                }
                 let holder = format!("container {:.12}", port.container);
                 return Err(refusal::port_is_held(&port.mapping, &holder));
             }
