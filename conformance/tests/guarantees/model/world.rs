@@ -7,7 +7,7 @@ use cleat_conformance::Protocol::{Tcp, Udp};
 use cleat_conformance::configs::keeping;
 use cleat_conformance::reach::serving_outside;
 use cleat_conformance::scene::Scene;
-use cleat_conformance::{Failure, Host, Pod, at_once};
+use cleat_conformance::{Backend, Failure, Host, Pod, at_once};
 use serde_json::json;
 
 use super::mix::{Hazard, Mix};
@@ -187,6 +187,9 @@ impl World {
 
     /// Whether another operation of the round can have made this ADD fail.
     fn is_excused(&self, new: &NewPod, failure: &Failure, round: &[Operation]) -> bool {
+        if self.is_held_by_a_returning_container(failure, round) {
+            return true;
+        }
         if new.maker == Maker::Vendor {
             // The vendor's DEL frees the address first, and only then removes its link and route.
             return round.iter().any(|other| match *other {
@@ -200,6 +203,21 @@ impl World {
         // While some veth shows no address yet, none of the reference's leases is provably dead.
         let is_full = failure.message.contains("no IP addresses available");
         is_full && self.mix.has(Hazard::ReferencePods) && round.len() > 1
+    }
+
+    /// Whether a port was refused for a reloaded chain of a container that a vendor is starting again in
+    /// this round. The `rival_chains` tests show that case.
+    fn is_held_by_a_returning_container(&self, failure: &Failure, round: &[Operation]) -> bool {
+        let is_named = |other: &Operation| match other {
+            Operation::Add(pod, _) if pod.maker == Maker::Vendor => {
+                let holder = format!("is held by container {:.12};", pod.id);
+                failure.message.contains(&holder)
+            }
+            _ => false,
+        };
+        self.mix.backend == Backend::Iptables
+            && self.mix.has(Hazard::ReloadedRules)
+            && round.iter().any(is_named)
     }
 
     fn del(&self, tenant: &Tenant, caller: Caller) {
