@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use cleat_conformance::Protocol::Tcp;
 use cleat_conformance::lists::{self, DUAL, Patch, V4};
 use cleat_conformance::paths::STORE;
+use cleat_conformance::reach::assert_reaches;
 use cleat_conformance::{Network, Node, Pod};
 use serde_json::{Value, json};
 
@@ -132,6 +133,24 @@ fn a_pod_whose_name_is_lost_keeps_its_port_and_stops_a_rollback() {
     network.del(&pod).unwrap();
     site.node.cleat(["rollback"]).run().success();
     site.node.assert_clean();
+}
+
+#[test]
+fn a_vendors_pod_that_has_lost_its_lease_too_keeps_its_port_only_until_a_flush() {
+    on_each_backend(|site| {
+        let network = behind_another_vendor(site, json!({}));
+        let pod = site.node.pod("pod").publish(Tcp, 8080, 80);
+        let address = network.start(&pod).v4();
+        fs::remove_dir_all(STORE).unwrap();
+        lose_state();
+        network.start(&site.node.pod("second").publish(Tcp, 8081, 80));
+        site.assert_published(8080, &pod);
+
+        site.node.run("nft flush ruleset");
+        network.start(&site.node.pod("third").publish(Tcp, 8082, 80));
+        assert!(site.outside.cannot_reach(Tcp, Node::V4, 8080));
+        assert_reaches(&site.node, address, 80, "pod");
+    });
 }
 
 /// A pod whose port is closed to the machine outside, in IPv4.

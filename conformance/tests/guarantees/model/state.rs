@@ -108,7 +108,8 @@ impl Pods {
         for tenant in self.tenants_mut() {
             if tenant.rules != Rules::Gone && tenant.maker != Maker::Reference {
                 tenant.rules = Rules::Present;
-                tenant.has_record = true;
+                // Only its lease has the name of a vendor's pod.
+                tenant.has_record |= tenant.maker == Maker::Cleat || tenant.has_lease;
             }
         }
     }
