@@ -21,16 +21,30 @@ fn on_iptables() -> Scene {
     scene
 }
 
+/// Another vendor's network, with `size` addresses in each family.
+fn macvlan_beside(scene: &Scene, size: usize) -> Scene {
+    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), size);
+    lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})))
+}
+
+fn save_rules(scene: &Scene) {
+    scene.write("/run/saved4", &scene.run("iptables-save"));
+    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+}
+
+fn reload_rules(scene: &Scene) {
+    scene.run("iptables-restore /run/saved4");
+    scene.run("ip6tables-restore /run/saved6");
+}
+
 /// Saves the rules of a pod of `former`, gives its port to a pod of `scene`, and loads them again.
 /// Returns the pod that has the port.
 fn reload_over_an_heir(scene: &Scene, former: &Scene) -> Started {
     let deleted = former.start_on(&unique("deleted"), PORT);
-    scene.write("/run/saved4", &scene.run("iptables-save"));
-    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    save_rules(scene);
     former.del(&deleted);
     let heir = scene.start_on("heir", PORT);
-    scene.run("iptables-restore /run/saved4");
-    scene.run("ip6tables-restore /run/saved6");
+    reload_rules(scene);
     heir
 }
 
@@ -38,8 +52,7 @@ fn reload_over_an_heir(scene: &Scene, former: &Scene) -> Started {
 fn the_chain_of_a_deleted_macvlan_pod_goes() {
     let scene = on_iptables();
     let outside = serving_outside(&scene);
-    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), SMALL);
-    let lan = lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})));
+    let lan = macvlan_beside(&scene, SMALL);
     let heir = reload_over_an_heir(&scene, &lan);
 
     let next = scene.start_on("next", PORT + 1);
@@ -75,14 +88,12 @@ fn reload_chain_to_a_pod_of_the_references() -> (Scene, Started) {
     scene.use_backend(Backend::Iptables);
     let scene = scene.with_network(scene.network.with_cache_on_disk());
     let deleted = scene.start_on("deleted", PORT);
-    scene.write("/run/saved4", &scene.run("iptables-save"));
-    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    save_rules(&scene);
     scene.del(&deleted);
     scene.del(&scene.start("between"));
     let theirs = scene.with_reference().start(&unique("theirs"));
     assert_eq!(theirs.added.cidrs(), deleted.added.cidrs());
-    scene.run("iptables-restore /run/saved4");
-    scene.run("ip6tables-restore /run/saved6");
+    reload_rules(&scene);
     (scene, theirs)
 }
 
@@ -114,16 +125,13 @@ fn without_that_cache_the_port_is_refused_until_the_deleted_pod_gets_another_del
 fn a_record_shows_that_the_address_is_a_later_macvlan_pods_although_the_store_is_lost() {
     let scene = on_iptables();
     let outside = serving_outside(&scene);
-    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), 1);
-    let lan = lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})));
+    let lan = macvlan_beside(&scene, 1);
     let deleted = lan.start_on("deleted", PORT);
-    scene.write("/run/saved4", &scene.run("iptables-save"));
-    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    save_rules(&scene);
     lan.del(&deleted);
     let later = lan.start_on("later", PORT + 1);
     scene.lose_store();
-    scene.run("iptables-restore /run/saved4");
-    scene.run("ip6tables-restore /run/saved6");
+    reload_rules(&scene);
 
     let next = scene.start_on("next", PORT);
     assert_published(&outside, PORT, next.name());
@@ -184,15 +192,12 @@ fn a_port_whose_rules_go_while_its_holder_is_judged_is_not_refused() {
 fn a_container_that_returns_to_its_address_holds_its_old_port_until_its_add_has_ended() {
     let scene = on_iptables();
     let outside = serving_outside(&scene);
-    let lan = scene.with_vendor(Vendor::Macvlan, &own_subnets(), 1);
-    let lan = lan.with_list(lan.network.list().clone().with(json!({"name": "lan"})));
+    let lan = macvlan_beside(&scene, 1);
     let former = lan.start_on("returning", PORT);
-    scene.write("/run/saved4", &scene.run("iptables-save"));
-    scene.write("/run/saved6", &scene.run("ip6tables-save"));
+    save_rules(&scene);
     lan.del(&former);
     former.vanish();
-    scene.run("iptables-restore /run/saved4");
-    scene.run("ip6tables-restore /run/saved6");
+    reload_rules(&scene);
 
     let returning = lan.pod("returning").publish(Tcp, PORT + 1, 80);
     let call = lan.network.step("ADD", 0, &returning, None).unwrap();
